@@ -1,0 +1,78 @@
+"""Steps chained along k, for every output of a batch of products. Everything that computes ends here."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emu.arithmetic import FAMILIES
+from emu.arithmetic.family import Arithmetic, Family
+from emu.errors import Error
+from emu.native.deferred import Deferred
+
+sweep = Deferred("emu.arithmetic.sweep")
+
+
+class Factors(NamedTuple):
+    """Bits a [batch, M, K] and b [batch, K, N], with K a multiple of the unit's depth.
+
+    Scales are bytes, one beside each element. With sparsity (kept, group), b has group / kept times as many rows, and
+    a[..., k] meets row k // kept * group + index[..., k].
+    """
+
+    a: np.ndarray
+    b: np.ndarray
+    a_scale: np.ndarray | None = None
+    b_scale: np.ndarray | None = None
+    index: np.ndarray | None = None
+    sparsity: tuple[int, int] | None = None
+
+    def select(self, batch: Any = slice(None), rows: Any = slice(None), columns: Any = slice(None)) -> "Factors":
+        """The factors of some outputs. At most one of the three selections may be an array."""
+        a, a_scale, index = (x if x is None else x[batch, rows] for x in (self.a, self.a_scale, self.index))
+        b, b_scale = (x if x is None else x[batch][:, :, columns] for x in (self.b, self.b_scale))
+        assert a is not None and b is not None
+        return Factors(a, b, a_scale, b_scale, index, self.sparsity)
+
+    def of_output(self, item: int, row: int, column: int) -> dict[str, list[int]]:
+        """What one output's steps are given, in order: "a" and "b", and "a_scale" and "b_scale" if there are any."""
+        ks = np.arange(self.a.shape[2])
+        if self.sparsity and self.index is not None:
+            ks = ks // self.sparsity[0] * self.sparsity[1] + self.index[item, row]
+        inputs = {"a": self.a[item, row], "b": self.b[item, ks, column]}
+        if self.a_scale is not None and self.b_scale is not None:
+            inputs |= {"a_scale": self.a_scale[item, row], "b_scale": self.b_scale[item, ks, column]}
+        return {name: bits.tolist() for name, bits in inputs.items()}
+
+
+def is_compiled(unit: Arithmetic) -> bool:
+    """A user's subclass may have changed `step`, so only the families themselves run compiled."""
+    return FAMILIES.get(type(unit).__name__) is type(unit)
+
+
+def chain(unit: Arithmetic, factors: Factors, c: np.ndarray) -> np.ndarray:
+    """The accumulators' bits [batch, M, N] after all of K. `c` is not changed."""
+    if not c.size or not factors.a.size:
+        return c.copy()
+    return sweep.run(unit, factors, c) if is_compiled(unit) else chain_plainly(unit, factors, c)
+
+
+def chain_plainly(unit: Arithmetic, factors: Factors, c: np.ndarray) -> np.ndarray:
+    """The same through `unit.step`, in Python."""
+    d = np.empty(c.shape, c.dtype)
+    for output in np.ndindex(c.shape):
+        inputs, bits = factors.of_output(*output), int(c[output])
+        for start in range(0, factors.a.shape[2], unit.depth):
+            part = {name: elements[start : start + unit.depth] for name, elements in inputs.items()}
+            bits = _checked(unit, unit.step(part.pop("a"), part.pop("b"), bits, **part), 8 * c.itemsize)
+        d[output] = bits
+    return d
+
+
+def _checked(unit: Arithmetic | Family, result: Any, width: int) -> int:
+    if not isinstance(result, int | np.integer) or not 0 <= int(result) < 1 << width:
+        raise Error(
+            f"{type(unit).__name__}.step returned {result!r}, but must return the result's bits "
+            f"as an unsigned integer of {width} bits. emu.to_bits gives them."
+        )
+    return operator.index(result)

@@ -1,0 +1,174 @@
+"""Two families that keep more of c than of the products, and whose NaN says where it came from. See docs/amd.md."""
+
+from dataclasses import dataclass
+
+from emu.arithmetic import exact, floats
+from emu.arithmetic.exact import Term
+from emu.arithmetic.family import Family, Scales, align, ieee_special, number, read, round_result, terms_of
+from emu.arithmetic.reading import Reading
+from emu.arithmetic.step import Step
+from emu.arithmetic.trace import Trace
+from emu.formats import BF16, F16, F32, Format
+from emu.native.vector import Vector, maximum, minimum, where
+
+FACTOR_NAN = {F32: 0xFFC00A3D, F16: 0xFE3D, BF16: 0xFFFD}
+INVALID_NAN = {F32: 0xFFC00000, F16: 0xFE00, BF16: 0xFFC0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodedNanSum(Family):
+    """The special values and the last rounding. Subclasses give the sum of finite terms."""
+
+    fraction_bits: int = number(1, 40, 24)  # kept below the largest product's exponent
+    c_bits: int = number(1, 40, 26)  # kept below c's exponent
+    marks_invalid: bool = False  # Inf * 0 and Inf - Inf give the NaN of a NaN factor
+    saturate: bool = False  # a finite f16 overflow becomes the largest finite value
+
+    accumulators = (F32, F16, BF16)
+
+    def validate(self) -> None:
+        self.require(self.accumulator == F16 or not self.saturate, "saturates only f16 results")
+
+    @property
+    def invalid_nan(self) -> int:
+        return (FACTOR_NAN if self.marks_invalid else INVALID_NAN)[self.accumulator]
+
+    def finite_sum(self, products: dict[str, Term], c: Term, trace: Trace) -> int:
+        raise NotImplementedError
+
+    def vector_finite_sum(self, step: Step, c: Vector, c_exponent: Vector) -> Vector:
+        """On the ordinary route, already rounded to f32."""
+        raise NotImplementedError
+
+    def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
+        format = self.accumulator
+        products = terms_of(a, b, read(self.reading(format), c_bits, "c", trace), trace)
+        c = products.pop("c")
+        if any(factor.kind == "nan" for factor in a + b):
+            trace.add("special", "a factor is NaN")
+            return FACTOR_NAN[format]
+        special = ieee_special(products, format, self.invalid_nan, trace)
+        if special != self.invalid_nan and c.kind == "nan":
+            trace.add("special", "c is NaN")
+            return c_bits | format.quiet_bit
+        if special != self.invalid_nan and c.kind == "inf":
+            special = ieee_special(products | {"c": c}, format, self.invalid_nan, trace)
+        if special is not None:
+            return special
+        total = self.finite_sum(products, c, trace)
+        if format != F16:
+            single = exact.unsigned_zero(F32, round_result(F32, total, trace))
+            if format == BF16 and (wide := exact.decode(F32, single)).kind == "finite":
+                round_result(BF16, wide.value, trace, "toward_zero")
+            return single >> (F32.bits - format.bits)
+        bits = exact.unsigned_zero(F16, round_result(F16, total, trace))
+        if self.saturate and exact.decode(F16, bits).kind == "inf":
+            trace.add("saturate", "the result", total, exact.decode(F16, bits - 1).value)
+            return bits - 1
+        return bits
+
+    @property
+    def has_ordinary_route(self) -> bool:
+        fits = (self.depth << (self.fraction_bits + 2)) + (2 << self.c_bits) < 1 << 31
+        return self.products_fit_f32 and fits and 8 <= self.fraction_bits <= self.c_bits <= 28
+
+    def vector_step(self, step: Step) -> Vector:
+        format = self.accumulator
+        if step.ordinary:
+            return (self.vector_finite_sum(step, step.c.view("f32"), floats.exponent_of(F32, step.c)) + 0).bits
+        c = self.reading(format).value(step.c).to("f64")
+        total = self.vector_finite_sum(step, c, floats.exponent_of(format, step.c))
+        if self.saturate:
+            total = minimum(abs(total), F16.largest).with_sign_of(total)
+        products = floats.total([step.product(k) for k in step.ks])  # not finite only if a factor is not
+        total = where((products + c).is_finite, total, products + c)
+        if format == BF16:
+            bits = floats.encode_upper_half(total.to("f32") + 0)
+        else:
+            bits = floats.unsigned_zero(format, floats.encode(format, total))
+        bits = where(total.is_nan, self.invalid_nan, bits)
+        bits = where(c.is_nan & ~products.is_nan, step.c | format.quiet_bit, bits)
+        # Magnitudes cannot cancel, so only a NaN factor makes their sum a NaN.
+        magnitudes = floats.total([abs(factor) for k in step.ks for factor in step.factors(k)])
+        return where(magnitudes.is_nan, FACTOR_NAN[format], bits)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnesComplementSum(CodedNanSum):
+    """Terms whose sign differs from c's are negated without the final +1, zeros included."""
+
+    def reading(self, format: Format) -> Reading:
+        return Reading(format=format, flush="keep_sign" if format.exponent_bits == F32.exponent_bits else "none")
+
+    def finite_sum(self, products: dict[str, Term], c: Term, trace: Trace) -> int:
+        live = (p.exponent - self.fraction_bits for p in products.values() if p.significand)
+        grid = max([c.exponent - self.c_bits, *live])
+        total = 0
+        for name, term in (products | {"c": c}).items():
+            kept = exact.to_grid(term.value, grid, "toward_zero")
+            if term.sign != c.sign:
+                kept += term.sign * exact.power(grid)
+            if kept or term.value:
+                trace.add("align", name, term.value, kept, grid)
+            total += kept
+        trace.add("sum", "the aligned terms", after=total)
+        if self.accumulator == F16:
+            return total
+        if 0 < abs(exact.to_precision(total, F32.fraction_bits, "nearest_even")) < exact.power(F32.min_exponent):
+            trace.add("flush", "the result", total, 0)
+            return 0
+        return total
+
+    def vector_finite_sum(self, step: Step, c: Vector, c_exponent: Vector) -> Vector:
+        grid = maximum(step.top_exponent(step.ks) - self.fraction_bits, c_exponent - self.c_bits)
+        scale = floats.power(-grid, step.real).with_sign_of(c)  # so that the terms that oppose c come out negative
+        count = floats.whole(c * scale, "toward_zero")
+        for k in step.ks:
+            term = step.product(k) * scale
+            borrow = term.bits >> 31 if step.ordinary else minimum(term.like(1).with_sign_of(term), 0)
+            count = count + (floats.whole(term, "toward_zero") + borrow)
+        total = count.to(step.real) * floats.power(grid, step.real).with_sign_of(c)
+        if step.ordinary or self.accumulator == F16:
+            return total
+        # From here up, rounding to 24 bits gives at least the least normal f32.
+        return floats.flush(total, 2.0**F32.min_exponent * (1 - 2.0**-25))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlooredSum(CodedNanSum):
+    """Each product is rounded down within its group, and each group's sum and c are rounded down again."""
+
+    groups: int = number(1, 16, 2)
+
+    def validate(self) -> None:
+        super().validate()
+        self.require(self.depth % self.groups == 0, f"cannot cut a depth of {self.depth} into {self.groups} groups")
+
+    @property
+    def members(self) -> list[range]:
+        size = self.depth // self.groups
+        return [range(start, start + size) for start in range(0, self.depth, size)]
+
+    def finite_sum(self, products: dict[str, Term], c: Term, trace: Trace) -> int:
+        sums = []
+        for members in self.members:
+            live = {f"p{k}": products[f"p{k}"] for k in members if products[f"p{k}"].significand}
+            if live:
+                grid = max(p.exponent for p in live.values()) - self.fraction_bits
+                sums.append((grid, sum(align(name, p.value, grid, "down", trace) for name, p in live.items())))
+        grid = max([c.exponent - self.c_bits, *(own for own, _ in sums)])
+        vanishes = abs(c.value) < exact.power(grid) and grid > self.accumulator.min_exponent
+        total = align("c", c.value, grid, "toward_zero" if vanishes else "down", trace)
+        total += sum(align(f"group {at}", part, grid, "down", trace) for at, (_, part) in enumerate(sums))
+        trace.add("sum", "the groups and c", after=total)
+        return total
+
+    def vector_finite_sum(self, step: Step, c: Vector, c_exponent: Vector) -> Vector:
+        grids = [step.top_exponent(members) - self.fraction_bits for members in self.members]
+        grid = maximum(*grids, c_exponent - self.c_bits)
+        c = c * floats.power(-grid, step.real)
+        count = floats.whole(where((abs(c) < 1) & (grid > self.accumulator.min_exponent), 0, c), "down")
+        for members, own in zip(self.members, grids, strict=True):
+            part = floats.total(step.aligned(members, floats.power(-own, step.real), "down"))
+            count = count + floats.shift_down(part, grid - own)
+        return count.to(step.real) * floats.power(grid, step.real)

@@ -1,0 +1,112 @@
+"""Exact numbers for the plain definitions.
+
+A *value* is a Python integer that counts units of 2**-POINT, so that sums are exact and rounding is a shift.
+"""
+
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from emu.formats import Format
+from emu.native.vector import Rounding
+
+POINT = 2200  # the least product of two f64 is 2**-2148
+
+
+class Term(NamedTuple):
+    """An input, a product or an accumulator, worth sign * significand * 2**(exponent - point). Never normalised."""
+
+    sign: int
+    significand: int
+    exponent: int
+    point: int
+    kind: Literal["finite", "inf", "nan"] = "finite"
+
+    @property
+    def value(self) -> int:
+        return self.sign * (self.significand << (POINT + self.exponent - self.point))
+
+    @property
+    def is_zero(self) -> bool:
+        return self.kind == "finite" and not self.significand
+
+    @property
+    def is_subnormal(self) -> bool:
+        return 0 < self.significand < 1 << self.point
+
+    def times(self, other: "Term") -> "Term":
+        sign = self.sign * other.sign
+        if self.kind == other.kind == "finite":
+            significand = self.significand * other.significand
+            return Term(sign, significand, self.exponent + other.exponent, self.point + other.point)
+        invalid = "nan" in (self.kind, other.kind) or self.is_zero or other.is_zero
+        return Term(sign, 0, 0, 0, "nan" if invalid else "inf")
+
+
+ZERO = Term(1, 0, 0, 0)
+
+
+@lru_cache(maxsize=1 << 16)
+def decode(format: Format, bits: int) -> Term:
+    sign = -1 if bits & format.sign_bit else 1
+    magnitude = (bits & ~format.sign_bit & ((1 << format.bits) - 1)) >> format.ignored_bits << format.ignored_bits
+    if not format.is_float:
+        number = magnitude - (bits & format.sign_bit)
+        return Term(sign, abs(number), 0, 0)
+    if magnitude > format.largest_bits or (format.specials == "zero_nan" and sign < 0 and not magnitude):
+        infinite = format.specials == "ieee" and magnitude == format.exponent_mask
+        return Term(sign, 0, 0, 0, "inf" if infinite else "nan")
+    field, fraction = divmod(magnitude >> format.ignored_bits, 1 << format.fraction_bits)
+    if not format.fraction_bits:  # a bare power of two has no zero and no subnormals
+        return Term(sign, 1, field - format.bias, 0)
+    return Term(sign, fraction | (field > 0) << format.fraction_bits, max(field, 1) - format.bias, format.fraction_bits)
+
+
+def power(exponent: int) -> int:
+    return 1 << (POINT + exponent)
+
+
+def lg(value: int) -> int:
+    """floor(log2(|value|))"""
+    return abs(value).bit_length() - 1 - POINT
+
+
+def scaled(value: int, exponent: int) -> int:
+    return value << exponent if exponent >= 0 else value >> -exponent
+
+
+def to_grid(value: int, grid: int, rounding: Rounding) -> int:
+    """Round to a multiple of 2**grid."""
+    unit = power(grid)
+    below = value & -unit
+    rest = value - below
+    if rounding in ("nearest_even", "nearest_away") and 2 * rest != unit:
+        step_up = 2 * rest > unit
+    elif rounding == "nearest_even":
+        step_up = bool(below & unit)
+    else:
+        step_up = {"down": False, "up": True, "toward_zero": value < 0, "nearest_away": value > 0}[rounding]
+    return below + unit if rest and step_up else below
+
+
+def to_precision(value: int, fraction_bits: int, rounding: Rounding, min_exponent: int = -2000) -> int:
+    """Round to so many bits below the leading one, or below 2**min_exponent if that is greater."""
+    return to_grid(value, max(lg(value), min_exponent) - fraction_bits, rounding)
+
+
+def encode(format: Format, value: int, zero_sign: int = 1) -> int:
+    """Round to nearest even into an IEEE-like format. Underflow keeps the sign; an exact zero takes `zero_sign`."""
+    magnitude = to_precision(abs(value), format.fraction_bits, "nearest_even", format.min_exponent)
+    exponent = max(lg(magnitude), format.min_exponent)
+    # The hidden bit carries into the exponent field, which is why that is counted from min_exponent.
+    code = ((exponent - format.min_exponent) << format.fraction_bits) + (
+        magnitude >> (POINT + exponent - format.fraction_bits)
+    )
+    return min(code << format.ignored_bits, format.exponent_mask) | (format.sign_bit if (value or zero_sign) < 0 else 0)
+
+
+def infinity(format: Format, sign: int) -> int:
+    return format.exponent_mask | (format.sign_bit if sign < 0 else 0)
+
+
+def unsigned_zero(format: Format, bits: int) -> int:
+    return 0 if bits == format.sign_bit else bits

@@ -1,0 +1,308 @@
+"""Units built from separate IEEE operations, in an order given as a formula. See docs/amd.md and docs/vortex.md."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from emu.arithmetic import exact, floats
+from emu.arithmetic.exact import Term
+from emu.arithmetic.family import Family, Scales, choice, format_field, number, read, terms_of
+from emu.arithmetic.order import Node, parse
+from emu.arithmetic.reading import Reading
+from emu.arithmetic.step import Step
+from emu.arithmetic.trace import Trace
+from emu.formats import BF16, E4M3, E5M2, E8M0, F16, F32, F64, TF32, Format
+from emu.native.vector import Vector, fma, where
+
+Narrowing = Literal["last", "each", "each_twice"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoundedNetwork(Family):
+    """Every product and addition is rounded to nearest even in f32, or in f64 if that is the accumulator."""
+
+    order: str  # with scales: scale(...) scales a partial sum, and without one the factors are scaled
+    fused: bool = False  # in `x + p`, the product is not rounded
+    flush: bool = False  # subnormal and zero inputs become +0, and subnormal results zeros of their sign
+    short_first_level: bool = False  # in `p + p`, the smaller is first rounded to odd
+    # For a narrow accumulator: after which additions the f32 is rounded to it. each_twice rounds subnormals again.
+    narrowing: Narrowing = choice(Narrowing, "last")
+    nan: int | None = number(0, (1 << 64) - 1, None)  # by default, positive and quiet with no payload
+    passes_nan: bool = False  # one fused f64 step gives back a NaN operand, quieted: b, else c, else a
+    subnormal_shift: int = number(0, 4, 0)  # subnormal inputs are read 2**shift times too large
+    ieee_like_inputs: bool = False  # the top exponent of any input format is read as Inf or NaN
+    scales: Format | None = format_field(None)
+    scale_span: int = number(1, 128, 32)  # products that share a scale
+    scale_wraps: bool = False  # scale(...) adds to the exponent field, modulo 256, instead of multiplying
+
+    accumulators = (F32, F64, TF32, F16, BF16, E4M3, E5M2)
+
+    def takes(self, format: Format) -> bool:
+        return format == F64 if self.accumulator == F64 else super().takes(format)
+
+    def validate(self) -> None:
+        self.require(isinstance(self.order, str), f"needs its order as text, not {self.order!r}")
+        complete = sorted(self.tree.ks) == list(range(self.depth)) and self.tree.count("c") == 1
+        self.require(
+            complete, f"needs an order that names c and each of p0 to p{self.depth - 1} once, not {self.order!r}"
+        )
+        self.require(self.scales in (None, E8M0, E4M3), f"takes e8m0 or e4m3 scales, not {self.scales}")
+        self.require(self.scales or not self.tree.count("scale"), "has scale(...) in its order, but no scales")
+        self.require(self.scales == E8M0 or not self.scale_wraps, "needs e8m0 scales for scale_wraps")
+        self.require(self.working == F32 or not (self.scales or self.short_first_level), "has no such f64 form")
+        self.require(
+            not self.passes_nan or (self.working == F64 and self.depth == 1), "passes NaN on only in one f64 step"
+        )
+        self.require(self.narrowing == "last" or self.accumulator != self.working, "has nothing to narrow")
+        is_nan = self.nan_bits >> self.result.bits == 0 and exact.decode(self.result, self.nan_bits).kind == "nan"
+        self.require(is_nan, f"has nan={self.nan_bits:#x}, which is no {self.accumulator} NaN")
+
+    @cached_property
+    def tree(self) -> Node:
+        return parse(self.order)
+
+    @property
+    def working(self) -> Format:
+        return F64 if self.accumulator == F64 else F32
+
+    @cached_property
+    def result(self) -> Format:
+        """Results are written IEEE-like, even if the accumulator is then read otherwise."""
+        return self.accumulator.ieee_like()
+
+    @property
+    def nan_bits(self) -> int:
+        return self.result.exponent_mask | self.result.quiet_bit if self.nan is None else self.nan
+
+    @property
+    def scales_factors(self) -> bool:
+        return bool(self.scales) and not self.tree.count("scale")
+
+    def reading(self, format: Format) -> Reading:
+        return Reading(
+            format=format.ieee_like() if self.ieee_like_inputs else format,
+            flush="positive" if self.flush else "none",
+            subnormal_shift=self.subnormal_shift,
+        )
+
+    @cached_property
+    def c_reading(self) -> Reading:
+        return Reading(format=self.accumulator, flush="positive" if self.flush else "none")
+
+    def repairs(self) -> dict[str, dict[str, Any]]:
+        found = {
+            "subnormal-gain": self.subnormal_shift > 0 and {"subnormal_shift": 0},
+            "top-exponent": self.ieee_like_inputs and {"ieee_like_inputs": False},
+            "exponent-wrap": self.scale_wraps and {"scale_wraps": False},
+            "double-rounding": self.narrowing == "each_twice" and {"narrowing": "each"},
+        }
+        return {name: repair for name, repair in found.items() if isinstance(repair, dict)}
+
+    def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
+        return _Plain(self, a, b, c_bits, scales, trace).result()
+
+    def step(self, a_bits: Any, b_bits: Any, c_bits: int, **options: Any) -> int:
+        bits = super().step(a_bits, b_bits, c_bits, **options)
+        operands = map(int, (b_bits[0], c_bits, a_bits[0]) if self.passes_nan else ())
+        return next((nan | F64.quiet_bit for nan in operands if exact.decode(F64, nan).kind == "nan"), bits)
+
+    @property
+    def has_ordinary_route(self) -> bool:
+        return self.products_fit_f32 and not self.scales
+
+    def vector_step(self, step: Step) -> Vector:
+        return _Compiled(self, step).result()
+
+
+class _Plain:
+    def __init__(self, unit: RoundedNetwork, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace):
+        self.unit, self.a, self.b, self.scales, self.trace = unit, a, b, scales, trace
+        self.terms = terms_of(a, b, read(unit.c_reading, c_bits, "c", trace), trace)
+
+    def result(self) -> int:
+        return self.narrowed(self.evaluate(self.unit.tree))
+
+    def evaluate(self, node: Node) -> Term:
+        """Below the root, a narrowed sum is read back as the next accumulator would be."""
+        if node.kind == "p":
+            return self.rounded(self.product(node.ks[0]), node)
+        if node.kind == "scale":
+            return self.scaled(self.evaluate(node.operands[0]), node)
+        if node.kind != "+":
+            return self.terms["c"] if node.kind == "c" else exact.ZERO
+        left, right = node.operands
+        x = self.evaluate(left)
+        y = self.product(right.ks[0]) if self.unit.fused and right.kind == "p" else self.evaluate(right)
+        total = self.rounded(self.add(x, y, self.unit.short_first_level and left.kind == right.kind == "p"), node)
+        if self.unit.narrowing == "last" or node is self.unit.tree:
+            return total
+        return self.unit.c_reading.term(self.narrowed(total))
+
+    def product(self, k: int) -> Term:
+        if not self.unit.scales_factors:
+            return self.terms[f"p{k}"]
+        a_scale, b_scale = self.scale_values(k)
+        a, b = (
+            self.rounded(self.a[k].times(a_scale), f"a{k} scaled"),
+            self.rounded(self.b[k].times(b_scale), f"b{k} scaled"),
+        )
+        return a.times(b)
+
+    def scale_values(self, k: int) -> list[Term]:
+        assert self.unit.scales
+        terms = [exact.decode(self.unit.scales, byte) for byte in self.scales[k - k % self.unit.scale_span]]
+        return [
+            term._replace(kind="inf") if self.unit.scales == E8M0 and term.kind == "nan" else term for term in terms
+        ]
+
+    def scaled(self, x: Term, node: Node) -> Term:
+        k = node.ks[0]
+        if not self.unit.scale_wraps:
+            a_scale, b_scale = self.scale_values(k)
+            both = a_scale.times(b_scale)
+            return self.rounded(x.times(both if self.unit.scales == E8M0 else self.rounded(both, "the scales")), node)
+        bits = self.bits(x, F32, F32.exponent_mask | F32.quiet_bit)
+        field = (bits >> 23 & 255) + sum(self.scales[k - k % self.unit.scale_span]) - 2 * E8M0.bias
+        result = x if x.is_zero else exact.decode(F32, bits & ~F32.exponent_mask | field % 256 << 23)
+        self.trace.add("scale" if x.is_zero or 0 < field < 255 else "wrap", str(node), x.value, result.value)
+        return result
+
+    def add(self, x: Term, y: Term, short: bool) -> Term:
+        if x.kind != "finite" or y.kind != "finite":
+            invalid = "nan" in (x.kind, y.kind) or (x.kind == y.kind and x.sign != y.sign)
+            return Term(1, 0, 0, 0, "nan") if invalid else x if x.kind == "inf" else y
+        larger, smaller = sorted((x.value, y.value), key=abs, reverse=True)
+        if short and smaller:
+            grid = exact.lg(larger) - (24 if x.sign == y.sign else 25)
+            cut = exact.to_grid(abs(smaller), grid, "toward_zero")
+            odd = (cut | exact.power(grid) if cut != abs(smaller) else cut) * (-1 if smaller < 0 else 1)
+            self.trace.add("align", "the smaller product", smaller, odd, grid)
+            smaller = odd
+        total = larger + smaller
+        sign = -1 if total < 0 or (not total and x.sign == y.sign == -1) else 1
+        return Term(sign, abs(total), 0, exact.POINT)
+
+    def rounded(self, x: Term, name: object) -> Term:
+        if x.kind != "finite":
+            return x
+        format = self.unit.working
+        grid = max(exact.lg(x.value), format.min_exponent) - format.fraction_bits
+        if type(self.trace) is Trace:  # naming a node takes longer than the arithmetic
+            self.trace.add("round", str(name), x.value, exact.to_grid(x.value, grid, "nearest_even"), grid)
+        result = exact.decode(format, exact.encode(format, x.value, x.sign))
+        if self.unit.flush and result.is_subnormal:
+            self.trace.add("flush", str(name), result.value, 0)
+            return result._replace(significand=0)
+        return result
+
+    def narrowed(self, x: Term) -> int:
+        format = self.unit.result
+        if x.kind != "finite":
+            self.trace.add(
+                "special", "the sum is NaN" if x.kind == "nan" else f"the sum is {'+' if x.sign > 0 else '-'}Inf"
+            )
+        elif format != self.unit.working:
+            value = x.value
+            if self.unit.narrowing == "each_twice":
+                value = exact.to_precision(value, format.fraction_bits, "nearest_even")
+            grid = max(exact.lg(x.value), format.min_exponent) - format.fraction_bits
+            self.trace.add(
+                "round",
+                f"the {self.unit.accumulator} result",
+                x.value,
+                exact.to_grid(value, grid, "nearest_even"),
+                grid,
+            )
+            return exact.encode(format, value, x.sign)
+        return self.bits(x, format, self.unit.nan_bits)
+
+    @staticmethod
+    def bits(x: Term, format: Format, nan: int) -> int:
+        if x.kind == "finite":
+            return exact.encode(format, x.value, x.sign)
+        return nan if x.kind == "nan" else exact.infinity(format, x.sign)
+
+
+class _Compiled:
+    """The same walk as `_Plain`, on the processor's own IEEE operations."""
+
+    def __init__(self, unit: RoundedNetwork, step: Step) -> None:
+        self.unit, self.step = unit, step
+        # Ordinary products are exact, so fusing them changes nothing; and sums stay normal, so only -0 needs flushing.
+        self.fused = unit.fused or (step.ordinary and not unit.short_first_level)
+        self.c = unit.c_reading.value(step.c)
+
+    def result(self) -> Vector:
+        bits = self.narrowed(self.evaluate(self.unit.tree))
+        if self.unit.passes_nan:
+            a, b = self.step.factors(0)
+            for operand in (a, self.c, b):
+                bits = where(operand.is_nan, operand.bits | F64.quiet_bit, bits)
+        return bits
+
+    def evaluate(self, node: Node) -> Vector:
+        if node.kind == "p":
+            a, b = self.factors(node.ks[0])
+            return self.rounded(a * b)
+        if node.kind == "scale":
+            return self.scaled(self.evaluate(node.operands[0]), node.ks[0])
+        if node.kind != "+":
+            return self.c if node.kind == "c" else self.c.like(0)
+        left, right = node.operands
+        x = self.evaluate(left)
+        if self.unit.short_first_level and left.kind == right.kind == "p":
+            a, b = self.factors(right.ks[0])
+            total = self.short_add(
+                x.to("f64"), a.to("f64") * b.to("f64") if self.fused else self.evaluate(right).to("f64")
+            )
+        else:
+            total = fma(*self.factors(right.ks[0]), x) if self.fused and right.kind == "p" else x + self.evaluate(right)
+        if self.unit.narrowing == "last" or node is self.unit.tree:
+            return self.rounded(total)
+        return self.unit.c_reading.value(self.narrowed(self.rounded(total)))
+
+    def factors(self, k: int) -> tuple[Vector, Vector]:
+        a, b = self.step.factors(k)
+        if not self.unit.scales_factors:
+            return a, b
+        a_scale, b_scale = self.scale_values(k)
+        return self.rounded(a * a_scale), self.rounded(b * b_scale)
+
+    def scale_values(self, k: int) -> list[Vector]:
+        codes = self.step.scales(k - k % self.unit.scale_span)
+        if self.unit.scales == E8M0:
+            return [where(code == 0, 2.0**-E8M0.bias, (code << 23).view("f32")) for code in codes]
+        return [floats.decode(E4M3, code) for code in codes]
+
+    def scaled(self, x: Vector, k: int) -> Vector:
+        if not self.unit.scale_wraps:
+            a_scale, b_scale = self.scale_values(k)
+            if self.unit.scales == E8M0:
+                return self.rounded((x.to("f64") * (a_scale.to("f64") * b_scale.to("f64"))).to("f32"))
+            return self.rounded(x * (a_scale * b_scale))
+        bits = where(x.is_nan, F32.exponent_mask | F32.quiet_bit, x.bits)
+        shift = floats.total(self.step.scales(k - k % self.unit.scale_span)) - 2 * E8M0.bias
+        return where(x == 0, x, (bits & ~F32.exponent_mask | (bits + (shift << 23)) & F32.exponent_mask).view("f32"))
+
+    @staticmethod
+    def short_add(x: Vector, y: Vector) -> Vector:
+        larger, smaller = where(abs(x) < abs(y), y, x), where(abs(x) < abs(y), x, y)
+        # Rounding to odd on a grid is truncating on one twice as coarse, and taking the midpoint if that was inexact.
+        coarse = floats.binade(larger, -900) * where((x < 0) ^ (y < 0), x.like(2.0**-24), 2.0**-23)
+        count = abs(smaller) * floats.reciprocal(coarse)
+        cut = count.rounded("toward_zero")
+        return (larger + (where(cut == count, cut, cut + 0.5) * coarse).with_sign_of(smaller)).to("f32")
+
+    def rounded(self, x: Vector) -> Vector:
+        return floats.flush(x, 2.0**self.unit.working.min_exponent) if self.unit.flush and not self.step.ordinary else x
+
+    def narrowed(self, x: Vector) -> Vector:
+        format = self.unit.result
+        if self.step.ordinary:
+            return x.bits
+        if format == self.unit.working:
+            return where(x.is_nan, self.unit.nan_bits, x.bits)
+        rounded = x
+        if self.unit.narrowing == "each_twice":
+            rounded = floats.to_precision(x.to("f64"), format.fraction_bits, "nearest_even").to("f32")
+        return where(x.is_nan, self.unit.nan_bits, floats.encode(format, rounded))

@@ -1,0 +1,49 @@
+"""The inputs of one compiled step, as a family's `vector_step` sees them."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+
+from emu.arithmetic import floats
+from emu.native.vector import Kind, Rounding, Vector, maximum
+
+# The ordinary route may assume that every input and accumulator is zero or has a magnitude within these bounds. Then
+# no product, scale factor or sum within one slice of k can overflow a float32 or underflow to zero.
+ORDINARY_INPUTS = (2.0**-30, 2.0**30)
+ORDINARY_ACCUMULATORS = (2.0**-70, 2.0**76)
+
+Load = Callable[[str, str, int], Vector]
+
+
+class Step:
+    """`load(side, plane, k)` gives the "value", "exponent" or "scale" of side "a" or "b". `c` holds bits.
+
+    A family is written once for two routes. The general one is right for all bit patterns: reals are f64, in which
+    every product is exact and Inf and NaN propagate by themselves. On the ordinary one reals are f32 and whole numbers
+    i32, which is twice as many lanes, and the family may leave out what `ordinary` inputs cannot cause.
+    """
+
+    def __init__(self, load: Load, c: Vector, depth: int, ordinary: bool) -> None:
+        self.load = cache(load)
+        self.c = c
+        self.ks = range(depth)
+        self.ordinary = ordinary
+        self.real: Kind = "f32" if ordinary else "f64"
+
+    def factors(self, k: int) -> tuple[Vector, Vector]:
+        return self.load("a", "value", k), self.load("b", "value", k)
+
+    def product(self, k: int) -> Vector:
+        a, b = self.factors(k)
+        return a.to(self.real) * b.to(self.real)
+
+    def scales(self, k: int) -> tuple[Vector, Vector]:
+        """The bytes of A's and B's block scales."""
+        return self.load("a", "scale", k).to("i32"), self.load("b", "scale", k).to("i32")
+
+    def top_exponent(self, ks: Iterable[int]) -> Vector:
+        """The largest exponent of a non-zero product, or one far below any other."""
+        return maximum(*(self.load("a", "exponent", k) + self.load("b", "exponent", k) for k in ks)).to("i32")
+
+    def aligned(self, ks: Iterable[int], scale: Vector, rounding: Rounding) -> list[Vector]:
+        """Each product, times a power of two, rounded to a whole number."""
+        return [floats.whole(self.product(k) * scale, rounding) for k in ks]

@@ -1,0 +1,137 @@
+"""Align to the largest exponent, truncate, add. See docs/nvidia.md."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from emu.arithmetic import exact, floats
+from emu.arithmetic.exact import Term
+from emu.arithmetic.family import Family, Scales, align, choice, ieee_special, number, read, round_result, terms_of
+from emu.arithmetic.reading import Reading
+from emu.arithmetic.step import Step
+from emu.arithmetic.trace import Trace
+from emu.formats import BF16, F16, F32, Format
+from emu.native.vector import Rounding, Vector, maximum, where
+
+
+@dataclass(frozen=True, kw_only=True)
+class TruncatingSum(Family):
+    fraction_bits: int = number(1, 300)  # kept below the largest exponent
+    floor: int = number(-300, 127, -300)  # terms are never aligned to a smaller exponent
+    alignment: Rounding = choice(Rounding, "toward_zero")  # how each term is cut
+    rounding: Rounding = choice(Rounding, "toward_zero")  # how the sum is rounded
+    result_bits: int | None = number(1, 23, None)  # fraction bits of the result, if fewer than its format has
+    flush_inputs: bool = False  # subnormal factors and accumulators count as zero
+    flush_result: bool = False
+    nan: int | None = number(0, 0xFFFFFFFF, None)  # by default, every bit but the sign
+
+    accumulators = (F32, F16, BF16)
+
+    def validate(self) -> None:
+        self.require(self.kept_bits <= self.accumulator.fraction_bits, f"has more result_bits than {self.accumulator}")
+        is_nan = (
+            self.nan_bits >> self.accumulator.bits == 0 and exact.decode(self.accumulator, self.nan_bits).kind == "nan"
+        )
+        self.require(is_nan, f"has nan={self.nan_bits:#x}, which is no {self.accumulator} NaN")
+
+    @property
+    def kept_bits(self) -> int:
+        return self.result_bits or self.accumulator.fraction_bits
+
+    @property
+    def nan_bits(self) -> int:
+        return self.accumulator.sign_bit - 1 if self.nan is None else self.nan
+
+    def reading(self, format: Format) -> Reading:
+        return Reading(format=format, flush="keep_sign" if self.flush_inputs else "none")
+
+    @cached_property
+    def c_reading(self) -> Reading:
+        return TruncatingSum.reading(self, self.accumulator)
+
+    def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
+        return self.add(terms_of(a, b, read(self.c_reading, c_bits, "c", trace), trace), trace)
+
+    def add(self, terms: dict[str, Term], trace: Trace) -> int:
+        special = ieee_special(terms, self.accumulator, self.nan_bits, trace)
+        if special is not None:
+            return special
+        # A zero must not raise the alignment.
+        top = max([self.floor, *(term.exponent for term in terms.values() if term.significand)])
+        grid = top - self.fraction_bits
+        total = sum(align(name, term.value, grid, self.alignment, trace) for name, term in terms.items())
+        trace.add("sum", "the aligned terms", after=total)
+        bits = round_result(self.accumulator, total, trace, self.rounding, self.kept_bits)
+        if self.flush_result and (result := exact.decode(self.accumulator, bits)).is_subnormal:
+            trace.add("flush", "the result", result.value, 0)
+            return 0
+        return exact.unsigned_zero(self.accumulator, bits)
+
+    @property
+    def has_ordinary_route(self) -> bool:
+        return self.products_fit_f32 and 8 <= self.fraction_bits <= 28 and self.floor < -100
+
+    def vector_step(self, step: Step) -> Vector:
+        return self.vector_add(step, list(step.ks), step.c)
+
+    def vector_add(self, step: Step, ks: list[int], c_bits: Vector) -> Vector:
+        format = self.accumulator
+        c = self.c_reading.value(c_bits).to(step.real)
+        top = maximum(step.top_exponent(ks), where(c == 0, self.floor, floats.exponent_of(format, c_bits)), self.floor)
+        scale = floats.power(self.fraction_bits - top, step.real)
+        terms = [*step.aligned(ks, scale, self.alignment), floats.whole(c * scale, self.alignment)]
+        total = floats.wide_total(terms, self.fraction_bits + 2 + (self.alignment != "toward_zero"))
+        if step.ordinary:  # no Inf, NaN or subnormal, so the scaling can wait until the lanes are narrow again
+            if self.rounding == "toward_zero":
+                total = (total.bits & -(1 << (52 - self.kept_bits))).view("f64")
+            else:
+                total = floats.to_precision(total, self.kept_bits, self.rounding)
+            return (total.to("f32") * floats.power(top - self.fraction_bits, "f32")).bits
+        total = total * floats.power(top - self.fraction_bits, "f64")
+        total = floats.to_precision(total, self.kept_bits, self.rounding, format.min_exponent)
+        if self.flush_result:
+            total = floats.flush(total, 2.0**format.min_exponent)
+        return where(total.is_nan, self.nan_bits, floats.unsigned_zero(format, floats.encode(format, total)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class WidenedSum(TruncatingSum):
+    """Narrow inputs run as f16, in two truncating steps from zero, and c is added last by one IEEE addition."""
+
+    run: int = number(1, 64, 2)  # the two steps take this many consecutive k in turn
+
+    def validate(self) -> None:
+        super().validate()
+        self.require(self.depth >= 2 * self.run, f"needs a depth of at least 2 * run, but has {self.depth}")
+
+    def takes(self, format: Format) -> bool:
+        return super().takes(format) and format.bits <= 8 and format.min_exponent >= F16.min_exponent
+
+    def reading(self, format: Format) -> Reading:
+        return replace(super().reading(format), min_exponent=F16.min_exponent)
+
+    @property
+    def halves(self) -> list[list[int]]:
+        return [[k for k in range(self.depth) if k // self.run % 2 == half] for half in (0, 1)]
+
+    def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
+        format = self.accumulator
+        terms = terms_of(a, b, exact.decode(format, c_bits), trace)
+        partial = exact.ZERO
+        for half in self.halves:
+            partial = self.c_reading.term(
+                self.add({f"p{k}": terms[f"p{k}"] for k in half} | {"the sum": partial}, trace)
+            )
+        special = ieee_special({"the sum": partial, "c": terms["c"]}, format, self.nan_bits, trace)
+        if special is not None:
+            return special
+        trace.add("sum", "the sum and c", after=partial.value + terms["c"].value)
+        return round_result(format, partial.value + terms["c"].value, trace)
+
+    def vector_step(self, step: Step) -> Vector:
+        format = self.accumulator
+        partial = step.c.like(0)
+        for half in self.halves:
+            partial = self.vector_add(step, half, partial)
+        # An f32 addition is wide enough that rounding it again to 16 bits is the same as rounding once.
+        total = self.c_reading.value(partial) + floats.decode(format, step.c)
+        return where(total.is_nan, self.nan_bits, floats.encode(format, total))

@@ -1,0 +1,218 @@
+"""A fused aligned adder with no room for its carries. See docs/vortex.md."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from emu.arithmetic import exact, floats
+from emu.arithmetic.exact import Term
+from emu.arithmetic.family import Family, Scales, align, choice, format_field, ieee_special, number, terms_of
+from emu.arithmetic.reading import DEAD, Reading
+from emu.arithmetic.step import Step
+from emu.arithmetic.trace import Trace
+from emu.formats import E2M1, E4M3, E8M0, F32, Format
+from emu.native.vector import Vector, maximum, minimum, where
+
+NAN = 0x7FC00000
+EXPONENT_OFFSET = 230  # with sum_bits, what the adder adds to every exponent; a dead term has zero
+PAIR_BITS, QUAD_BITS = 22, 11  # kept by the first stage, below a product's exponent and below its last bit
+QUAD_OFFSETS = {E8M0: (-234, 11), E4M3: (10, 21)}  # by scale format: added before the first stage, taken off after it
+
+Packing = Literal["single", "pair", "quad"]
+Sticky = Literal["any", "same_sign", "none"]
+
+
+class Addend(NamedTuple):
+    name: str
+    value: int
+    exponent: int  # a live addend has its say in the alignment even if its value is zero
+
+
+@dataclass(frozen=True, kw_only=True)
+class WrappingSum(Family):
+    packing: Packing = choice(Packing, "single")  # how many products a first stage merges into one addend
+    fraction_bits: int = number(8, 30, 24)  # kept below the largest exponent
+    sum_bits: int = number(16, 48)  # the sum wraps to this many bits, two's complement
+    sticky: Sticky = choice(Sticky, "any")  # whose lost bits push a tie away from zero
+    exponents_wrap: bool = True  # modulo 64 in the quad stage, and 1024 in the adder
+    scales: Format | None = format_field(None)
+    scale_span: int = number(4, 128, 32)  # products that share a scale
+
+    def validate(self) -> None:
+        size = self.stage_size
+        self.require(
+            self.depth % size == self.scale_span % size == 0, f"merges {size} products, so needs multiples of it"
+        )
+        allowed = {"single": (None,), "pair": (None, E8M0), "quad": (E8M0, E4M3)}[self.packing]
+        self.require(self.scales in allowed, f"cannot have scales={self.scales} with packing={self.packing!r}")
+
+    def takes(self, format: Format) -> bool:
+        widest = {"single": 32, "pair": 8, "quad": E2M1.bits}[self.packing]
+        return super().takes(format) and format.bits <= widest
+
+    @property
+    def stage_size(self) -> int:
+        return {"single": 1, "pair": 2, "quad": 4}[self.packing]
+
+    @property
+    def floor(self) -> int:
+        return -EXPONENT_OFFSET - self.sum_bits if self.exponents_wrap else -600
+
+    def reading(self, format: Format) -> Reading:
+        return Reading(format=format, zeros_are_dead=self.packing == "single")
+
+    def repairs(self) -> dict[str, dict[str, Any]]:
+        found = {
+            "sum-wrap": self.sum_bits < 40 and {"sum_bits": 40},
+            "exponent-wrap": self.exponents_wrap and self.scales == E8M0 and {"exponents_wrap": False},
+            "sticky-sign": self.sticky == "any" and {"sticky": "same_sign"},
+        }
+        return {name: repair for name, repair in found.items() if isinstance(repair, dict)}
+
+    def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
+        terms = terms_of(a, b, exact.decode(F32, c_bits), trace)
+        special = ieee_special(terms, F32, NAN, trace)
+        if special is not None:
+            return special
+        stage = {"single": self._single, "pair": self._pair, "quad": self._quad}[self.packing]
+        addends = self._single({"c": terms["c"]}, None, trace)
+        for start in range(0, self.depth, self.stage_size):
+            products = {f"p{k}": terms[f"p{k}"] for k in range(start, start + self.stage_size)}
+            addends += stage(products, scales[start - start % self.scale_span] if scales else None, trace)
+        return self._add(addends, trace)
+
+    def _single(self, terms: dict[str, Term], scales: tuple[int, int] | None, trace: Trace) -> list[Addend]:
+        return [Addend(name, term.value, term.exponent) for name, term in terms.items() if term.significand]
+
+    def _pair(self, products: dict[str, Term], scales: tuple[int, int] | None, trace: Trace) -> list[Addend]:
+        first, second = products.values()
+        if first.value == -second.value and (first.is_zero or first.exponent == second.exponent):
+            return []
+        top = max(first.exponent, second.exponent) if second.significand else first.exponent  # even if first is zero
+        name = "+".join(products)
+        merged = sum(align(own, p.value, top - PAIR_BITS, "toward_zero", trace) for own, p in products.items())
+        merged = align(name, merged, top + 1 - PAIR_BITS, "toward_zero", trace)
+        shift = sum(scales) - 2 * E8M0.bias if scales else 0
+        if self.exponents_wrap and top + 1 + shift < self.floor:
+            trace.add(
+                "wrap", f"the exponent of {name}", exact.scaled(merged, shift), exact.scaled(merged, shift + 1024)
+            )
+            shift += 1024
+        elif scales:
+            trace.add("scale", name, merged, exact.scaled(merged, shift))
+        return [Addend(name, exact.scaled(merged, shift), top + 1 + shift)]
+
+    def _quad(self, products: dict[str, Term], scales: tuple[int, int] | None, trace: Trace) -> list[Addend]:
+        assert scales and self.scales
+        offset, restore = QUAD_OFFSETS[self.scales]
+        if self.scales == E8M0:
+            offset, gain = offset + sum(scales), 1
+        else:  # the sign is ignored, and there is always a hidden bit
+            offset += sum(byte >> 3 & 15 for byte in scales)
+            gain = (8 + scales[0] % 8) * (8 + scales[1] % 8)
+        live = [(p.sign, p.significand * gain, p.exponent + offset) for p in products.values() if p.significand]
+        if self.exponents_wrap and any(not 0 <= exponent < 64 for _, _, exponent in live):
+            trace.add("wrap", f"an exponent in {'+'.join(products)}")
+            live = [(sign, significand, exponent % 64) for sign, significand, exponent in live]
+        top = max((exponent for _, _, exponent in live), default=0)
+        merged = sum(sign * (significand << QUAD_BITS >> (top - exponent)) for sign, significand, exponent in live)
+        value = merged * exact.power(top - restore - PAIR_BITS)
+        trace.add("scale", "+".join(products), sum(p.value for p in products.values()), value)
+        return [Addend("+".join(products), value, top - restore)] if merged else []
+
+    def _add(self, addends: list[Addend], trace: Trace) -> int:
+        grid = max([self.floor, *(addend.exponent for addend in addends)]) - self.fraction_bits
+        kept = [align(name, value, grid, "toward_zero", trace) for name, value, _ in addends]
+        trace.add("sum", "the aligned terms", after=sum(kept))
+        half = exact.power(grid + self.sum_bits - 1)
+        total = (sum(kept) + half) % (2 * half) - half
+        if total != sum(kept):
+            trace.add("wrap", "the sum", sum(kept), total)
+        if not total:
+            return 0
+        cut = [addend.value for addend, part in zip(addends, kept, strict=True) if addend.value != part]
+        pushes = {"any": cut, "same_sign": [value for value in cut if (value < 0) == (total < 0)], "none": []}
+        last = exact.lg(total) - F32.fraction_bits
+        result = exact.to_grid(total, last, "nearest_away" if pushes[self.sticky] else "nearest_even")
+        trace.add("round", "the f32 result", total, result, last)
+        # The exponent field is read as a signed 10-bit number, so a huge one counts as tiny.
+        if not 0 < exact.lg(result) + F32.bias < 512:
+            trace.add("flush", "the result", result, 0)
+            return F32.sign_bit if total < 0 else 0
+        return exact.encode(F32, result)
+
+    @property
+    def has_ordinary_route(self) -> bool:
+        return self.products_fit_f32 and self.packing == "single" and self.sum_bits <= 30 and self.fraction_bits <= 28
+
+    def vector_step(self, step: Step) -> Vector:
+        c = floats.decode(F32, step.c).to(step.real)
+        c_exponent = where(c == 0, DEAD, floats.exponent_of(F32, step.c))
+        if self.packing == "single":
+            values, exponents = [step.product(k) for k in step.ks], [step.top_exponent(step.ks)]
+        else:
+            stage = self._vector_pair if self.packing == "pair" else self._vector_quad
+            merged = [stage(step, start) for start in step.ks[:: self.stage_size]]
+            values, exponents = [value for value, _ in merged], [exponent for _, exponent in merged]
+        grid = maximum(*exponents, c_exponent, self.floor) - self.fraction_bits
+        scale = floats.power(-grid, step.real)
+        terms = [value * scale for value in (*values, c)]
+        kept = [floats.whole(term, "toward_zero") for term in terms]
+        total = floats.total(kept)
+        if step.ordinary:
+            total = (total << (32 - self.sum_bits)) >> (32 - self.sum_bits)
+        else:
+            total = total - (total * 2.0**-self.sum_bits + 0.5).rounded("down") * 2.0**self.sum_bits
+        pushed = total != total  # nowhere, unless a special value decides anyway
+        for term, part in zip(terms, kept, strict=True) if self.sticky != "none" else ():
+            cut = term != part.to(step.real)
+            pushed = pushed | (cut if self.sticky == "any" else cut & ~((term < 0) ^ (total < 0)))
+        # Half a unit more, away from zero, breaks a tie and changes no other rounding.
+        doubled = total + total
+        doubled = where(pushed & (abs(total) >= 1 << 24), where(total < 0, doubled - 1, doubled + 1), doubled)
+        if step.ordinary:
+            return (doubled.to("f32") * floats.power(grid - 1, "f32")).bits
+        result = doubled.to("f32").to("f64") * floats.power(grid - 1, "f64") + 0
+        result = floats.flush(where(abs(result) >= 2.0 ** (512 - F32.bias), result * 0, result), 2.0**F32.min_exponent)
+        plain = floats.total([*map(step.product, step.ks), c])  # not finite only if a term is not
+        return where(plain.is_nan, NAN, where(plain.is_finite, result, plain).to("f32").bits)
+
+    def _vector_pair(self, step: Step, k: int) -> tuple[Vector, Vector]:
+        (a0, b0), (a1, b1) = step.factors(k), step.factors(k + 1)
+        first, second = a0 * b0, a1 * b1  # products of 8-bit floats are exact in f32, and the stage fits i32
+        first_exponent, second_exponent = step.top_exponent([k]), step.top_exponent([k + 1])
+        top = where(second != 0, maximum(first_exponent, second_exponent), first_exponent)
+        scale = floats.power(PAIR_BITS - top, "f32")
+        merged = _finite(first * scale).to("i32") + _finite(second * scale).to("i32")
+        halved = (merged - (merged >> 31)) >> 1
+        exponent = top + 1
+        if self.scales:
+            exponent = exponent + floats.total(step.scales(k - k % self.scale_span)) - 2 * E8M0.bias
+        if self.exponents_wrap:
+            exponent = where(exponent < self.floor, exponent + 1024, exponent)
+        dead = (first == -second) & ((first == 0) | (first_exponent == second_exponent))
+        return halved.to("f64") * floats.power(exponent - PAIR_BITS, "f64"), where(dead, DEAD, exponent)
+
+    def _vector_quad(self, step: Step, start: int) -> tuple[Vector, Vector]:
+        assert self.scales
+        offset, restore = QUAD_OFFSETS[self.scales]
+        a_scale, b_scale = step.scales(start - start % self.scale_span)
+        if self.scales == E8M0:
+            shift, gain = a_scale + b_scale + offset, a_scale.like(1)
+        else:
+            shift = ((a_scale >> 3) & 15) + ((b_scale >> 3) & 15) + offset
+            gain = ((a_scale & 7) + 8) * ((b_scale & 7) + 8)
+        products, exponents = [], []
+        for k in range(start, start + 4):
+            (a, b), own = step.factors(k), step.top_exponent([k])
+            products.append(a * b * floats.power(2 + QUAD_BITS - own, "f32") * gain.to("f32"))
+            exponents.append(where(a * b == 0, DEAD, (own + shift) & 63 if self.exponents_wrap else own + shift))
+        top = maximum(*exponents)
+        aligned = (p * floats.power(exponent - top, "f32") for p, exponent in zip(products, exponents, strict=True))
+        merged = floats.total([p.to("i32") for p in aligned])
+        value = merged.to("f64") * floats.power(top - restore - PAIR_BITS, "f64")
+        return value, where(merged == 0, DEAD, top - restore)
+
+
+def _finite(x: Vector) -> Vector:
+    """Converting Inf or NaN to an integer is undefined. Their lanes are overwritten later, so any number will do."""
+    return minimum(maximum(x, -(2.0**26)), 2.0**26)

@@ -1,0 +1,145 @@
+"""Arrays of a format: taking them from the user, converting them, and reading their bits."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from emu.errors import Error
+from emu.formats import F32, F64, Format, format_of, get_format
+from emu.native.deferred import float_mode
+
+
+def as_array(x: Any, name: str = "the array") -> np.ndarray:
+    """A NumPy array in native byte order from anything with DLPack or `__array__`. The dtype is never changed."""
+    if type(x) is not np.ndarray:
+        if isinstance(x, np.ma.MaskedArray):
+            raise Error(f"{name} is a masked array, whose hidden elements would be used. Pass its .filled(0).")
+        try:
+            x = _foreign_array(x)
+        except (BufferError, RuntimeError, TypeError, ValueError) as problem:
+            raise Error(f"{name} is a {type(x).__name__} that cannot be read as an array: {problem}") from None
+    array: np.ndarray = x
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _foreign_array(x: Any) -> np.ndarray:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(x, torch.Tensor):
+        host = x.detach().resolve_neg().cpu()
+        if not host.is_floating_point():
+            return np.asarray(host.numpy())
+        # NumPy has no bf16 or fp8, so neither .numpy() nor DLPack can carry them: pass the bits.
+        bits = host.view(getattr(torch, f"int{8 * host.element_size()}")).numpy()
+        return np.asarray(bits.view(get_format(x.dtype).dtype))
+    if hasattr(x, "__cuda_array_interface__") and hasattr(x, "__dlpack__"):
+        return np.from_dlpack(x, device="cpu")
+    return np.from_dlpack(x) if hasattr(x, "__dlpack__") and not hasattr(x, "__array__") else np.asarray(x)
+
+
+def bits_of(x: Any, format: Format, name: str) -> np.ndarray:
+    """The bits of an operand, which must already be of this format."""
+    array = as_array(x, name)
+    if array.dtype != format.dtype:
+        given = format_of(array.dtype)
+        held = f"{array.dtype} ({given})" if given else str(array.dtype)
+        raise Error(
+            f"{name} has dtype {held}, but must be {format.dtype} ({format}). Round the values with "
+            f"emu.cast({name}, {format.name!r}), or if the array holds raw bits, use emu.from_bits({name}, {format.name!r})."
+        )
+    return array.view(format.bits_dtype)
+
+
+def to_bits(x: Any) -> np.ndarray:
+    """The bits of each element, in an unsigned array of the same shape. Narrow formats take one byte each."""
+    array = as_array(x, "x")
+    format = format_of(array.dtype)
+    if format is None and array.dtype.kind not in "iu":
+        raise Error(f"x has dtype {array.dtype}, which is no number format. Convert it with emu.cast first.")
+    bits = array.view(f"u{array.dtype.itemsize}")
+    return np.asarray(bits & ((1 << format.bits) - 1)) if format and format.bits < 8 else bits
+
+
+def from_bits(bits: Any, format: Any) -> np.ndarray:
+    """Read integers as the bits of a format. A signed array of the format's own width is read as two's complement."""
+    format = get_format(format)
+    # Python integers on both sides of 2**63 would otherwise become floats.
+    array = np.array(bits, object) if isinstance(bits, list | tuple | int) else as_array(bits, "bits")
+    if array.dtype.kind in "iu" and 8 * array.dtype.itemsize == format.bits:
+        return array.view(format.dtype)
+    if array.dtype.kind not in "iu" and not all(isinstance(item, int | np.integer) for item in array.flat):
+        raise Error(f"bits must be integers, but has dtype {np.asarray(bits).dtype}. To round values, use emu.cast.")
+    if array.size and not 0 <= int(array.min()) <= int(array.max()) < 1 << format.bits:
+        worst = int(array.min()) if array.min() < 0 else int(array.max())
+        raise Error(f"bits holds {worst:#x}, which does not fit the {format.bits} bits of {format}.")
+    return array.astype(format.bits_dtype).view(format.dtype)
+
+
+def to_float64(x: Any) -> np.ndarray:
+    """The exact values, even in a process that flushes subnormals."""
+    with float_mode.ieee_mode():
+        return as_array(x).astype(np.float64)
+
+
+def cast(x: Any, format: Any, *, saturate: bool = False) -> np.ndarray:
+    """Round to a format, once, to nearest even.
+
+    Past its range, a float becomes Inf, or NaN if the format has no Inf, or the largest value if it has neither. An
+    integer going into an integer format wraps, and a float is refused. With `saturate`, all become the nearest finite
+    value, and so do infinities.
+    """
+    format = get_format(format)
+    array = as_array(x, "x")
+    source = format_of(array.dtype)
+    if source is None and array.dtype.kind not in "biu":
+        raise Error(f"x has dtype {array.dtype}, but must hold real numbers of at most 64 bits.")
+    is_float = source is not None and source.is_float
+    with float_mode.ieee_mode():
+        if not format.is_float:
+            return _to_integer(array, is_float, format, saturate)
+        if format is F64:
+            wide = array.astype(np.float64)
+        elif is_float and source is not F64:
+            wide = array.astype(np.float32)
+        else:
+            wide = _to_odd_float64(array) if array.dtype.kind in "iu" else array.astype(np.float64)
+            wide = wide.astype(np.float32) if format is F32 else _to_odd_float32(wide)
+        return _narrow(np.clip(wide, format.lowest, format.largest) if saturate else wide, format)
+
+
+def _to_integer(array: np.ndarray, is_float: bool, format: Format, saturate: bool) -> np.ndarray:
+    if is_float or saturate:
+        wide = np.rint(array.astype(np.float64))
+        array = np.asarray(np.clip(wide, format.lowest, format.largest) if saturate else wide)
+        outside = ~((array >= format.lowest) & (array <= format.largest))
+        if outside.any():
+            advice = "Replace the NaNs first." if saturate else "Pass saturate=True to clamp it."
+            raise Error(f"x holds {array[outside][0]}, which {format} cannot hold. {advice}")
+    low_bits = array.astype(np.int64) & ((1 << format.bits) - 1)
+    return np.asarray(low_bits).astype(format.bits_dtype).view(format.dtype)
+
+
+def _to_odd_float64(integers: np.ndarray) -> np.ndarray:
+    if integers.dtype.itemsize == 8:  # past 2**53, fold the bits that float64 would round into one sticky bit
+        folded = integers >> 12 << 12 | ((integers & 0xFFF) != 0).astype(integers.dtype) << 11
+        integers = np.where(np.abs(integers.astype(np.float64)) < 2.0**53, integers, folded)
+    return integers.astype(np.float64)
+
+
+def _to_odd_float32(wide: np.ndarray) -> np.ndarray:
+    """Round to odd, after which a second, coarser rounding is still correct. ml_dtypes alone would round twice."""
+    near = wide.astype(np.float32)
+    inexact = (near != wide) & ~np.isnan(wide)
+    toward_zero = near.view(np.uint32) - (np.abs(near) > np.abs(wide)).astype(np.uint32)
+    return np.asarray(toward_zero | inexact).view(np.float32)
+
+
+def _narrow(wide: np.ndarray, format: Format) -> np.ndarray:
+    wide = np.asarray(wide)
+    if format.nan_bits is None and np.isnan(wide).any():
+        raise Error(f"x holds a NaN, which {format} cannot hold. Replace the NaNs first.")
+    if not format.ignored_bits:
+        return wide.astype(format.dtype)
+    bits, shift = wide.view(np.uint32), format.ignored_bits
+    rounded = (bits + ((1 << (shift - 1)) - 1) + (bits >> shift & 1)) >> shift << shift
+    return np.where(np.isnan(wide), np.uint32(format.nan_bits or 0), rounded).view(format.dtype)
