@@ -1,0 +1,7 @@
+"""Whole products. See docs/gemm.md."""
+
+from emu.matmul.epilogue import Epilogue
+from emu.matmul.product import gemm
+from emu.matmul.schedule import Schedule
+
+__all__ = ["Epilogue", "Schedule", "gemm"]

@@ -1,0 +1,96 @@
+"""What a kernel does to its sums outside the matrix unit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emu.errors import Error, require_choice
+from emu.formats import F64, S32, Format, format_of, get_format
+from emu.native.deferred import float_mode, moves
+from emu.values import as_array, cast
+
+SCALE_ORDERS = ("a_first", "b_first", "product")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Epilogue:
+    """D = output((sum * scale_a) * scale_b + bias), each operation rounded to nearest even in f32. See docs/gemm.md.
+
+    `scale_a` is a number, [M] or [..., M, 1]; `scale_b` a number, [N] or [..., 1, N]. With [..., M, blocks] or
+    [..., blocks, N], both apply instead to each run of `Schedule.promote_every`, as it is promoted.
+    """
+
+    scale_a: Any = None
+    scale_b: Any = None
+    bias: Any = None  # [N], or anything that broadcasts to D
+    output: Any = None  # by default the accumulator's format, or f32 for scaled integers
+    saturate: bool = False
+    scale_order: str = "a_first"  # or b_first, or product: sum * (scale_a * scale_b)
+    fused: bool = False  # the last multiplication and the addition after it are one fused multiply-add
+
+    def __post_init__(self) -> None:
+        require_choice("scale_order", self.scale_order, SCALE_ORDERS)
+        if self.output is not None:
+            object.__setattr__(self, "output", get_format(self.output).name)
+
+    def working_format(self, total: Format) -> Format:
+        """What scales and bias are applied in. Integer sums stay integers unless a float meets them."""
+        bias = None if self.bias is None else as_array(self.bias, "bias")
+        exact = self.scale_a is None and self.scale_b is None and (bias is None or bias.dtype.kind in "iu")
+        return total if total == F64 or (total == S32 and exact) else get_format("f32")
+
+    def output_format(self, accumulator: Format) -> Format:
+        if self.output:
+            return get_format(self.output)
+        return accumulator if accumulator.is_float else self.working_format(accumulator)
+
+    def matrices(self, working: Format, m: int, n: int, blocks: int | None) -> dict[str, np.ndarray]:
+        """Those of scale_a [..., M, 1 or blocks], scale_b [..., 1 or blocks, N] and bias [..., M, N] that are given."""
+        found = {}
+        for name, shape in (("scale_a", (m, blocks)), ("scale_b", (blocks, n)), ("bias", (m, n))):
+            if getattr(self, name) is not None:
+                given = _exactly(getattr(self, name), working, name)
+                array = given.reshape((-1, 1) if name == "scale_a" else (1, -1)) if given.ndim < 2 else given
+                if any(size not in (1, wanted) for size, wanted in zip(array.shape[-2:], shape, strict=True)):
+                    wanted = ", ".join(str(size or 1) for size in shape)
+                    advice = " For one scale to a block of k, set Schedule(promote_every=...) to its length." * (
+                        name != "bias"
+                    )
+                    raise Error(f"{name} has shape {given.shape}, but must broadcast to ({wanted}).{advice}")
+                rows, columns = array.shape[-2:]
+                core = (rows if name == "scale_b" else m, columns if name == "scale_a" else n)
+                found[name] = np.broadcast_to(array, array.shape[:-2] + core)
+        return found
+
+    def scale_and_add(
+        self, x: np.ndarray, a: np.ndarray | None, b: np.ndarray | None, addend: np.ndarray | None
+    ) -> np.ndarray:
+        """x * a * b + addend, in this epilogue's order of roundings, leaving out what is None."""
+        with float_mode.ieee_mode():
+            scales = [scale for scale in ((b, a) if self.scale_order == "b_first" else (a, b)) if scale is not None]
+            if self.scale_order == "product" and len(scales) == 2:
+                scales = [scales[0] * scales[1]]
+            last = scales.pop() if self.fused and scales and addend is not None else None
+            for scale in scales:
+                x = x * scale
+            if last is None or addend is None:
+                return x if addend is None else x + addend
+            operands = [array.flatten() for array in np.broadcast_arrays(x, last, addend)]
+            moves.multiply_add(*operands)
+            return operands[2].reshape(x.shape)
+
+
+def _exactly(given: Any, working: Format, name: str) -> np.ndarray:
+    """A Python number is rounded, as a literal in a kernel is. An array must already hold values of the format."""
+    array = as_array(given, name)
+    if format_of(array.dtype) is None and array.dtype.kind not in "iu":
+        raise Error(f"{name} has dtype {array.dtype}, but must hold numbers.")
+    converted = cast(array, working)
+    with float_mode.ieee_mode():
+        same = np.array_equal(converted.astype(np.float64), array.astype(np.float64), equal_nan=True)
+    if not same and not (isinstance(given, float | int) and working.is_float):
+        raise Error(
+            f"{name} is {array.dtype} with values that {working} cannot hold. Round it with emu.cast({name}, {working.name!r})."
+        )
+    return converted

@@ -1,0 +1,224 @@
+"""A whole product: checking its operands, and sharing its outputs among threads or workers."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from emu.errors import Error, require_choice
+from emu.isa import Instruction
+from emu.matmul.block import Block, total_format
+from emu.matmul.epilogue import Epilogue
+from emu.matmul.schedule import Schedule
+from emu.operand import common_batch, index_bits
+from emu.sparsity import scale_span
+from emu.threads import completed, get_threads
+from emu.values import bits_of
+
+MAX_OUTPUTS = 1 << 32
+BLOCK_ROWS, BLOCK_COLUMNS = 256, 512  # large enough that decoding is a small share, small enough to stay in cache
+SMALL = 1 << 22  # multiply-adds that are not worth a second thread
+FOLLOW_ROWS = {"a", "index", "a_scale", "scale_a", "c", "bias"}
+FOLLOW_COLUMNS = {"b", "b_scale", "scale_b", "c", "bias"}
+
+
+def gemm(
+    op: Instruction,
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    schedule: Schedule | None = None,
+    epilogue: Epilogue | None = None,
+    device: str = "cpu",
+    index: Any = None,
+    a_scale: Any = None,
+    b_scale: Any = None,
+    executor: Executor | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> np.ndarray:
+    """What a kernel built from `op` gives for a [..., M, K] times b [..., K, N], plus c [..., M, N].
+
+    A sparse A and block scales are given as to `op.mma`. Blocks of outputs run on `executor` if there is one, and
+    `progress` is told (outputs done, outputs in all) after each.
+    """
+    require_choice("device", device, ("cpu",))
+    whole = Gemm(op, a, b, c, schedule=schedule, epilogue=epilogue, index=index, a_scale=a_scale, b_scale=b_scale)
+    op.warn_if_assumed(op.evidence.arithmetic)
+    return whole.compute(executor, progress)
+
+
+class Gemm:
+    """A checked product, any block of which can be computed alone."""
+
+    def __init__(
+        self,
+        op: Instruction,
+        a: Any,
+        b: Any,
+        c: Any = None,
+        *,
+        schedule: Schedule | None = None,
+        epilogue: Epilogue | None = None,
+        index: Any = None,
+        a_scale: Any = None,
+        b_scale: Any = None,
+    ) -> None:
+        schedule, epilogue = Schedule() if schedule is None else schedule, Epilogue() if epilogue is None else epilogue
+        for name, given, wanted in (
+            ("op", op, Instruction),
+            ("schedule", schedule, Schedule),
+            ("epilogue", epilogue, Epilogue),
+        ):
+            if not isinstance(given, wanted):
+                raise Error(f"{name} is a {type(given).__name__}, but must be an emu.{wanted.__name__}.")
+        op.require_unmodified("a whole product")
+        arrays = {"a": bits_of(a, op.a.format, "a"), "b": bits_of(b, op.b.format, "b")}
+        self.m, self.n, self.k = _sizes(op, arrays["a"], arrays["b"], index is not None)
+        if c is not None:
+            arrays["c"] = bits_of(c, op.c.format, "c")
+            _require_shape("c", arrays["c"], self.m, self.n)
+        spans = (1, 1)
+        if op.present(a_scale=a_scale, b_scale=b_scale):
+            arrays |= {
+                name: bits_of(x, op.operands[name].format, name)
+                for name, x in (("a_scale", a_scale), ("b_scale", b_scale))
+            }
+            spans = _scale_spans(op, arrays, self.m, self.n, self.k)
+        if op.sparsity or index is not None:
+            arrays |= _stored(op, arrays["a"], index)
+        runs = schedule.runs(op, self.k)
+        _require_intact(op, schedule, spans)
+        working = epilogue.working_format(total_format(op.d.format))
+        every = schedule.promote_every
+        arrays |= epilogue.matrices(working, self.m, self.n, every and -(-self.k // every))
+        each_run = any(
+            name in arrays and arrays[name].shape[axis] > 1 for name, axis in (("scale_a", -1), ("scale_b", -2))
+        )
+        if each_run and every and any(ks.min() // every != ks.max() // every for part in runs for ks in part):
+            raise Error("k_order or split_unit mixes k from two scale blocks in one run. Make them fit promote_every.")
+        self.batch = common_batch({name: array.shape[:-2] for name, array in arrays.items()})
+        self.shape = (*self.batch, self.m, self.n)
+        if math.prod(self.shape) > MAX_OUTPUTS:
+            raise Error(
+                f"The result would have shape {self.shape}, past the limit of 2**32 outputs. Compute it in pieces."
+            )
+        self.output = epilogue.output_format(op.d.format)
+        self._arrays = {name: np.broadcast_to(x, (self.batch or (1,)) + x.shape[-2:]) for name, x in arrays.items()}
+        self._blank = Block(
+            op=op,
+            schedule=schedule,
+            epilogue=replace(epilogue, scale_a=None, scale_b=None, bias=None),
+            working=working,
+            output=self.output,
+            arrays={},
+            runs=runs,
+            scale_spans=spans,
+            scales_each_run=each_run,
+        )
+
+    def block(self, items: range, rows: Any = slice(None), columns: Any = slice(None)) -> Block:
+        """Some items of the flattened batch, and of those some rows and columns, as slices or lists."""
+        where = np.unravel_index(items[0] if len(items) == 1 else items, self.batch or (1,))
+        arrays = {}
+        for name, array in self._arrays.items():
+            # Cutting comes before picking the items, which copies.
+            array = array[..., rows, :] if name in FOLLOW_ROWS else array
+            array = array[..., columns] if name in FOLLOW_COLUMNS else array
+            arrays[name] = array[where][None] if len(items) == 1 else array[where]
+        return replace(self._blank, arrays=arrays)
+
+    def compute(
+        self, executor: Executor | None = None, progress: Callable[[int, int], None] | None = None
+    ) -> np.ndarray:
+        d = np.empty((math.prod(self.batch), self.m, self.n), self.output.dtype)
+        cuts = self._cuts() if d.size else []
+        jobs = ((cut, self.block(range(len(d))[cut[0]], *cut[1:])) for cut in cuts)
+        done = 0
+        for cut, values in completed(Block.compute, jobs, len(cuts), executor):
+            d[cut] = values
+            done += values.size
+            if progress:
+                progress(done, d.size)
+        return d.reshape(self.shape)
+
+    def _cuts(self) -> list[tuple[slice, ...]]:
+        count = math.prod(self.batch)
+        rows, columns = min(self.m, BLOCK_ROWS), min(self.n, BLOCK_COLUMNS)
+        items = max(1, min(count, SMALL // (rows * columns * max(self.k, 32))))
+        sizes, limits = [items, rows, columns], (count, self.m, self.n)
+        while sizes[0] * sizes[1] * sizes[2] * self.k > SMALL and max(sizes[1:]) > 64:
+            if math.prod(-(-limit // size) for limit, size in zip(limits, sizes, strict=True)) >= get_threads():
+                break
+            longer = 1 if sizes[1] >= sizes[2] else 2
+            sizes[longer] = -(-sizes[longer] // 128) * 64
+        ranges = (
+            [slice(at, at + size) for at in range(0, limit, size)] for limit, size in zip(limits, sizes, strict=True)
+        )
+        return list(product(*ranges))
+
+
+def _sizes(op: Instruction, a: np.ndarray, b: np.ndarray, compressed: bool) -> tuple[int, int, int]:
+    for name, array, axes in (("a", a, "M, K"), ("b", b, "K, N")):
+        if array.ndim < 2:
+            raise Error(
+                f"{name} has shape {array.shape}, but must be a matrix [..., {axes}]. Give a vector an axis of 1."
+            )
+    m, (k, n) = a.shape[-2], b.shape[-2:]
+    wanted = -(-k // op.sparsity.group) * op.sparsity.kept if compressed and op.sparsity else k
+    if a.shape[-1] != wanted:
+        advice = " If b is stored as [N, K], pass its transpose." if a.shape[-1] == n else ""
+        raise Error(
+            f"a is {m}x{a.shape[-1]} and b is {k}x{n}, but with {k} rows in b, a needs {wanted} columns.{advice}"
+        )
+    return m, n, k
+
+
+def _require_shape(name: str, array: np.ndarray, rows: int, columns: int) -> None:
+    if array.shape[-2:] != (rows, columns):
+        raise Error(f"{name} has shape {array.shape}, but must end in {(rows, columns)} to fit a and b.")
+
+
+def _scale_spans(op: Instruction, arrays: dict[str, np.ndarray], m: int, n: int, k: int) -> tuple[int, int]:
+    assert op.scale_block
+    a_scale, b_scale, count = arrays["a_scale"], arrays["b_scale"], -(-k // op.scale_block)
+    _require_shape("a_scale", a_scale, m, a_scale.shape[-1] if a_scale.shape[-2:-1] == (m,) else count)
+    _require_shape(
+        "b_scale", b_scale, b_scale.shape[-2] if b_scale.shape[-1:] == (n,) and b_scale.ndim > 1 else count, n
+    )
+    least = min(op.k, op.scale_block)
+    return (
+        scale_span("a_scale", a_scale.shape[-1], k, op.scale_block, least),
+        scale_span("b_scale", b_scale.shape[-2], k, op.scale_block, least),
+    )
+
+
+def _stored(op: Instruction, a: np.ndarray, index: Any) -> dict[str, np.ndarray]:
+    if not op.sparsity:
+        raise Error(f"{op.name} is dense, so it takes no index. Look up an instruction with sparse=True.")
+    if index is None:
+        padded = np.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, -a.shape[-1] % op.sparsity.group)])
+        return dict(zip(("a", "index"), op.sparsity.compress(padded, op.a.format), strict=True))
+    places = index_bits(index)
+    _require_shape("index", places, *a.shape[-2:])
+    op.sparsity.require_legal(places)
+    return {"index": places}
+
+
+def _require_intact(op: Instruction, schedule: Schedule, spans: tuple[int, int]) -> None:
+    """A reordering may not part what the hardware takes as one: a sparse group, or the k under one scale."""
+    if not schedule.k_order or not (op.sparsity or op.scale_block):
+        return
+    ks = Schedule(k_order=schedule.k_order).runs(op, math.lcm(len(schedule.k_order), op.k, *spans))[0][0]
+    if op.sparsity:
+        groups = ks.reshape(-1, op.sparsity.group)
+        if (groups != groups[:, :1] // op.sparsity.group * op.sparsity.group + np.arange(op.sparsity.group)).any():
+            raise Error(f"k_order must move whole groups of {op.sparsity.group} k, since {op.name} is sparse.")
+    for span in spans if op.scale_block else ():
+        blocks = ks.reshape(-1, min(op.k, op.scale_block or 1)) // span
+        if (blocks != blocks[:, :1]).any():
+            raise Error(f"k_order mixes k that have different block scales, but {op.name} takes one for each {span}.")

@@ -1,0 +1,1 @@
+"""AMD CDNA instructions: MFMA and SMFMAC. See docs/amd.md."""

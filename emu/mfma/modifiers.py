@@ -1,0 +1,100 @@
+"""CBSZ, ABID, BLGP, the scale selectors and the FP16_OVFL mode."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from emu.arithmetic import GroupedSum, IntegerSum
+from emu.errors import Error
+from emu.evidence import Evidence
+from emu.formats import F32, F64
+from emu.isa import Instruction
+from emu.mfma import maps
+from emu.mfma.rows import MIXED_FORMATS
+from emu.operand import Operand
+from emu.target import require_settings
+
+PARTIAL_BROADCAST = Evidence(
+    "assumed", "a partial broadcast, on which AMD's tables and prose disagree; this follows the tables"
+)
+SATURATING_INTEGER = Evidence(
+    "assumed", "the ISA guide says that the sum saturates, but not after which k; here, after all"
+)
+SATURATING_CDNA3 = Evidence("modelled", "FP16_OVFL as rocjitsu reports it for the MI300X; no recording of it was found")
+LANE_PATTERNS = (  # by BLGP: the lane that B is read from
+    lambda lane: lane,
+    lambda lane: lane % 32,
+    lambda lane: 32 + lane % 32,
+    lambda lane: (lane + 16) % 64,
+    *(lambda lane, quarter=quarter: 16 * quarter + lane % 16 for quarter in range(4)),
+)
+
+
+def is_mixed(op: Instruction) -> bool:
+    """Only f8f6f4 has 32 elements in a lane."""
+    return op.a.storage.slots == 32
+
+
+def format_selectors(op: Instruction) -> dict[str, int]:
+    return {"cbsz": MIXED_FORMATS.index(op.a.format), "blgp": MIXED_FORMATS.index(op.b.format)} if is_mixed(op) else {}
+
+
+def legal_settings(generation: int, op: Instruction) -> dict[str, Sequence[int]]:
+    legal: dict[str, Sequence[int]] = {}
+    if op.sparse:
+        legal = {"cbsz": range(4), "abid": range(16 // op.a.storage.slots)}
+    elif op.a_scale:
+        legal = {"opsel": range(4), "opsel_hi": range(4)}
+    elif op.a.format == F64:
+        legal = {"blgp": range(8), "neg": range(8)} if generation >= 3 else {}
+    else:
+        if op.blocks > 1:
+            legal = {"cbsz": range(op.blocks.bit_length()), "abid": range(op.blocks)}
+        if generation < 3 or op.blocks > 1 or op.a.format == F32:
+            legal["blgp"] = range(8)
+    if generation >= 3 and isinstance(op.arithmetic, GroupedSum | IntegerSum):
+        legal["fp16_ovfl"] = range(2)
+    return legal
+
+
+def modify(generation: int, op: Instruction, settings: dict[str, int]) -> Instruction:
+    require_settings(op, settings, legal_settings(generation, op))
+    cbsz, abid, blgp = (settings.get(name, 0) for name in ("cbsz", "abid", "blgp"))
+    changed: dict[str, Operand] = {}
+    if op.index:
+        chosen = 0 if cbsz else abid
+        changed["index"] = replace(op.index, layout=maps.shifted(op.a.storage, 16, chosen * op.a.storage.slots))
+    elif op.a_scale and op.b_scale:
+        for bit, (side, operand) in enumerate((("a", op.a_scale), ("b", op.b_scale))):
+            byte = (settings.get("opsel", 0) >> bit & 1) + 2 * (settings.get("opsel_hi", 0) >> bit & 1)
+            changed[operand.name] = replace(operand, layout=maps.scale(side, op.m, byte))
+    elif op.a.format == F64:  # no lanes move: the field is what assembly spells neg:[a,b,c]
+        if blgp and "neg" in settings:
+            raise Error(f"blgp and neg are one field on {op.name}. Give only one of them.")
+        negate = blgp or settings.get("neg", 0)
+        changed = {
+            x.name: replace(x, negated=(True, True)) for bit, x in enumerate((op.a, op.b, op.c)) if negate >> bit & 1
+        }
+    else:
+        if abid >= 1 << cbsz:
+            raise Error(f"abid is {abid}, but with cbsz={cbsz} it must be below {1 << cbsz}. Raise cbsz or lower abid.")
+        if cbsz:
+            changed["a"] = _broadcast(op, cbsz, abid)
+        if blgp:
+            changed["b"] = replace(op.b, route=tuple(map(LANE_PATTERNS[blgp], range(maps.LANES))))
+    op = replace(op, **changed)  # type: ignore[arg-type]
+    if "fp16_ovfl" in settings:
+        known = op.arithmetic.evidence
+        grade = SATURATING_CDNA3 if generation == 3 and known != "assumed" else known
+        saturating = replace(op.arithmetic, saturate=True).graded(grade if op.d.format.is_float else SATURATING_INTEGER)
+        op = replace(op, arithmetic=saturating)
+    return op
+
+
+def _broadcast(op: Instruction, cbsz: int, abid: int) -> Operand:
+    """Each block reads the A of one block in its aligned set of 2**cbsz."""
+    route = []
+    for lane in range(maps.LANES):
+        block = lane // op.m % op.blocks
+        route.append(lane + op.m * ((block >> cbsz << cbsz) + abid - block))
+    layout = op.a.storage if 1 << cbsz == op.blocks else op.a.storage.graded(PARTIAL_BROADCAST)
+    return replace(op.a, route=tuple(route), layout=layout)

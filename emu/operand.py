@@ -1,0 +1,167 @@
+"""An operand: a number format, a lane map, and how the hardware reads it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from emu.errors import Error
+from emu.formats import INDEX, Format
+from emu.layout import Layout
+from emu.native.deferred import moves
+from emu.values import as_array, bits_of
+
+
+def split_batch(array: np.ndarray, core: tuple[int, ...], name: str, meaning: str) -> tuple[int, ...]:
+    """The leading axes of an array whose last ones must be `core`."""
+    if array.shape[-len(core) :] != core:
+        raise Error(f"{name} has shape {array.shape}, but must end in {core}: {meaning}.")
+    return array.shape[: -len(core)]
+
+
+def common_batch(batches: dict[str, tuple[int, ...]]) -> tuple[int, ...]:
+    if len(distinct := set(batches.values())) == 1:
+        return distinct.pop()
+    try:
+        return np.broadcast_shapes(*distinct)
+    except ValueError:
+        given = ", ".join(f"{name} {batch}" for name, batch in batches.items())
+        raise Error(f"The batch axes do not broadcast: {given}. Give each the same leading axes, or none.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operand:
+    name: str
+    format: Format
+    shape: tuple[int, ...]  # (rows, columns), after the block count if there are several blocks
+    layout: Layout | None = None  # None if it is not in registers
+    memory: Layout | None = None  # otherwise how `execute` takes it, with rows of words in the place of lanes
+    word_bits: int = 32
+    slot_bits: int | None = None  # if wider than the format; the value sits in the low bits
+    right_aligned: bool = False  # the format's ignored low bits are not stored
+    route: tuple[int, ...] | None = None  # a modifier: what belongs in each lane is read from this one
+    absolute: bool = False
+    negated: tuple[bool, bool] = (False, False)  # even slots, odd slots
+
+    @cached_property
+    def storage(self) -> Layout:
+        storage = self.layout or self.memory
+        if storage is None:
+            raise Error(
+                f"{self.name} is never in registers, so it has no lane map. Use op.mma or emu.gemm on matrices."
+            )
+        return storage
+
+    @cached_property
+    def width(self) -> int:
+        """Bits in a slot."""
+        return self.slot_bits or self.format.bits
+
+    @cached_property
+    def registers(self) -> int:
+        """Registers in each lane; 0 if the operand is not in registers."""
+        return self.packed_shape[1] if self.layout else 0
+
+    @cached_property
+    def packed_shape(self) -> tuple[int, ...]:
+        """The last axes of what `pack` gives and `execute` takes."""
+        return self.storage.lanes, self.storage.slots * self.width // self.word_bits
+
+    @cached_property
+    def word(self) -> np.dtype:
+        return np.dtype(f"u{self.word_bits // 8}")
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def is_modified(self) -> bool:
+        return self.route is not None or self.absolute or any(self.negated)
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """int [blocks, rows, columns, (lane, slot)]: where the hardware reads each element, modifiers included."""
+        lane, slot = np.divmod(self.storage.places.astype(np.int64), self.storage.slots)
+        lane = lane if self.route is None else np.array(self.route)[lane]
+        return np.stack([lane, slot], axis=-1).reshape(*self.storage.shape, 2)
+
+    def pack(self, matrix: Any) -> np.ndarray:
+        """A matrix [..., *shape] as registers [..., lanes, registers], with zero in unused slots."""
+        bits = self.matrix_bits(matrix)
+        packed = self.pack_bits(bits.reshape(-1, self.size))
+        return packed.reshape(bits.shape[: -len(self.shape)] + self.packed_shape)
+
+    def unpack(self, registers: Any) -> np.ndarray:
+        """The inverse of `pack`. Modifiers act later, when the instruction reads the matrix."""
+        words = self.words(registers)
+        bits = self.unpack_bits(words.reshape(-1, math.prod(self.packed_shape)))
+        return bits.reshape(words.shape[: -len(self.packed_shape)] + self.shape).view(self.format.dtype)
+
+    def matrix_bits(self, matrix: Any) -> np.ndarray:
+        bits = index_bits(matrix) if self.format is INDEX else bits_of(matrix, self.format, self.name)
+        if bits.shape[-len(self.shape) :] != self.shape:
+            axes = "rows, columns" if len(self.shape) == 2 else "blocks, rows, columns"
+            split_batch(bits, self.shape, self.name, f"{axes} of one instruction. For other sizes, use emu.gemm")
+        return bits
+
+    def words(self, registers: Any) -> np.ndarray:
+        words = as_array(registers, self.name)
+        if words.dtype != self.word:
+            if not self.layout and words.dtype == self.format.dtype and words.itemsize == self.word.itemsize:
+                return self.words(words.view(self.word))
+            raise Error(
+                f"The registers of {self.name} have dtype {words.dtype}, but must be {self.word}. "
+                f"Build them with op.{self.name}.pack(matrix), or if they hold the right bits, use .view(np.{self.word})."
+            )
+        if words.shape[-len(self.packed_shape) :] != self.packed_shape:
+            axes = "lanes, registers" if self.layout else "its words as the hardware stores them"
+            split_batch(words, self.packed_shape, self.name, f"{axes}. Build it with op.{self.name}.pack(matrix)")
+        return words
+
+    @cached_property
+    def _slot(self) -> np.dtype:
+        return np.dtype(f"u{max(1, self.width // 8)}")
+
+    def pack_bits(self, bits: np.ndarray) -> np.ndarray:
+        """Bits [tiles, size] to words [tiles, all words]."""
+        if self.right_aligned:
+            bits = bits >> self.format.ignored_bits
+        slots = self.storage.spread(np.ascontiguousarray(bits, self._slot))
+        if self.width >= 8:
+            return slots.view(self.word)
+        packed = np.empty((len(slots), slots.shape[1] * self.width // 8), np.uint8)
+        moves.join_fields(slots.ravel(), self.width, packed.ravel())
+        return packed.view(self.word)
+
+    def unpack_bits(self, words: np.ndarray) -> np.ndarray:
+        slots = np.ascontiguousarray(words).view(self._slot)
+        if self.width < 8:
+            packed, slots = slots, np.empty((len(slots), slots.shape[1] * 8 // self.width), np.uint8)
+            moves.split_fields(packed.ravel(), self.width, slots.ravel())
+        bits = self.storage.collect(slots, self.name, self._advice)
+        if self.right_aligned:
+            bits <<= self.format.ignored_bits
+        return bits if self.slot_bits is None else bits.astype(self.format.bits_dtype)
+
+    @cached_property
+    def _advice(self) -> str:
+        return f"Load every copy, or build the registers with op.{self.name}.pack(matrix)."
+
+    def as_read(self, bits: np.ndarray) -> np.ndarray:
+        """What the multipliers see of the matrices [tiles, size] that were packed, after the modifiers."""
+        if not self.is_modified:
+            return bits
+        lane, slot = self.sources.reshape(-1, 2).T
+        seen = bits[:, self.storage.elements[lane * self.storage.slots + slot]]
+        sign = bits.dtype.type(self.format.sign_bit)
+        return (seen & ~sign if self.absolute else seen) ^ (np.array(self.negated)[slot % 2] * sign)
+
+
+def index_bits(index: Any) -> np.ndarray:
+    array = as_array(index, "index")
+    if array.dtype.kind not in "iu" or (array.size and not 0 <= array.min() <= array.max() <= 3):
+        raise Error("index must hold integers from 0 to 3: each stored element's place in its group of k.")
+    return array.astype(np.uint8)

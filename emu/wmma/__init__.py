@@ -1,0 +1,1 @@
+"""AMD RDNA and NVIDIA instructions, and the rocWMMA and CUDA fragment conventions."""

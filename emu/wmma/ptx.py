@@ -1,0 +1,113 @@
+"""Which PTX matrix instructions each NVIDIA target has. See docs/nvidia.md."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+from emu.evidence import Evidence
+from emu.formats import BF16, E4M3, E5M2, F16, F32, F64, S4, S8, S32, TF32, U4, U8, Format
+from emu.isa import Instruction
+from emu.layout import Layout
+from emu.operand import Operand
+from emu.wmma import ptx_maps
+from emu.wmma.ptx_units import unit
+
+PTX_MAP = Evidence("documented", "the PTX ISA; recorded only on an H100")
+RECORDED_MAP = Evidence("recorded", "the PTX ISA, and registers recorded on an H100")
+UNRECORDED_N = Evidence("documented", "the PTX ISA; only N = 8 is recorded")
+
+
+class Kind(NamedTuple):
+    """A and B are each any of `inputs`."""
+
+    inputs: tuple[Format, ...]
+    accumulators: tuple[Format, ...]
+
+    def forms(self) -> Iterator[tuple[Format, Format, Format, bool]]:
+        """(a, b, accumulator, whether it saturates)"""
+        return product(
+            self.inputs, self.inputs, self.accumulators, (False,) if self.inputs[0].is_float else (False, True)
+        )
+
+
+HALF, BRAIN, TENSOR, DOUBLE = (
+    Kind((F16,), (F32, F16)),
+    Kind((BF16,), (F32,)),
+    Kind((TF32,), (F32,)),
+    Kind((F64,), (F64,)),
+)
+FP8, INT8, INT4 = Kind((E4M3, E5M2), (F32, F16)), Kind((S8, U8), (S32,)), Kind((S4, U4), (S32,))
+
+MMA_SYNC = (  # kind, m, k, and the first target that has it
+    *((HALF, 8, 4, 70), (HALF, 16, 8, 75), (HALF, 16, 16, 80)),
+    *((BRAIN, 16, 8, 80), (BRAIN, 16, 16, 80), (TENSOR, 16, 4, 80), (TENSOR, 16, 8, 80)),
+    *((FP8, 16, 16, 89), (FP8, 16, 32, 89)),
+    *((INT8, 8, 16, 75), (INT8, 16, 16, 80), (INT8, 16, 32, 80)),
+    *((INT4, 8, 32, 75), (INT4, 16, 32, 80), (INT4, 16, 64, 80)),
+    *((DOUBLE, 8, 4, 80), (DOUBLE, 16, 4, 90), (DOUBLE, 16, 8, 90), (DOUBLE, 16, 16, 90)),
+)
+WIDE_KINDS = (HALF, BRAIN, TENSOR, FP8, INT8)  # of wgmma and tcgen05, whose K is 256 bits
+
+
+def rows(sm: int, lanes: int) -> Iterator[Instruction]:
+    for kind, m, k, since in MMA_SYNC:
+        if sm >= since:
+            yield from (_mma_sync(sm, m, k, *form) for form in kind.forms())
+    for kind, n in product(WIDE_KINDS, range(8, 257, 8)):
+        if sm == 90 and (kind != INT8 or n <= 32 or n % 16 == 0):
+            yield from (_wgmma(n, *form) for form in kind.forms())
+        if sm == 100 and kind != INT8:
+            yield from (_tcgen05(m, n, a, b, c) for m in (64, 128) for a, b, c, _ in kind.forms())
+
+
+def preference(op: Instruction) -> tuple[bool, int]:
+    """The deepest mma.sync, unless the assembler only builds it from f16 steps and the target has a real unit."""
+    is_mma_sync = op.b.layout is not None
+    is_built = op.a.format.is_float and op.a.format.bits == 8
+    return is_mma_sync != is_built, op.k
+
+
+def instruction(
+    name: str, sm: int, opcode: str, shape: tuple[int, ...], formats: tuple[Format, ...], saturate: bool, **maps: Layout
+) -> Instruction:
+    """`shape` is (m, n, k) after any block count, and `maps` has those of a, b, b_memory and d that exist."""
+    (*lead, m, n, k), (a, b, c) = shape, formats
+    return Instruction(
+        name=name,
+        target=f"sm_{sm}",
+        a=Operand(name="a", format=a, shape=(*lead, m, k), layout=maps.get("a")),
+        b=Operand(name="b", format=b, shape=(*lead, k, n), layout=maps.get("b"), memory=maps.get("b_memory")),
+        c=Operand(name="c", format=c, shape=(*lead, m, n), layout=maps.get("d")),
+        d=Operand(name="d", format=c, shape=(*lead, m, n), layout=maps.get("d")),
+        arithmetic=unit(sm, opcode, a, b, c, k, saturate),
+    )
+
+
+def _mma_sync(sm: int, m: int, k: int, a: Format, b: Format, c: Format, saturate: bool) -> Instruction:
+    name = f"mma.sync.aligned.m{m}n8k{k}.row.col{'.satfinite' * saturate}.{c}.{a}.{b}.{c}"
+    evidence = RECORDED_MAP if sm == 90 else PTX_MAP
+    if a == F16 and m == 8:
+        shape: tuple[int, ...] = (4, m, 8, k)
+        a_map, b_map, d_map = ptx_maps.quad_pair_maps(c, evidence)
+    else:
+        shape = (m, 8, k)
+        a_map, b_map = ptx_maps.a_map(a, m, k, evidence), ptx_maps.b_map(b, k, evidence)
+        d_map = ptx_maps.accumulator_map(m, 8, evidence)
+    return instruction(name, sm, "mma", shape, (a, b, c), saturate, a=a_map, b=b_map, d=d_map)
+
+
+def _wgmma(n: int, a: Format, b: Format, c: Format, saturate: bool) -> Instruction:
+    k, evidence = 256 // a.bits, RECORDED_MAP if n == 8 else UNRECORDED_N
+    name = f"wgmma.mma_async.sync.aligned.m64n{n}k{k}{'.satfinite' * saturate}.{c}.{a}.{b}"
+    maps = {
+        "a": ptx_maps.a_map(a, 64, k, evidence),
+        "b_memory": ptx_maps.b_in_memory(n, k, evidence),
+        "d": ptx_maps.accumulator_map(64, n, evidence),
+    }
+    return instruction(name, 90, "wgmma", (64, n, k), (a, b, c), saturate, **maps)
+
+
+def _tcgen05(m: int, n: int, a: Format, b: Format, c: Format) -> Instruction:
+    """PTX puts the shape and formats in a descriptor. This name spells them as wgmma's does."""
+    k = 256 // a.bits
+    return instruction(f"tcgen05.mma.m{m}n{n}k{k}.{c}.{a}.{b}", 100, "tcgen05", (m, n, k), (a, b, c), False)

@@ -1,0 +1,172 @@
+"""WMMA and SWMMAC on RDNA3 and RDNA4. M = N = 16 throughout. See docs/amd.md."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emu.arithmetic import Family, FlooredSum, IntegerSum, OnesComplementSum
+from emu.evidence import Evidence
+from emu.formats import BF16, E4M3, E5M2, F16, F32, INDEX, S4, S8, S32, U4, U8, Format
+from emu.isa import Instruction
+from emu.layout import Layout
+from emu.mfma.maps import CALCULATOR, shifted
+from emu.operand import Operand
+from emu.sparsity import Sparsity
+from emu.target import require_settings
+
+SIZE = 16
+EIGHT_BIT = {"fp8": E4M3, "bf8": E5M2}
+INPUTS: dict[str, list[tuple[Format, ...]]] = {
+    "f16": [(F16, F16)],
+    "bf16": [(BF16, BF16)],
+    "iu8": list(product((U8, S8), repeat=2)),  # unsigned unless NEG says otherwise
+    "iu4": list(product((U4, S4), repeat=2)),
+    **{f"{a}_{b}": [(EIGHT_BIT[a], EIGHT_BIT[b])] for a, b in product(EIGHT_BIT, repeat=2)},
+}
+
+
+class Row(NamedTuple):
+    result: Format
+    inputs: str
+    k: int
+    sparse: bool = False
+
+
+_FLOATS = [(F32, "f16"), (F32, "bf16"), (F16, "f16"), (BF16, "bf16")]
+_SHARED = [*_FLOATS, (S32, "iu8"), (S32, "iu4")]
+_PAIRS = [(F32, f"{a}_{b}") for a, b in product(EIGHT_BIT, repeat=2)]
+ROWS = {
+    3: [Row(*kind, 16) for kind in _SHARED],
+    4: [
+        *(Row(*kind, 16) for kind in _SHARED + _PAIRS),
+        Row(S32, "iu4", 32),
+        *(Row(*kind, 32, sparse=True) for kind in _SHARED + _PAIRS),
+        Row(S32, "iu4", 64, sparse=True),
+    ],
+}
+
+_MODEL = "and rocjitsu's model"
+RDNA3_FLOAT = Evidence(
+    "recorded", f"304 dot products recorded on a Radeon Pro W7900 (all float forms together), {_MODEL}"
+)
+RDNA3_INTEGER = {
+    8: Evidence("recorded", f"32 dot products recorded on a Radeon Pro W7900, {_MODEL}"),
+    4: Evidence("recorded", f"only 1 dot product recorded on a Radeon Pro W7900, {_MODEL}"),
+}
+RDNA4_WIDE = Evidence("recorded", f"206 dot products recorded on gfx1201 (all 16-bit forms together), {_MODEL}")
+RDNA4_BF16_RESULT = Evidence("recorded", f"only 2 dot products with a bf16 result recorded on gfx1201, {_MODEL}")
+RDNA4_NARROW = Evidence("recorded", f"230 dot products recorded on gfx1201 (all 8-bit pairs together), {_MODEL}")
+RDNA4_INTEGER = Evidence(
+    "recorded", "4,114 dot products from gfx1201 (all integer forms together), most known by their digests"
+)
+RDNA4_SPARSE = Evidence("recorded", f"64 dot products recorded on gfx1201, {_MODEL}")
+RDNA4_SPARSE_UNSEEN = Evidence(
+    "modelled", "the dense rule on the stored elements, which is recorded only for f16 and fp8 into f32"
+)
+SATURATING = Evidence("modelled", "FP16_OVFL as rocjitsu models it; no recording of it was found")
+
+
+def unit(generation: int, row: Row, a: Format, b: Format, stored_k: int) -> Family:
+    if not a.is_float:
+        found: Family = IntegerSum(a=a, b=b, depth=stored_k)
+        grade = RDNA3_INTEGER[a.bits] if generation == 3 else RDNA4_INTEGER
+    elif generation == 3:
+        found, grade = OnesComplementSum(a=a, b=b, accumulator=row.result, depth=2), RDNA3_FLOAT
+    else:
+        found = FlooredSum(a=a, b=b, accumulator=row.result, depth=64 // a.bits, marks_invalid=a.bits == 8)
+        grade = RDNA4_NARROW if a.bits == 8 else RDNA4_BF16_RESULT if row.result == BF16 else RDNA4_WIDE
+    if row.sparse:
+        grade = RDNA4_SPARSE if row.result == F32 and a == b and a in (F16, E4M3) else RDNA4_SPARSE_UNSEEN
+    return found.graded(grade)
+
+
+def factor_map(generation: int, side: str, format: Format, k: int, lanes: int) -> Layout:
+    half = k // 2  # what a lane holds in wave32 on RDNA4
+    is_split = lanes == 64 and half * format.bits > 32  # one register is not shared out further
+    slots = k if generation == 3 else half // 2 if is_split else half
+    run = half // 2 if format.bits == 16 else half
+
+    def formula(lane: np.ndarray, slot: np.ndarray) -> tuple[Any, ...]:
+        depth = slot  # on RDNA3 each half-wave holds a whole copy
+        if generation == 4:
+            place = slot + lane // 32 * slots
+            depth = np.where(place < half, 2 * run * (place // run) + run * (lane // 16 % 2) + place % run, -1)
+        return (lane % SIZE, depth) if side == "a" else (depth, lane % SIZE)
+
+    return Layout.from_formula(lanes, slots, formula, CALCULATOR)
+
+
+def accumulator_map(generation: int, format: Format, lanes: int, high: bool = False) -> Layout:
+    spacing = 32 // format.bits if generation == 3 else 1  # on RDNA3 a 16-bit result takes a whole register
+
+    def formula(lane: np.ndarray, slot: np.ndarray) -> tuple[Any, ...]:
+        if generation == 4:
+            return 8 * (lane // 16 % 2) + 4 * (lane // 32) + slot, lane % SIZE
+        return np.where(slot % spacing == high, lanes // 16 * (slot // spacing) + lane // 16, -1), lane % SIZE
+
+    return Layout.from_formula(lanes, spacing * SIZE * SIZE // lanes, formula, CALCULATOR)
+
+
+def rows(target: str, generation: int, lanes: int) -> Iterator[Instruction]:
+    for row in ROWS[generation]:
+        stored_k = row.k // 2 if row.sparse else row.k
+        stem = f"{'swmmac' if row.sparse else 'wmma'}_{'i32' if row.result == S32 else row.result}_16x16x{row.k}_{row.inputs}"
+        d_map = accumulator_map(generation, row.result, lanes)
+        half_used = generation == 3 and row.result.bits == 16
+        builtins = [f"__builtin_amdgcn_{stem}_w{lanes}{'_gfx12' * (generation == 4 and not row.sparse)}"]
+        for a, b in INPUTS[row.inputs]:
+            a_map = factor_map(generation, "a", a, stored_k, lanes)
+            index = Operand(name="index", format=INDEX, shape=(SIZE, stored_k), layout=shifted(a_map, 16, 0))
+            yield Instruction(
+                name=f"v_{stem}",
+                aliases=(*builtins, *[f"__builtin_amdgcn_{stem}_tied_w{lanes}"] * half_used),
+                target=target,
+                a=Operand(name="a", format=a, shape=(SIZE, stored_k), layout=a_map),
+                b=Operand(name="b", format=b, shape=(row.k, SIZE), layout=factor_map(generation, "b", b, row.k, lanes)),
+                c=Operand(name="c", format=row.result, shape=(SIZE, SIZE), layout=d_map),
+                d=Operand(name="d", format=row.result, shape=(SIZE, SIZE), layout=d_map),
+                arithmetic=unit(generation, row, a, b, stored_k),
+                index=index if row.sparse else None,
+                sparsity=Sparsity(2, 4) if row.sparse else None,
+                keeps_unused=half_used,
+            )
+
+
+def sign_selectors(op: Instruction) -> dict[str, int]:
+    return {} if op.a.format.is_float else {"neg": op.a.format.signed + 2 * op.b.format.signed}
+
+
+def legal_settings(op: Instruction) -> dict[str, Sequence[int]]:
+    legal: dict[str, Sequence[int]] = {}
+    if op.sparse:
+        legal["opsel"] = range(16 // op.a.storage.slots)
+    elif op.keeps_unused:
+        legal["opsel"] = (0, 4)
+    if not op.a.format.is_float:
+        legal["clamp"] = range(2)
+    elif op.a.format.bits == 16:
+        legal["neg"] = legal["neg_hi"] = range(4 if op.sparse else 8)
+    if op.d.format == F16:
+        legal["fp16_ovfl"] = range(2)
+    return legal
+
+
+def modify(generation: int, op: Instruction, settings: dict[str, int]) -> Instruction:
+    require_settings(op, settings, legal_settings(op))
+    neg, neg_hi, opsel = (settings.get(name, 0) for name in ("neg", "neg_hi", "opsel"))
+    a, b = (replace(x, negated=(bool(neg >> bit & 1), bool(neg_hi >> bit & 1))) for bit, x in enumerate((op.a, op.b)))
+    op = replace(op, a=a, b=b, c=replace(op.c, negated=(bool(neg & 4),) * 2, absolute=bool(neg_hi & 4)))
+    if op.index:
+        op = replace(op, index=replace(op.index, layout=shifted(a.storage, 16, opsel * a.storage.slots)))
+    elif opsel:
+        high = accumulator_map(generation, op.d.format, op.lanes, high=True)
+        op = replace(op, c=replace(op.c, layout=high), d=replace(op.d, layout=high))
+    if "clamp" in settings:
+        depth = 16 // op.a.format.bits if generation == 3 else op.stored_k // 2
+        op = replace(op, arithmetic=replace(op.arithmetic, depth=depth, saturate=True).graded(op.arithmetic.evidence))
+    if "fp16_ovfl" in settings:
+        op = replace(op, arithmetic=replace(op.arithmetic, saturate=True).graded(SATURATING))
+    return op
