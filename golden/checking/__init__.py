@@ -1,0 +1,1 @@
+"""Verdicts, and the reasons for them."""

@@ -1,0 +1,57 @@
+"""Results go to standard output. Progress, notes and errors go to standard error, so that --json stays parseable."""
+
+import json
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def note(message: str) -> None:
+    err.print(f"note: {message}", style="dim")
+
+
+def fail(message: str) -> None:
+    err.print(f"error: {message}", style="red")
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function to call with (done, total). The bar shows only on a terminal, and leaves nothing behind."""
+    with Progress(console=err, transient=True, redirect_stdout=False, disable=not err.is_terminal) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+class _CompileNotice(logging.Handler):
+    said = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self.said:
+            self.said = True
+            note("compiling kernels for this processor; they are cached, so this happens once for each unit")
+
+
+@contextmanager
+def announcing_waits() -> Iterator[None]:
+    """Say once that compilation is under way, and show warnings without their source lines."""
+    log, notice = logging.getLogger("emu.compile"), _CompileNotice()
+    log.setLevel(logging.INFO)
+    log.addHandler(notice)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: err.print(f"warning: {message}", style="yellow")
+            yield
+    finally:
+        log.removeHandler(notice)

@@ -1,0 +1,1 @@
+"""Running vectors on a real GPU."""

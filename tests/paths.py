@@ -1,0 +1,100 @@
+"""The ways in which an arithmetic can be run, and inputs that reach their corners."""
+
+import dataclasses
+
+import numpy as np
+
+import emu
+from emu.arithmetic import sweep
+from emu.arithmetic.chain import Factors, chain_plainly
+
+
+class Plain:
+    """An arithmetic's plain definition alone, as a user's own Python object would be run."""
+
+    def __init__(self, unit):
+        self.depth, self.step = unit.depth, unit.step
+
+
+def plain(op):
+    return dataclasses.replace(op, arithmetic=Plain(op.arithmetic))
+
+
+def assert_same_bits(actual, expected, what=""):
+    actual, expected = emu.to_bits(actual), emu.to_bits(expected)
+    assert actual.shape == expected.shape, what
+    wrong = np.argwhere(actual != expected)
+    first = tuple(wrong[0]) if len(wrong) else None
+    assert first is None, f"{what}: {len(wrong)} differ; at {first}, {actual[first]:#x} is not {expected[first]:#x}"
+
+
+def random_bits(rng, format, shape):
+    return rng.integers(0, 1 << format.bits, shape, dtype=format.bits_dtype)
+
+
+def gaussian(rng, format, shape, scale=1.0):
+    """Benign values of any format: for integers their whole range, for scales and indices powers of two near one."""
+    format = emu.get_format(format)
+    if not format.is_float:
+        values = rng.integers(max(format.lowest, -1000), min(format.largest, 1000) + 1, shape)
+    else:
+        values = rng.standard_normal(shape) * scale if format.signed else 2.0 ** rng.integers(-2, 3, shape)
+    return emu.cast(values, format, saturate=True)
+
+
+def hard_bits(rng, format, shape, regime):
+    """Bits in one of the regimes of REGIMES."""
+    if not format.is_float or regime == "any":
+        return random_bits(rng, format, shape)
+    top = format.largest_bits >> format.point
+    spreads = {
+        "tiny": (0, min(2, top)),
+        "huge": (top - 1, top),
+        "finite": (0, top),
+        "root": (top // 4 - 3, top // 4 + 3),
+    }
+    width = 14 if regime == "wide" else 1
+    low, high = spreads.get(regime, (format.bias - width, format.bias + width))
+    field = rng.integers(max(low, 0), min(high, top) + 1, shape, dtype=np.uint64)
+    fraction = rng.integers(0, 1 << format.point, shape, dtype=np.uint64)
+    if regime in ("ties", "wide"):  # short fractions make exact halves and exact cancellation likely
+        fraction &= np.where(rng.random(shape) < 0.8, np.uint64(format.point and format.quiet_bit), fraction)
+    if regime == "carries":
+        fraction |= np.uint64((1 << format.point) - 1) & ~np.uint64(1)
+    bits = np.minimum(field << np.uint64(format.point) | fraction, np.uint64(format.largest_bits))
+    if regime in ("zeros", "ties", "tiny"):
+        bits[rng.random(shape) < 0.4] = 0
+    if regime == "specials":
+        special = rng.choice(
+            np.array([0, format.exponent_mask, format.exponent_mask, format.nan_bits or 0], np.uint64), shape
+        )
+        bits = np.where(rng.random(shape) < 0.12, special, bits)
+    signs = rng.random(shape) < (0.02 if regime == "carries" else 0.5)
+    if format.specials == "zero_nan" and regime != "specials":
+        signs &= bits != 0
+    return (bits | signs * np.uint64(format.sign_bit)).astype(format.bits_dtype)
+
+
+REGIMES = ("any", "finite", "narrow", "wide", "ties", "carries", "zeros", "tiny", "root", "huge", "specials")
+
+
+def assert_routes_agree(unit, seed, rows=2):
+    """Two chained steps, in every regime, through the plain definition and both compiled routes."""
+    rng = np.random.default_rng(seed)
+    k, n = 2 * unit.depth, 8
+    pairs = [(regime, regime) for regime in REGIMES] + [("narrow", "tiny"), ("zeros", "finite"), ("root", "tiny")]
+    a = np.stack([hard_bits(rng, unit.a, (rows, k), regime) for regime, _ in pairs])
+    b = np.stack([hard_bits(rng, unit.b, (k, n), regime) for regime, _ in pairs])
+    c = np.stack([hard_bits(rng, unit.accumulator, (rows, n), regime) for _, regime in pairs])
+    if not unit.accumulator.is_float:
+        c[::2] = rng.integers(-20000, 20000, c[::2].shape) + (1 << 31)
+    factors = Factors(a, b)
+    if unit.scale_format:
+        a_scale, b_scale = (
+            np.stack([hard_bits(rng, unit.scale_format, shape, regime) for regime, _ in pairs])
+            for shape in ((rows, k), (k, n))
+        )
+        factors = factors._replace(a_scale=a_scale, b_scale=b_scale)
+    expected = chain_plainly(unit, factors, c)
+    for large in {False, unit.has_ordinary_route}:
+        assert_same_bits(sweep.run(unit, factors, c, large), expected, f"{unit}, ordinary route {large}")

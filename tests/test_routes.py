@@ -1,0 +1,67 @@
+"""Every arithmetic's compiled routes equal its plain definition, on all kinds of bit pattern."""
+
+from dataclasses import replace
+
+import pytest
+from paths import assert_routes_agree
+
+import emu
+from emu.arithmetic import ExactSum, TruncatingSum
+from emu.registry import TARGETS
+
+
+def catalogue_units():
+    """One unit for each distinct kernel and each pair of formats, though not for every combination of the two."""
+    seen, units = set(), []
+    for name, target in TARGETS.items():
+        for lanes in target.wave_sizes:
+            for op in emu.instructions(name, lanes=lanes, all_formats=True):
+                unit = op.arithmetic
+                kernel = tuple(
+                    value
+                    for key, value in vars(unit).items()
+                    if key in unit.__dataclass_fields__ and key not in ("a", "b", "evidence")
+                )
+                keys = {(type(unit), kernel), (type(unit), unit.readings[0]), (type(unit), unit.readings[1])}
+                if not keys <= seen:
+                    seen |= keys
+                    units.append(pytest.param(unit, id=f"{name}-{op.name}-{op.a.format}-{op.b.format}-{lanes}"))
+    return units
+
+
+@pytest.mark.parametrize("unit", catalogue_units())
+def test_catalogue(unit):
+    assert_routes_agree(unit, seed=0)
+
+
+def unit_of(target, inputs, **options):
+    return emu.instruction(target, inputs=inputs, **options).arithmetic
+
+
+CHANGED = [
+    unit_of("gfx942", "bf16", fp16_ovfl=True),
+    unit_of("gfx1100", "f16", accumulator="f16", fp16_ovfl=True),
+    unit_of("gfx1100", "s8", clamp=True),
+    replace(unit_of("sm_90", "f16"), depth=4, rounding="nearest_even", alignment="down", fraction_bits=28),
+    replace(unit_of("sm_90", "bf16"), depth=4, rounding="up", flush_inputs=True, flush_result=True),
+    replace(unit_of("sm_90", "bf16"), depth=4, rounding="nearest_away", alignment="nearest_even", result_bits=20),
+    TruncatingSum(a="bf16", b="bf16", depth=4, fraction_bits=80, rounding="nearest_even"),
+    ExactSum(a="bf16", b="bf16", accumulator="bf16", depth=3, rounding="down"),
+    replace(
+        unit_of("gfx942", "bf16"), groups=2, fraction_bits=25, merge_bits=23, c_bits=33, total_bits=25, drops_c_past=9
+    ),
+    replace(unit_of("gfx942", "f16"), fraction_bits=20, c_bits=28, sum_bits=26, total_bits=22),
+    replace(unit_of("gfx1100", "bf16"), depth=4, fraction_bits=22, c_bits=27),
+    replace(unit_of("gfx1201", "bf16"), groups=1, fraction_bits=25, c_bits=25),
+    replace(unit_of("vortex-tfr", "f16"), sticky="same_sign", sum_bits=40),
+    replace(unit_of("vortex-tfr", "f16"), sticky="none", fraction_bits=25),
+    replace(unit_of("vortex-tfr", "mxfp4"), exponents_wrap=False),
+    replace(unit_of("vortex-tfr", "mxfp8"), exponents_wrap=False),
+    replace(unit_of("vortex-dpi", "mxfp8"), scale_wraps=False),
+    replace(unit_of("gfx90a", "bf16"), fused=True, short_first_level=True),
+]
+
+
+@pytest.mark.parametrize("unit", CHANGED, ids=lambda unit: type(unit).__name__)
+def test_changed_parameters(unit):
+    assert_routes_agree(unit, seed=1, rows=6)
