@@ -24,7 +24,7 @@ _TARGET_NAMES = {_squeezed(name): target for target in TARGETS.values() for name
 
 
 def get_target(name: Any) -> Target:
-    """By any of its names, in any letter case, with or without a vendor in front or features such as `:xnack-` behind."""
+    """By any of its names, in any letter case, even with a vendor in front or features such as `:xnack-` behind."""
     word = re.sub(r"^(amd|nvidia)?(instinct|radeonpro|radeon|geforce)?", "", _squeezed(str(name).split(":")[0]))
     if word in _TARGET_NAMES:
         return _TARGET_NAMES[word]
@@ -88,7 +88,7 @@ def _named(target: Target, name: Any, lanes: int | None) -> list[Instruction]:
 
 def _spelt(target: Target, name: Any) -> tuple[Format, Format | None]:
     """A format as this target means it (`fp8` is FNUZ on gfx942), and any scales that the name implies."""
-    word = name.strip().lower() if isinstance(name, str) else None
+    word = name.strip().lower() if isinstance(name, str) else ""
     return target.spellings[word] if word in target.spellings else (get_format(name), None)
 
 
@@ -106,7 +106,7 @@ def instruction(
     scales: Any = None,
     sparse: bool | None = None,
     lanes: int | None = None,
-    **modifiers: int,
+    **modifiers: Any,
 ) -> Instruction:
     """Look up an instruction by name or, with no name, the target's default for some formats.
 

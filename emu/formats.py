@@ -96,7 +96,7 @@ class Format:
 
 
 def _float(name: str, dtype: Any, exponent: int, fraction: int, specials: Any, **rest: Any) -> Format:
-    fields = {"bias": (1 << (exponent - 1)) - 1} | rest
+    fields: dict[str, Any] = {"bias": (1 << (exponent - 1)) - 1} | rest
     return Format(
         name=name, dtype=np.dtype(dtype), exponent_bits=exponent, fraction_bits=fraction, specials=specials, **fields
     )

@@ -179,9 +179,7 @@ def _pattern(format: Format, as_bits: bool, value: Any) -> np.ndarray:
         raise Error(f"value has shape {number.shape}, but must be one number. To set each element, assign to frag.x.")
     rounded = number if number.dtype == format.dtype else cast(number, format)
     if not format.is_float and float(rounded) != float(number):
-        raise Error(
-            f"value is {value!r}, which {format} cannot hold: it has the integers {format.lowest:.0f} to {format.largest:.0f}."
-        )
+        raise Error(f"value is {value!r}, but {format} holds the integers {format.lowest:.0f} to {format.largest:.0f}.")
     return to_bits(rounded).reshape(1).copy()
 
 
@@ -221,10 +219,9 @@ def store_matrix_sync(memory: Any, frag: Fragment, ldm: int, layout: str | None 
     """Store a tile into a flat array, in place."""
     kind = _type_of(frag, "frag")
     bits = _flat_bits(memory, kind.format)
-    if (
-        not bits.flags.writeable
-        or ((type(memory) is not np.ndarray or not memory.dtype.isnative)
-        and not np.may_share_memory(bits, as_array(memory)))
+    if not bits.flags.writeable or (
+        (type(memory) is not np.ndarray or not memory.dtype.isnative)
+        and not np.may_share_memory(bits, as_array(memory))
     ):
         raise Error("memory cannot be written in place. Pass a writable array in this machine's memory and byte order.")
     addresses, stride = checked_addresses(kind, len(bits), ldm, layout, storing=True)

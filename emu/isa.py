@@ -110,13 +110,13 @@ class Instruction:
         )
 
     def defined_bits(self, d: Any) -> np.ndarray:
-        """For results `d`, a mask of the bits that the evidence establishes. Of an unknown NaN: that it is a quiet one."""
+        """For results `d`, a mask of the bits that the evidence establishes. An unknown NaN need only be quiet."""
         return defined_bits(bits_of(d, self.d.format, "d"), self.d.format, self.evidence.arithmetic.unknown)
 
     def execute(
         self, a_regs: Any, b_regs: Any, c_regs: Any, *, index: Any = None, a_scale: Any = None, b_scale: Any = None
     ) -> np.ndarray:
-        """D's registers, from uint32 [..., lanes, registers]. What is not in registers comes as the hardware stores it."""
+        """D's registers, from uint32 [..., lanes, registers]. Other operands come as the hardware stores them."""
         given = self.present(a=a_regs, b=b_regs, c=c_regs, index=index, a_scale=a_scale, b_scale=b_scale)
         words = {name: self.operands[name].words(registers) for name, registers in given.items()}
         self.warn_if_assumed(*self.evidence)
@@ -169,10 +169,12 @@ class Instruction:
         start = np.zeros((), self.c.format.bits_dtype) if c is None else bits_of(c, self.c.format, "c")
         batch = common_batch({name: x.shape[:-1] for name, x in bits.items()} | {"c": start.shape})
         count = math.prod(batch)
-        shapes = {name: (count, 1, k) if name[0] == "a" else (count, k, 1) for name in bits}
-        factors = Factors(*(np.broadcast_to(x, (*batch, k)).reshape(shapes[name]) for name, x in bits.items()))  # type: ignore[arg-type]
+        lines: dict[str, Any] = {
+            name: np.broadcast_to(x, (*batch, k)).reshape((count, 1, k) if name[0] == "a" else (count, k, 1))
+            for name, x in bits.items()
+        }
         self.warn_if_assumed(self.evidence.arithmetic)
-        d = chain(self.arithmetic, factors, np.broadcast_to(start, batch).reshape(count, 1, 1))
+        d = chain(self.arithmetic, Factors(**lines), np.broadcast_to(start, batch).reshape(count, 1, 1))
         return d.reshape(batch).view(self.d.format.dtype)
 
     @cached_property
@@ -234,7 +236,7 @@ class Instruction:
         return d
 
     def factors(self, bits: Tiles) -> Factors:
-        """What the arithmetic is given, for flattened matrices [tiles, size]. Each block becomes an item of the batch."""
+        """What the arithmetic is given, for flattened matrices [tiles, size]. Blocks join the batch."""
         seen = {
             name: operand.as_read(bits[name]).reshape(-1, *operand.shape[-2:])
             for name, operand in self.operands.items()

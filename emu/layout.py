@@ -28,7 +28,7 @@ class Layout:
         array = np.array(table)
         if array.ndim != 3 or array.shape[2] not in (2, 3) or array.dtype.kind not in "iu" or not array.size:
             raise Error(
-                f"A lane map must be integers of shape [lanes, slots, 3] for (block, row, column), or [lanes, slots, 2], "
+                f"A lane map must be integers [lanes, slots, 3] for (block, row, column), or [lanes, slots, 2], "
                 f"but this is {array.dtype} of shape {array.shape}."
             )
         self._define(array.shape[0], array.shape[1], lambda lane, slot: tuple(np.moveaxis(array, 2, 0)), evidence)

@@ -114,7 +114,7 @@ class Operand:
                 return self.words(words.view(self.word))
             raise Error(
                 f"The registers of {self.name} have dtype {words.dtype}, but must be {self.word}. "
-                f"Build them with op.{self.name}.pack(matrix), or if they hold the right bits, use .view(np.{self.word})."
+                f"Build them with op.{self.name}.pack(matrix), or if the bits are right, use .view(np.{self.word})."
             )
         if words.shape[-len(self.packed_shape) :] != self.packed_shape:
             axes = "lanes, registers" if self.layout else "its words as the hardware stores them"

@@ -23,7 +23,7 @@ class Sparsity(NamedTuple):
         if len(crowded):
             *row, group = crowded[0].tolist()
             raise Error(
-                f"a is not {self.kept}:{self.group} sparse: row {row[-1]} has more than {self.kept} non-zero elements among "
+                f"a is not {self.kept}:{self.group} sparse: row {row[-1]} has too many non-zero elements among "
                 f"k {group * self.group} to {(group + 1) * self.group - 1}. Prune it, or use a dense instruction."
             )
         index = np.sort(np.argsort(is_zero, axis=-1, kind="stable")[..., : self.kept], axis=-1)

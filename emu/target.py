@@ -113,8 +113,8 @@ def own_map(request: Request, note: str = "", **rules: Any) -> FragmentType:
             return request.build(layout, lambda *formats: Product(request.among(fitting, *formats)), **rules)
     shapes = (f"{op.m}x{op.n}x{op.k}" for op in request.dense() if op.operands[request.role].format == request.format)
     raise Unavailable(
-        f"{request.target.name} has no {request.m}x{request.n}x{request.k} instruction with {request.format} as {request.use} "
-        f"at {request.lanes} lanes. Its shapes for that are: {listing(shapes) or 'none'}."
+        f"{request.target.name} has no {request.m}x{request.n}x{request.k} instruction with {request.format} "
+        f"as {request.use} at {request.lanes} lanes. Its shapes for that are: {listing(shapes) or 'none'}."
     )
 
 

@@ -45,7 +45,7 @@ def bits_of(x: Any, format: Format, name: str) -> np.ndarray:
         held = f"{array.dtype} ({given})" if given else str(array.dtype)
         raise Error(
             f"{name} has dtype {held}, but must be {format.dtype} ({format}). Round the values with "
-            f"emu.cast({name}, {format.name!r}), or if the array holds raw bits, use emu.from_bits({name}, {format.name!r})."
+            f"emu.cast({name}, {format.name!r}), or read raw bits with emu.from_bits({name}, {format.name!r})."
         )
     return array.view(format.bits_dtype)
 

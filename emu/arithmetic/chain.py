@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu.arithmetic import FAMILIES
-from emu.arithmetic.family import Arithmetic, Family
+from emu.arithmetic.family import Arithmetic
 from emu.errors import Error
 from emu.native.deferred import Deferred
 
@@ -24,7 +24,7 @@ class Factors(NamedTuple):
     b: np.ndarray
     a_scale: np.ndarray | None = None
     b_scale: np.ndarray | None = None
-    index: np.ndarray | None = None
+    index: np.ndarray | None = None  # type: ignore[assignment]
     sparsity: tuple[int, int] | None = None
 
     def select(self, batch: Any = slice(None), rows: Any = slice(None), columns: Any = slice(None)) -> "Factors":
@@ -69,7 +69,7 @@ def chain_plainly(unit: Arithmetic, factors: Factors, c: np.ndarray) -> np.ndarr
     return d
 
 
-def _checked(unit: Arithmetic | Family, result: Any, width: int) -> int:
+def _checked(unit: Arithmetic, result: Any, width: int) -> int:
     if not isinstance(result, int | np.integer) or not 0 <= int(result) < 1 << width:
         raise Error(
             f"{type(unit).__name__}.step returned {result!r}, but must return the result's bits "

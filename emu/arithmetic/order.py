@@ -2,15 +2,16 @@
 
 import ast
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 from emu.errors import Error
 
 MAX_LENGTH = 4000
 
 
-class Node(NamedTuple):
+@dataclass(frozen=True)
+class Node:
     """`kind` is "c", "0", "p" (the product `ks[0]`), "+" or "scale". `ks` lists the products below it."""
 
     kind: str
@@ -18,13 +19,11 @@ class Node(NamedTuple):
     operands: tuple["Node", ...] = ()
 
     def __str__(self) -> str:
-        if self.kind == "+":
-            return f"({self.operands[0]} + {self.operands[1]})"
-        return {"p": f"p{self.ks[:1] and self.ks[0]}", "scale": f"scale({self.operands[:1] and self.operands[0]})"}.get(
-            self.kind, self.kind
-        )
+        if self.operands:
+            return f"{self.kind.strip('+')}({' + '.join(map(str, self.operands))})"
+        return f"p{self.ks[0]}" if self.ks else self.kind
 
-    def count(self, kind: str) -> int:  # type: ignore[override]
+    def count(self, kind: str) -> int:
         return (self.kind == kind) + sum(operand.count(kind) for operand in self.operands)
 
 

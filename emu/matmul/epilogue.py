@@ -91,6 +91,7 @@ def _exactly(given: Any, working: Format, name: str) -> np.ndarray:
         same = np.array_equal(converted.astype(np.float64), array.astype(np.float64), equal_nan=True)
     if not same and not (isinstance(given, float | int) and working.is_float):
         raise Error(
-            f"{name} is {array.dtype} with values that {working} cannot hold. Round it with emu.cast({name}, {working.name!r})."
+            f"{name} is {array.dtype} with values that {working} cannot hold. "
+            f"Round it with emu.cast({name}, {working.name!r})."
         )
     return converted

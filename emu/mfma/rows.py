@@ -103,7 +103,8 @@ def _row(
     stored_k = group.lane_elements * maps.LANES // (size * blocks)
     k = 2 * stored_k if group.sparse else stored_k
     result = F64 if a == F64 else F32 if a.is_float else S32
-    stem = f"{'smfmac' if group.sparse else 'mfma'}{'_scale' * group.scaled}_{'i32' if result == S32 else result}_{size}x{size}x{k}"
+    opcode = "smfmac" if group.sparse else "mfma_scale" if group.scaled else "mfma"
+    stem = f"{opcode}_{'i32' if result == S32 else result}_{size}x{size}x{k}"
     new = f"{stem}{f'_{blocks}b' * (blocks > 1)}_{group.inputs}"
     old = stem + group.old_suffix if group.old_suffix else new
 

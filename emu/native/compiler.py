@@ -1,6 +1,6 @@
 """Compilation through Numba, with a disk cache that cannot go stale.
 
-Numba keys its cache on a function's name and on the one file that holds it, and numbers the entries of one name in a way
+Numba keys its cache on a function's name and on the one file that holds it, and numbers a name's entries in a way
 that two processes can race on. So every kernel here gets a name of its own, made from what it was built for and from a
 digest of all the sources that kernels are built from.
 """

@@ -122,7 +122,8 @@ class Mask(Operand):
         if len(wrong := np.argwhere(groups.sum(axis=-1) != kept)):
             tile, row, at = wrong[0].tolist()
             raise Error(
-                f"index: the mask keeps {groups[tile, row, at].sum()} of k {at * group} to {(at + 1) * group - 1} in row {row}, "
-                f"but must keep exactly {kept}; other masks have no defined result. Build it with op.index.pack(matrix)."
+                f"index: the mask keeps {groups[tile, row, at].sum()} of k {at * group} to {(at + 1) * group - 1} "
+                f"in row {row}, but must keep exactly {kept}; other masks have no defined result. "
+                "Build it with op.index.pack(matrix)."
             )
         return np.nonzero(groups)[-1].astype(np.uint8).reshape(len(words), self.size)

@@ -67,8 +67,9 @@ def _rules(request: Request) -> tuple[int, dict[str, Any]]:
     forms = [(F32, 16), (F32, 8)] if is_total else [(F16, 16), (F32, 8)]
     if (request.m, request.n) != (size, size) or (request.format, request.k) not in forms:
         raise Error(
-            f"hmma_844 has no {request.m}x{request.n}x{request.k} {request.format} {request.use}. At {request.lanes} lanes it is "
-            f"{size}x{size}x16 with f16 inputs, or {size}x{size}x8 with f32 ones, and C and D are f32."
+            f"hmma_844 has no {request.m}x{request.n}x{request.k} {request.format} {request.use}. "
+            f"At {request.lanes} lanes it is {size}x{size}x16 with f16 inputs, "
+            f"or {size}x{size}x8 with f32 ones, and C and D are f32."
         )
     if request.order is None and not is_total:
         raise Error(f"In hmma_844 a {request.use} needs its order. Pass 'row_major' or 'col_major'.")

@@ -35,7 +35,8 @@ def fragment_type(request: Request) -> FragmentType:
     if format not in ([c for each in inputs.values() for c in each] if request.role == "c" else inputs):
         shapes = ("x".join(map(str, shape)) + f" ({listing(formats)})" for shape, formats in SHAPES.items())
         raise Unavailable(
-            f"CUDA WMMA has no {m}x{n}x{k} {format} {request.use} on {request.target.name}. Its shapes are {listing(shapes)}."
+            f"CUDA WMMA has no {m}x{n}x{k} {format} {request.use} on {request.target.name}. "
+            f"Its shapes are {listing(shapes)}."
         )
     if request.role != "c" and request.order is None:
         raise Error(f"In CUDA WMMA a {request.use} needs its memory order. Pass 'row_major' or 'col_major'.")

@@ -113,7 +113,8 @@ def accumulator_map(generation: int, format: Format, lanes: int, high: bool = Fa
 def rows(target: str, generation: int, lanes: int) -> Iterator[Instruction]:
     for row in ROWS[generation]:
         stored_k = row.k // 2 if row.sparse else row.k
-        stem = f"{'swmmac' if row.sparse else 'wmma'}_{'i32' if row.result == S32 else row.result}_16x16x{row.k}_{row.inputs}"
+        opcode = "swmmac" if row.sparse else "wmma"
+        stem = f"{opcode}_{'i32' if row.result == S32 else row.result}_16x16x{row.k}_{row.inputs}"
         d_map = accumulator_map(generation, row.result, lanes)
         half_used = generation == 3 and row.result.bits == 16
         builtins = [f"__builtin_amdgcn_{stem}_w{lanes}{'_gfx12' * (generation == 4 and not row.sparse)}"]
