@@ -1,0 +1,45 @@
+"""Bytes with no header, and elements that are packed into them."""
+
+import math
+
+import numpy as np
+
+from emu import Error
+from golden.files.opening import MAX_BYTES, FilePath, opened, size_of
+
+
+def read_bytes(path: FilePath, *, count: int | None = None) -> np.ndarray:
+    """The whole file as uint8. `count` is how many bytes to demand."""
+    size = size_of(path)
+    if count is not None and size != count:
+        cause = "It is cut short" if size < count else "It holds something more"
+        raise Error(
+            f"{path} has {size:,} bytes, but {count:,} are expected. {cause}, or its elements have another width."
+        )
+    if size > MAX_BYTES:
+        raise Error(f"{path} has {size:,} bytes, past the limit of 16 GiB. Save the array in pieces.")
+    with opened(path) as file:
+        return np.fromfile(file, np.uint8)
+
+
+def split_bytes(data: np.ndarray, bits: int) -> np.ndarray:
+    """Unsigned fields of this width along the last axis of uint8 `data`, from the low bits of the first byte up."""
+    if bits >= 8:
+        return np.ascontiguousarray(data).view(f"<u{bits // 8}")
+    group = math.lcm(bits, 8) // 8
+    padded = np.pad(data, [(0, 0)] * (data.ndim - 1) + [(0, -data.shape[-1] % group)])
+    columns = padded.reshape(*data.shape[:-1], padded.shape[-1] // group, group)
+    fields = []
+    for byte, shift in (divmod(start, 8) for start in range(0, 8 * group, bits)):
+        above = columns[..., byte + 1] << (8 - shift) if shift + bits > 8 else 0
+        fields.append((columns[..., byte] >> shift | above) & ((1 << bits) - 1))
+    joined = np.stack(fields, axis=-1).reshape(*data.shape[:-1], padded.shape[-1] * 8 // bits)
+    return joined[..., : data.shape[-1] * 8 // bits]
+
+
+def join_fields(fields: np.ndarray, bits: int) -> np.ndarray:
+    """The inverse of `split_bytes`, flattened, with zeros after the last field."""
+    if bits >= 8:
+        return np.ascontiguousarray(fields, f"<u{bits // 8}").reshape(-1).view(np.uint8)
+    spread = np.unpackbits(fields.reshape(-1, 1), axis=1, count=bits, bitorder="little")
+    return np.packbits(spread, bitorder="little")
