@@ -1,0 +1,97 @@
+"""Checking the output of a whole product."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import emu
+from emu import Epilogue, Error, Format, Instruction, Schedule
+from emu.evidence import NAN_BITS, NEGATIVE_ZERO, ZERO_SIGN
+from emu.formats import format_of
+from emu.matmul.product import Gemm
+from emu.values import as_array, bits_of
+from golden.checking import wording
+from golden.checking.outcome import Outcome
+from golden.checking.report import Report
+from golden.checking.tally import tally
+
+
+def check(
+    op: Instruction,
+    a: Any,
+    b: Any,
+    actual: Any,
+    c: Any = None,
+    *,
+    schedule: Schedule | None = None,
+    epilogue: Epilogue | None = None,
+    index: Any = None,
+    a_scale: Any = None,
+    b_scale: Any = None,
+    device: str = "cpu",
+    progress: Callable[[int, int], None] | None = None,
+) -> Report:
+    """Whether `actual` is what a kernel built from `op` gives, and if not, why. The rest is as for `emu.gemm`."""
+    options = {"schedule": schedule, "epilogue": epilogue, "index": index, "a_scale": a_scale, "b_scale": b_scale}
+    whole = Gemm(op, a, b, c, **options)
+    shape = (math.prod(whole.batch), whole.m, whole.n)
+    bits = _result_bits(actual, whole.output, whole.shape).reshape(shape)
+    expected = emu.gemm(op, a, b, c, **options, device=device, progress=progress)
+    schedule = schedule or Schedule()
+    outcome = Outcome.of(actual, bits, whole.output, _open_bits(op, schedule, epilogue))
+    wrong = ~outcome.agrees(expected.reshape(shape))
+    count = int(np.count_nonzero(wrong))
+    common: dict[str, Any] = {"instruction": op, "schedule": schedule, "epilogue": epilogue, "outputs": wrong.size}
+    common |= {"expected": expected, "wrong": wrong.reshape(whole.shape)}
+    if not count:
+        verdict = "exact" if outcome.low is None else "consistent"
+        return Report(ok=True, verdict=verdict, summary=f"all {wrong.size:,} outputs agree.", **common)
+
+    def name(item: int, row: int, column: int) -> tuple[tuple[int, ...], str]:
+        index = (*map(int, np.unravel_index(item, whole.batch)), row, column) if whole.batch else (row, column)
+        return index, str(list(index))
+
+    return Report(
+        ok=False,
+        verdict="mismatch",
+        summary=f"{count:,} of {wrong.size:,} outputs differ.",
+        mismatches=count,
+        region=wording.region(wrong, whole.batch),
+        **common,
+        **tally(outcome, expected.reshape(shape), wrong, name),
+    )
+
+
+def assert_matches(op: Instruction, a: Any, b: Any, actual: Any, c: Any = None, **options: Any) -> Report:
+    """`check`, raising AssertionError with the report's text unless it is ok."""
+    __tracebackhide__ = True  # pytest then points at the caller
+    report = check(op, a, b, actual, c, **options)
+    if not report.ok:
+        raise AssertionError(str(report))
+    return report
+
+
+def _result_bits(actual: Any, output: Format, shape: tuple[int, ...]) -> np.ndarray:
+    array = as_array(actual, "actual")
+    if array.shape != shape:
+        swapped = array.shape == (*shape[:-2], shape[-1], shape[-2])
+        advice = "If it is stored as [N, M], pass its transpose."
+        raise Error(f"actual has shape {array.shape}, but a times b has shape {shape}.{f' {advice}' * swapped}")
+    if array.dtype != output.dtype and (given := format_of(array.dtype)):
+        raise Error(
+            f"actual is {given}, but this product gives {output}. If the kernel converts its result, pass "
+            f"epilogue=emu.Epilogue(output={given.name!r}). Otherwise pass the array as the kernel wrote it."
+        )
+    return bits_of(array, output, "actual")
+
+
+def _open_bits(op: Instruction, schedule: Schedule, epilogue: Epilogue | None) -> frozenset[str]:
+    """Which NaN comes out of arithmetic outside the matrix unit is not established, and a scale may flip a zero."""
+    unknown = op.evidence.arithmetic.unknown
+    scaled = epilogue is not None and any(x is not None for x in (epilogue.scale_a, epilogue.scale_b, epilogue.bias))
+    converted = epilogue is not None and epilogue.output_format(op.d.format) != op.d.format
+    if scaled or converted or schedule.promote_every or schedule.split_k > 1 or schedule.c_last:
+        unknown |= {NAN_BITS}
+    return unknown | {ZERO_SIGN} if scaled and NEGATIVE_ZERO in unknown else unknown

@@ -1,0 +1,61 @@
+"""How many outputs differ, where, and by how much."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from emu import Format
+from emu.values import to_float64
+from golden.checking.outcome import Outcome
+from golden.checking.report import Difference
+
+SHOWN = 5
+Namer = Callable[[int, int, int], tuple[tuple[int, ...], str]]  # (item, row, column) to an index and its words
+
+
+def tally(outcome: Outcome, expected: np.ndarray, wrong: np.ndarray, name: Namer) -> dict[str, Any]:
+    """Fields of a report: `ulps`, `max_ulps`, and as `differences` the first few and the worst."""
+    ulps = outcome.ulps(expected)
+    ulps *= wrong
+    ulps[~wrong & np.isnan(ulps)] = 0
+    places = [np.unravel_index(at, wrong.shape) for at in _first(wrong.ravel(), SHOWN)]
+    worst = np.unravel_index(np.argmax(np.fmax(ulps, 0)), wrong.shape)
+    measured = bool(wrong[worst] and not np.isnan(ulps[worst]))
+    if measured and worst not in places:
+        places[-1] = worst
+    differences = []
+    for place in places:
+        index, words = name(*map(int, place))
+        ours, theirs = expected.view(outcome.bits.dtype)[place], outcome.bits[place]
+        unknown = outcome.unknown is not None and outcome.unknown[place]
+        differences.append(
+            Difference(
+                index=index,
+                place=words,
+                expected_bits=hexadecimal(ours, outcome.format),
+                actual_bits="x" if unknown else hexadecimal(theirs, outcome.format),
+                expected=decimal(ours, outcome.format),
+                actual="unknown" if unknown else decimal(theirs, outcome.format),
+                ulps=None if np.isnan(ulps[place]) else outcome.exact_ulps(expected, place),
+            )
+        )
+    most = outcome.exact_ulps(expected, worst) if measured else None
+    return {"ulps": ulps, "max_ulps": most, "differences": differences}
+
+
+def _first(flags: np.ndarray, count: int) -> list[int]:
+    found: list[int] = []
+    while len(found) < count and flags[(start := found[-1] + 1 if found else 0) :].any():
+        found.append(start + int(flags[start:].argmax()))
+    return found
+
+
+def hexadecimal(bits: Any, format: Format) -> str:
+    return f"0x{int(bits):0{-(-format.bits // 4)}x}"
+
+
+def decimal(bits: Any, format: Format) -> str:
+    """Enough digits to tell the value from its neighbours."""
+    value = float(to_float64(np.array(bits, format.bits_dtype).view(format.dtype)))
+    return f"{value:.{2 + (format.fraction_bits + 1) * 302 // 1000}g}" if format.is_float else str(int(value))

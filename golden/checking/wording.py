@@ -1,0 +1,103 @@
+"""Sets of indices, regions and schedules, in the user's terms."""
+
+import shlex
+from typing import Any
+
+import numpy as np
+
+from emu import Epilogue, Instruction, Schedule
+from emu.errors import listing
+
+EPILOGUE_SETTINGS = ("output", "saturate", "scale_order", "fused")
+MOST_RANGES = 6
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def ranges(indices: Any) -> list[tuple[int, int]]:
+    """The first and last of each run of consecutive numbers."""
+    ordered = np.unique(indices)
+    ends = np.flatnonzero(np.diff(ordered) > 1)
+    return list(zip(ordered[np.r_[0, ends + 1]].tolist(), ordered[np.r_[ends, -1]].tolist(), strict=True))
+
+
+def spans(indices: Any) -> str:
+    """'3, 8 to 15 and 20'"""
+    found = ranges(indices)
+    words = [str(first) if first == last else f"{first} to {last}" for first, last in found[:MOST_RANGES]]
+    rest = sum(last - first + 1 for first, last in found[MOST_RANGES:])
+    return listing(words + [f"{rest:,} more"] * bool(rest), "and")
+
+
+def numbered(noun: str, indices: Any, size: int = 0) -> str:
+    """'row 3', 'rows 0 to 15', or where the set repeats along an axis of this size, 'rows 8 to 15 of every 16'."""
+    indices = np.unique(indices)
+    noun += "s" * (len(indices) > 1 and noun != "k")
+    if len(ranges(indices)) > 2 and size > indices[-1]:
+        member = np.zeros(size, bool)
+        member[indices] = True
+        for period in (1 << bit for bit in range(1, (size // 2).bit_length())):
+            if (member[period:] == member[:-period]).all():
+                return f"{noun} {spans(indices[indices < period])} of every {period}"
+    return f"{noun} {spans(indices)}"
+
+
+def item_name(item: int, batch: tuple[int, ...]) -> str:
+    return str(item if len(batch) < 2 else tuple(map(int, np.unravel_index(item, batch))))
+
+
+def region(mask: np.ndarray, batch: tuple[int, ...] = (), unit: str = "batch item") -> str:
+    """Where a mask [items, rows, columns] is set."""
+    items, plane = np.flatnonzero(mask.any(axis=(1, 2))), mask.any(axis=0)
+    parts = []
+    if len(items) < len(mask):
+        names = listing(
+            [item_name(item, batch) for item in items[:MOST_RANGES]] + ["more"] * (len(items) > MOST_RANGES), "and"
+        )
+        parts.append(numbered(unit, items, len(mask)) if len(batch) < 2 else f"{unit}{'s' * (len(items) > 1)} {names}")
+    parts += _rectangles(plane)
+    if not parts:
+        return "every output" if mask.all() else "all over D"
+    return ", ".join(parts)
+
+
+def _rectangles(plane: np.ndarray) -> list[str]:
+    rows = np.flatnonzero(plane.any(axis=1))
+    groups: dict[bytes, list[int]] = {}
+    for row, pattern in zip(rows.tolist(), np.packbits(plane, axis=1)[rows], strict=True):
+        groups.setdefault(pattern.tobytes(), []).append(row)
+    if 1 < len(groups) <= 3:
+        found = (_rectangle(same, np.flatnonzero(plane[same[0]]), plane.shape) for same in groups.values())
+        return ["; ".join(found)]
+    return list(filter(None, [_rectangle(rows, np.flatnonzero(plane.any(axis=0)), plane.shape)]))
+
+
+def _rectangle(rows: Any, columns: Any, shape: tuple[int, ...]) -> str:
+    axes = zip(("row", "column"), (rows, columns), shape, strict=True)
+    return ", ".join(numbered(noun, indices, size) for noun, indices, size in axes if len(indices) < size)
+
+
+def recipe(asked: Instruction, op: Instruction, schedule: Schedule, epilogue: dict[str, Any]) -> dict[str, str]:
+    """What was found, as Python to paste and as flags. `epilogue` has the settings that differ from the user's."""
+    python, flags = [f"schedule = emu.{schedule!r}"], []
+    for name, value in (schedule.settings | epilogue).items():
+        text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        flag = f"--{name.replace('_', '-')}"
+        flags += [] if value is False else [flag] if value is True else [flag, text]
+    if op is not asked:
+        formats = (op.a.format.name, op.b.format.name)
+        lanes = f", lanes={op.lanes}" if 0 < op.lanes <= 64 and op.lanes == asked.lanes else ""
+        python.insert(0, f"op = emu.instruction({op.target!r}, {op.name!r}, inputs={formats}{lanes})")
+        flags = ["--instruction", op.name, *flags]
+        if (op.a.format, op.b.format) != (asked.a.format, asked.b.format):
+            python.insert(1, f"a, b = emu.cast(a, {formats[0]!r}), emu.cast(b, {formats[1]!r})")
+    if epilogue:
+        settings = ", ".join(f"{name}={value!r}" for name, value in epilogue.items())
+        python.append(f"epilogue = dataclasses.replace(epilogue, {settings})")
+    return {"python": "; ".join(python), "flags": shlex.join(flags)}
+
+
+def changes(given: Epilogue, found: Epilogue) -> dict[str, Any]:
+    return {name: getattr(found, name) for name in EPILOGUE_SETTINGS if getattr(found, name) != getattr(given, name)}
