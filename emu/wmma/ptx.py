@@ -1,14 +1,17 @@
 """Which PTX matrix instructions each NVIDIA target has. See docs/nvidia.md."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
 from emu.evidence import Evidence
-from emu.formats import BF16, E4M3, E5M2, F16, F32, F64, S4, S8, S32, TF32, U4, U8, Format
+from emu.formats import BF16, E4M3, E5M2, F16, F32, F64, INDEX, S4, S8, S32, TF32, U4, U8, Format
 from emu.isa import Instruction
 from emu.layout import Layout
 from emu.operand import Operand
+from emu.sparsity import Sparsity
+from emu.target import require_settings
 from emu.wmma import ptx_maps
 from emu.wmma.ptx_units import unit
 
@@ -46,6 +49,7 @@ MMA_SYNC = (  # kind, m, k, and the first target that has it
     *((INT4, 8, 32, 75), (INT4, 16, 32, 80), (INT4, 16, 64, 80)),
     *((DOUBLE, 8, 4, 80), (DOUBLE, 16, 4, 90), (DOUBLE, 16, 8, 90), (DOUBLE, 16, 16, 90)),
 )
+MMA_SP = ((HALF, 16), (HALF, 32), (BRAIN, 16), (BRAIN, 32), (INT8, 32), (INT8, 64))  # kind and k; m is 16
 WIDE_KINDS = (HALF, BRAIN, TENSOR, FP8, INT8)  # of wgmma and tcgen05, whose K is 256 bits
 
 
@@ -53,6 +57,8 @@ def rows(sm: int, lanes: int) -> Iterator[Instruction]:
     for kind, m, k, since in MMA_SYNC:
         if sm >= since:
             yield from (_mma_sync(sm, m, k, *form) for form in kind.forms())
+    for kind, k in MMA_SP if sm == 90 else ():  # other targets have it too, but nothing records their arithmetic
+        yield from (_mma_sp(k, *form) for form in kind.forms())
     for kind, n in product(WIDE_KINDS, range(8, 257, 8)):
         if sm == 90 and (kind != INT8 or n <= 32 or n % 16 == 0):
             yield from (_wgmma(n, *form) for form in kind.forms())
@@ -65,6 +71,14 @@ def preference(op: Instruction) -> tuple[bool, int]:
     is_mma_sync = op.b.layout is not None
     is_built = op.a.format.is_float and op.a.format.bits == 8
     return is_mma_sync != is_built, op.k
+
+
+def modify(op: Instruction, settings: dict[str, int]) -> Instruction:
+    """mma.sp's last operand selects the lanes, of each four, that supply the indices."""
+    require_settings(op, settings, {"selector": range(32 // op.stored_k)} if op.index else {})
+    assert op.index
+    layout = ptx_maps.index_map(op.a.format, op.stored_k, settings["selector"], op.index.storage.evidence)
+    return replace(op, index=replace(op.index, layout=layout))
 
 
 def instruction(
@@ -94,6 +108,21 @@ def _mma_sync(sm: int, m: int, k: int, a: Format, b: Format, c: Format, saturate
         a_map, b_map = ptx_maps.a_map(a, m, k, evidence), ptx_maps.b_map(b, k, evidence)
         d_map = ptx_maps.accumulator_map(m, 8, evidence)
     return instruction(name, sm, "mma", shape, (a, b, c), saturate, a=a_map, b=b_map, d=d_map)
+
+
+def _mma_sp(k: int, a: Format, b: Format, c: Format, saturate: bool) -> Instruction:
+    """A is stored as the dense instruction of half the k stores it."""
+    dense = _mma_sync(90, 16, k // 2, a, b, c, saturate)
+    form = f"sync.aligned.m16n8k{k}.row.col{'.satfinite' * saturate}.{c}.{a}.{b}.{c}"
+    indices = ptx_maps.index_map(a, k // 2, 0, RECORDED_MAP)
+    return replace(
+        dense,
+        name=f"mma.sp.{form}",
+        aliases=(f"mma.sp::ordered_metadata.{form}",),
+        b=replace(dense.b, shape=(k, 8), layout=ptx_maps.b_map(b, k, RECORDED_MAP)),
+        index=Operand(name="index", format=INDEX, shape=dense.a.shape, layout=indices),
+        sparsity=Sparsity(2, 4),
+    )
 
 
 def _wgmma(n: int, a: Format, b: Format, c: Format, saturate: bool) -> Instruction:

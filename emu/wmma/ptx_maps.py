@@ -31,6 +31,19 @@ def b_map(format: Format, k: int, evidence: Evidence) -> Layout:
     )
 
 
+def index_map(format: Format, stored_k: int, selector: int, evidence: Evidence) -> Layout:
+    """mma.sp's metadata, for m = 16. Four lanes serve rows g and g + 8, and the selector picks those that are read."""
+    run = 128 // format.bits  # consecutive indices of one row; the same k of the other row follow
+    suppliers = stored_k // 8
+
+    def formula(lane: np.ndarray, slot: np.ndarray) -> tuple[Any, ...]:
+        runs, within = np.divmod(16 * (lane % suppliers) + slot, run)
+        row = np.where(lane % 4 // suppliers == selector, lane // 4 + 8 * (runs % 2), -1)
+        return row, run * (runs // 2) + within
+
+    return Layout.from_formula(32, 16, formula, evidence)
+
+
 def b_in_memory(n: int, k: int, evidence: Evidence) -> Layout:
     """wgmma's B: one row of words for each column, along k."""
     return Layout.from_formula(n, k, lambda column, depth: (depth, column), evidence)
