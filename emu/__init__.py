@@ -10,6 +10,7 @@ from emu.isa import Instruction
 from emu.layout import Layout
 from emu.matmul import Epilogue, Schedule, gemm
 from emu.matmul.defect_search import defects
+from emu.matmul.in_place import gemm_into
 from emu.operand import Operand
 from emu.threads import get_threads, set_threads
 from emu.values import cast, from_bits, to_bits
@@ -33,6 +34,7 @@ __all__ = [
     "fragment",
     "from_bits",
     "gemm",
+    "gemm_into",
     "get_format",
     "get_threads",
     "instruction",

@@ -15,6 +15,8 @@ def as_array(x: Any, name: str = "the array") -> np.ndarray:
     if type(x) is not np.ndarray:
         if isinstance(x, np.ma.MaskedArray):
             raise Error(f"{name} is a masked array, whose hidden elements would be used. Pass its .filled(0).")
+        if reason := getattr(x, "open_bits", None):  # as golden.read gives for text that is too short
+            raise Error(f"{name} is not known bit for bit: {reason}")
         try:
             x = _foreign_array(x)
         except (BufferError, RuntimeError, TypeError, ValueError) as problem:

@@ -1,12 +1,14 @@
 """The ways in which an arithmetic can be run, and inputs that reach their corners."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
 import emu
 from emu.arithmetic import sweep
 from emu.arithmetic.chain import Factors, chain_plainly
+from emu.registry import TARGETS
 
 
 class Plain:
@@ -18,6 +20,30 @@ class Plain:
 
 def plain(op):
     return dataclasses.replace(op, arithmetic=Plain(op.arithmetic))
+
+
+@functools.cache
+def catalogue():
+    """Every instruction, in every choice of formats and wave size."""
+    return [
+        op
+        for name, target in TARGETS.items()
+        for lanes in target.wave_sizes
+        for op in emu.instructions(name, lanes=lanes, all_formats=True)
+    ]
+
+
+def catalogue_sample():
+    """An instruction for each distinct set of parameters, way of reading a format, and family that is run sparse."""
+    seen, sample = set(), []
+    for op in catalogue():
+        unit = op.arithmetic
+        parameters = [getattr(unit, field.name) for field in dataclasses.fields(unit) if field.compare][2:]
+        keys = {(type(unit), key) for key in (tuple(parameters), *unit.readings, op.sparsity)}
+        if not keys <= seen:
+            seen |= keys
+            sample.append(op)
+    return sample
 
 
 def assert_same_bits(actual, expected, what=""):

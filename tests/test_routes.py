@@ -3,35 +3,15 @@
 from dataclasses import replace
 
 import pytest
-from paths import assert_routes_agree
+from paths import assert_routes_agree, catalogue_sample
 
 import emu
 from emu.arithmetic import ExactSum, TruncatingSum
-from emu.registry import TARGETS
 
 
-def catalogue_units():
-    """One unit for each distinct kernel and each pair of formats, though not for every combination of the two."""
-    seen, units = set(), []
-    for name, target in TARGETS.items():
-        for lanes in target.wave_sizes:
-            for op in emu.instructions(name, lanes=lanes, all_formats=True):
-                unit = op.arithmetic
-                kernel = tuple(
-                    value
-                    for key, value in vars(unit).items()
-                    if key in unit.__dataclass_fields__ and key not in ("a", "b", "evidence")
-                )
-                keys = {(type(unit), kernel), (type(unit), unit.readings[0]), (type(unit), unit.readings[1])}
-                if not keys <= seen:
-                    seen |= keys
-                    units.append(pytest.param(unit, id=f"{name}-{op.name}-{op.a.format}-{op.b.format}-{lanes}"))
-    return units
-
-
-@pytest.mark.parametrize("unit", catalogue_units())
-def test_catalogue(unit):
-    assert_routes_agree(unit, seed=0)
+@pytest.mark.parametrize("op", [op for op in catalogue_sample() if not op.sparse or op.a_scale], ids=repr)
+def test_catalogue(op):
+    assert_routes_agree(op.arithmetic, seed=0)
 
 
 def unit_of(target, inputs, **options):

@@ -7,10 +7,11 @@ import numpy as np
 
 from emu.arithmetic import FAMILIES
 from emu.arithmetic.family import Arithmetic
-from emu.errors import Error
+from emu.errors import Error, require_choice
 from emu.native.deferred import Deferred
 
 sweep = Deferred("emu.arithmetic.sweep")
+gpu_sweep = Deferred("emu.arithmetic.gpu_sweep")
 
 
 class Factors(NamedTuple):
@@ -50,11 +51,22 @@ def is_compiled(unit: Arithmetic) -> bool:
     return FAMILIES.get(type(unit).__name__) is type(unit)
 
 
-def chain(unit: Arithmetic, factors: Factors, c: np.ndarray) -> np.ndarray:
+def require_device(device: str, unit: Arithmetic) -> None:
+    """Refuse a device that cannot run this unit. Nothing falls back to another."""
+    require_choice("device", device, ("cpu", "cuda"))
+    if device == "cuda":
+        if not is_compiled(unit):
+            raise Error(f"{type(unit).__name__} is written in Python, so it cannot run on a GPU. Use device='cpu'.")
+        gpu_sweep.gpu.runtime()
+
+
+def chain(unit: Arithmetic, factors: Factors, c: np.ndarray, device: str = "cpu") -> np.ndarray:
     """The accumulators' bits [batch, M, N] after all of K. `c` is not changed."""
     if not c.size or not factors.a.size:
         return c.copy()
-    return sweep.run(unit, factors, c) if is_compiled(unit) else chain_plainly(unit, factors, c)
+    if not is_compiled(unit):
+        return chain_plainly(unit, factors, c)
+    return (sweep if device == "cpu" else gpu_sweep).run(unit, factors, c)
 
 
 def chain_plainly(unit: Arithmetic, factors: Factors, c: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ def exponent_of(format: Format, bits: Vector) -> Vector:
 
 def decode(format: Format, bits: Vector) -> Vector:
     """The exact value, as f32 (f64 for f64), of bits held in i32 (i64)."""
-    if format is F64 or format == F64:
+    if format == F64:
         return bits.view("f64")
     if not format.is_float:
         spare = 32 - format.bits
@@ -76,20 +76,17 @@ def flush(x: Vector, smallest: float) -> Vector:
 
 
 def binade(x: Vector, min_exponent: int) -> Vector:
-    """2**floor(log2|x|), but at least 2**min_exponent, and finite even for Inf and NaN."""
-    wide = _FORMATS[x.kind]
-    lowest, highest = 2.0 ** max(min_exponent, wide.min_exponent), 2.0 ** (wide.bias - 1)
-    return minimum(maximum((x.bits & wide.exponent_mask).view(x.kind), lowest), highest)
+    """For an f64, 2**floor(log2|x|), but at least 2**min_exponent, and finite even for Inf and NaN."""
+    return minimum(maximum((x.bits & F64.exponent_mask).view("f64"), 2.0**min_exponent), 2.0 ** (F64.bias - 1))
 
 
 def reciprocal(power_of_two: Vector) -> Vector:
-    wide = _FORMATS[power_of_two.kind]
-    return ((2 * wide.bias << wide.point) - power_of_two.bits).view(power_of_two.kind)
+    return ((2 * F64.bias << F64.point) - power_of_two.bits).view("f64")
 
 
 def to_precision(x: Vector, fraction_bits: int, rounding: Rounding, min_exponent: int = -900) -> Vector:
-    """Round to so many bits below the leading one, or below 2**min_exponent if that is greater."""
-    unit = binade(x, min_exponent + fraction_bits if x.kind == "f32" else min_exponent) * 2.0**-fraction_bits
+    """Round an f64 to so many bits below the leading one, or below 2**min_exponent if that is greater."""
+    unit = binade(x, min_exponent) * 2.0**-fraction_bits
     return (x * reciprocal(unit)).rounded(rounding) * unit
 
 

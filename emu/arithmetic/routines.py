@@ -33,11 +33,11 @@ def is_unusual(value: Vector, bounds: tuple[float, float]) -> Vector:
     return (value != 0) & ~((abs(value) >= bounds[0]) & (abs(value) < bounds[1]))
 
 
-def without_input_formats(unit: Family) -> Family:
-    """Kernels are built from this copy, so none can depend on the formats that its cache key leaves out."""
+def without_input_formats(unit: Family) -> tuple[Family, str]:
+    """A copy to build a kernel from, and its description. Neither has the input formats, so those cannot matter."""
     bare = copy.copy(unit)
     vars(bare).update(a=None, b=None, evidence=None)
-    return bare
+    return bare, f"{type(unit).__name__} {asdict(bare)}"
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def tile(unit: Family, columns: int, ordinary: bool, sparsity: tuple[int, int] |
     [k, columns]. With sparsity (kept, group), each element of A picks its row of B from a group. The ordinary route
     declines, and changes nothing, if an accumulator is not ordinary.
     """
-    unit = without_input_formats(unit)
+    unit, description = without_input_formats(unit)
     bits, real = wide_kinds(unit.accumulator)
     kinds: dict[str, Kind] = {"value": real, "exponent": "i16", "scale": "i16"}
 
@@ -127,7 +127,7 @@ def tile(unit: Family, columns: int, ordinary: bool, sparsity: tuple[int, int] |
             emitter.store(get(), d, builder.mul(row, d_stride))
         return WORD(1)
 
-    return routine(f"{type(unit).__name__} {asdict(unit)} {columns} {ordinary} {sparsity}", emit)
+    return routine(f"{description} {columns} {ordinary} {sparsity}", emit)
 
 
 def widest_tile(unit: Family) -> int:

@@ -1,6 +1,6 @@
 """The inputs of one compiled step, as a family's `vector_step` sees them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from emu.arithmetic import floats
@@ -47,3 +47,14 @@ class Step:
     def aligned(self, ks: Iterable[int], scale: Vector, rounding: Rounding) -> list[Vector]:
         """Each product, times a power of two, rounded to a whole number."""
         return [floats.whole(self.product(k) * scale, rounding) for k in ks]
+
+    def aligned_total(self, ks: Sequence[int], c: Vector, grid: Vector, rounding: Rounding, bits: int) -> Vector:
+        """The sum of the products and c, each first rounded to a multiple of 2**grid, below 2**bits of those.
+
+        It is exact, or past 53 bits rounded to odd, and is f32 only on the ordinary route, where that holds it.
+        """
+        scale = floats.power(-grid, self.real)
+        terms = [*self.aligned(ks, scale, rounding), floats.whole(c * scale, rounding)]
+        if self.ordinary and len(terms) << bits <= 1 << 24:
+            return floats.total(terms).to("f32") * floats.power(grid, "f32")
+        return floats.wide_total(terms, bits) * floats.power(grid, self.real).to("f64")

@@ -77,16 +77,12 @@ class TruncatingSum(Family):
         format = self.accumulator
         c = self.c_reading.value(c_bits).to(step.real)
         top = maximum(step.top_exponent(ks), where(c == 0, self.floor, floats.exponent_of(format, c_bits)), self.floor)
-        scale = floats.power(self.fraction_bits - top, step.real)
-        terms = [*step.aligned(ks, scale, self.alignment), floats.whole(c * scale, self.alignment)]
-        total = floats.wide_total(terms, self.fraction_bits + 2 + (self.alignment != "toward_zero"))
-        if step.ordinary:  # no Inf, NaN or subnormal, so the scaling can wait until the lanes are narrow again
-            if self.rounding == "toward_zero":
-                total = (total.bits & -(1 << (52 - self.kept_bits))).view("f64")
-            else:
-                total = floats.to_precision(total, self.kept_bits, self.rounding)
-            return (total.to("f32") * floats.power(top - self.fraction_bits, "f32")).bits
-        total = total * floats.power(top - self.fraction_bits, "f64")
+        bits = self.fraction_bits + 2 + (self.alignment != "toward_zero")
+        total = step.aligned_total(ks, c, top - self.fraction_bits, self.alignment, bits)
+        if step.ordinary and self.rounding == "toward_zero":  # with no NaN or subnormal about, a mask will do
+            dropped = (23 if total.kind == "f32" else 52) - self.kept_bits
+            return (total.bits & -(1 << dropped)).view(total.kind).to("f32").bits
+        total = total.to("f64")
         total = floats.to_precision(total, self.kept_bits, self.rounding, format.min_exponent)
         if self.flush_result:
             total = floats.flush(total, 2.0**format.min_exponent)

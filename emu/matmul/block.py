@@ -15,8 +15,8 @@ from emu.native.deferred import float_mode
 from emu.threads import checkpoint
 from emu.values import cast
 
-SLAB = 1 << 26  # multiply-adds between two chances to be interrupted
-SLAB_ELEMENTS = 1 << 22  # and the most operand elements that are copied for them
+# By device: the most multiply-adds between two chances to be interrupted, and operand elements copied for them.
+SLABS = {"cpu": (1 << 26, 1 << 22), "cuda": (1 << 37, 1 << 26)}
 
 
 def total_format(accumulator: Format) -> Format:
@@ -38,6 +38,7 @@ class Block:
     runs: list[list[np.ndarray]]
     scale_spans: tuple[int, int]  # the k under each of a_scale's and b_scale's entries
     scales_each_run: bool
+    device: str = "cpu"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,10 +64,11 @@ class Block:
         """The accumulators after one run, from the bits `start` or from zero."""
         batch, m, n = self.shape
         bits = np.zeros(self.shape, self.op.d.format.bits_dtype) if start is None else start
-        length = max(1, min(SLAB // (batch * m * n), SLAB_ELEMENTS // (batch * (m + n))) // self.op.k) * self.op.k
+        work, elements = SLABS[self.device]
+        length = max(1, min(work // (batch * m * n), elements // (batch * (m + n))) // self.op.k) * self.op.k
         for at in range(0, len(ks), length):
             checkpoint()
-            bits = chain(self.op.arithmetic, self.factors(ks[at : at + length]), bits)
+            bits = chain(self.op.arithmetic, self.factors(ks[at : at + length]), bits, self.device)
         return bits.view(self.op.d.format.dtype)
 
     def compute(self) -> np.ndarray:

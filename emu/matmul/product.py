@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from emu.errors import Error, require_choice
+from emu.arithmetic.chain import require_device
+from emu.errors import Error
 from emu.isa import Instruction
 from emu.matmul.block import Block, total_format
 from emu.matmul.epilogue import Epilogue
@@ -20,8 +21,9 @@ from emu.threads import completed, get_threads
 from emu.values import bits_of
 
 MAX_OUTPUTS = 1 << 32
-BLOCK_ROWS, BLOCK_COLUMNS = 256, 512  # large enough that decoding is a small share, small enough to stay in cache
-SMALL = 1 << 22  # multiply-adds that are not worth a second thread
+# By device: a block's rows and columns (enough that decoding is a small share, and on a processor few enough to stay
+# in cache), and the multiply-adds that are not worth sharing out.
+BLOCKS = {"cpu": (256, 512, 1 << 22), "cuda": (4096, 4096, 1 << 40)}
 FOLLOW_ROWS = {"a", "index", "a_scale", "scale_a", "c", "bias"}
 FOLLOW_COLUMNS = {"b", "b_scale", "scale_b", "c", "bias"}
 
@@ -46,10 +48,9 @@ def gemm(
     A sparse A and block scales are given as to `op.mma`. Blocks of outputs run on `executor` if there is one, and
     `progress` is told (outputs done, outputs in all) after each.
     """
-    require_choice("device", device, ("cpu",))
     whole = Gemm(op, a, b, c, schedule=schedule, epilogue=epilogue, index=index, a_scale=a_scale, b_scale=b_scale)
     op.warn_if_assumed(op.evidence.arithmetic)
-    return whole.compute(executor, progress)
+    return whole.compute(executor, progress, device)
 
 
 class Gemm:
@@ -133,11 +134,12 @@ class Gemm:
         return replace(self._blank, arrays=arrays)
 
     def compute(
-        self, executor: Executor | None = None, progress: Callable[[int, int], None] | None = None
+        self, executor: Executor | None = None, progress: Callable[[int, int], None] | None = None, device: str = "cpu"
     ) -> np.ndarray:
+        require_device(device, self._blank.op.arithmetic)
         d = np.empty((math.prod(self.batch), self.m, self.n), self.output.dtype)
-        cuts = self._cuts() if d.size else []
-        jobs = ((cut, self.block(range(len(d))[cut[0]], *cut[1:])) for cut in cuts)
+        cuts = self._cuts(device) if d.size else []
+        jobs = ((cut, replace(self.block(range(len(d))[cut[0]], *cut[1:]), device=device)) for cut in cuts)
         done = 0
         for cut, values in completed(Block.compute, jobs, len(cuts), executor):
             d[cut] = values
@@ -146,12 +148,15 @@ class Gemm:
                 progress(done, d.size)
         return d.reshape(self.shape)
 
-    def _cuts(self) -> list[tuple[slice, ...]]:
+    def _cuts(self, device: str) -> list[tuple[slice, ...]]:
         count = math.prod(self.batch)
-        rows, columns = min(self.m, BLOCK_ROWS), min(self.n, BLOCK_COLUMNS)
-        items = max(1, min(count, SMALL // (rows * columns * max(self.k, 32))))
+        most_rows, most_columns, small = BLOCKS[device]
+        rows, columns = min(self.m, most_rows), min(self.n, most_columns)
+        items = max(
+            1, min(count, small // (rows * columns * max(self.k, 1)), most_rows * most_columns // (rows * columns))
+        )
         sizes, limits = [items, rows, columns], (count, self.m, self.n)
-        while sizes[0] * sizes[1] * sizes[2] * self.k > SMALL and max(sizes[1:]) > 64:
+        while sizes[0] * sizes[1] * sizes[2] * self.k > small and max(sizes[1:]) > 64:
             if math.prod(-(-limit // size) for limit, size in zip(limits, sizes, strict=True)) >= get_threads():
                 break
             longer = 1 if sizes[1] >= sizes[2] else 2

@@ -9,9 +9,9 @@ import hashlib
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -25,16 +25,15 @@ ARGUMENTS = 12  # every generated routine takes this many 64-bit integers, and r
 _WORD = ir.IntType(64)
 _PACKAGE = Path(__file__).parent.parent
 _SOURCES = ("formats.py", "native/*.py", "arithmetic/*.py")
-_log = logging.getLogger("emu.compile")
+log = logging.getLogger("emu.compile")
 _lock = threading.Lock()
-_emitters: dict[str, Emit] = {}
 _routines: dict[str, Any] = {}  # holding a routine keeps its machine code alive
 
 
 class _Announcer(event.Listener):
     def on_start(self, started: Any) -> None:
         if started.data["dispatcher"].py_func.__module__.startswith("emu."):
-            _log.info("compiling %s", started.data["dispatcher"].py_func.__name__)
+            log.info("compiling %s", started.data["dispatcher"].py_func.__name__)
 
     def on_end(self, ended: Any) -> None:
         """Only the start of a wait needs announcing."""
@@ -60,48 +59,56 @@ def vector_lanes() -> int:
 def kernel(function: Callable[..., Any]) -> Any:
     """`numba.njit` for loops written in Python: cached, and free of the interpreter lock."""
     function.__qualname__ += f"_{source_digest()}"
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    with suppress(RuntimeError):  # no folder can be written: compile in each process
-        compiled.enable_caching()
-    return compiled
+    return cached_if_possible(lambda cache: numba.njit(nogil=True, error_model="numpy", cache=cache)(function))
+
+
+def cached_if_possible(build: Callable[[bool], Any]) -> Any:
+    """Numba caches beside the source or in the user's cache folder, and refuses if it can write to neither."""
+    try:
+        return build(True)
+    except (RuntimeError, OSError):
+        return build(False)
+
+
+def specialised(template: Callable[..., Any], description: str, **bindings: Any) -> Callable[..., Any]:
+    """A copy of a function with some globals bound, under a name of its own. The description must determine them."""
+    function = FunctionType(template.__code__, template.__globals__ | bindings)
+    function.__qualname__ = "entry_" + hashlib.sha256(f"{source_digest()} {description}".encode()).hexdigest()[:24]
+    return function
+
+
+def typed_as(word: Any, emit: Emit) -> Callable[..., Any]:
+    """The definition of an intrinsic that hands a tuple of words to `emit`."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        log.info("compiling an arithmetic kernel")
+        return emit(builder, [builder.extract_value(values[0], index) for index in range(ARGUMENTS)])
+
+    return lambda typing_context, arguments: (word(arguments), generate)
+
+
+def _entry(a, b, c, d, e, f, g, h, i, j, k, m):  # type: ignore[no-untyped-def]
+    return body((a, b, c, d, e, f, g, h, i, j, k, m))  # type: ignore[name-defined]  # noqa: F821
 
 
 def routine(description: str, emit: Emit) -> int:
-    """The address of the routine that `emit` writes. The description must determine what it writes."""
-    name = hashlib.sha256(f"{source_digest()} {description}".encode()).hexdigest()[:24]
+    """The address of the routine that `emit` writes for this processor. The description must determine it."""
+
+    def apart(builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> ir.Value:
+        """In a function of its own, so that Numba's wrapper does not hold a second copy to be optimised."""
+        function = ir.Function(builder.module, ir.FunctionType(_WORD, [_WORD] * ARGUMENTS), "body")
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        inner = ir.IRBuilder(function.append_basic_block())
+        inner.ret(emit(inner, function.args))
+        return builder.call(function, arguments)
+
     with _lock:
-        if name not in _routines:
-            _emitters[name] = emit
-            _routines[name] = _compile(name)
-    return int(_routines[name].address)
-
-
-def _compile(name: str) -> Any:
-    def entry(a, b, c, d, e, f, g, h, i, j, k, m):  # type: ignore[no-untyped-def]
-        return _emit(name, (a, b, c, d, e, f, g, h, i, j, k, m))
-
-    entry.__qualname__ = f"routine_{name}"
-    signature = numba.int64(*[numba.int64] * ARGUMENTS)
-    try:
-        return numba.cfunc(signature, cache=True)(entry)
-    except (RuntimeError, OSError):  # no folder can be written
-        return numba.cfunc(signature)(entry)
-
-
-@intrinsic(prefer_literal=True)
-def _emit(typing_context: Any, name: Any, arguments: Any) -> Any:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        _log.info("compiling an arithmetic kernel")
-        # A function of its own, so that Numba's wrapper does not hold a second copy to be optimised.
-        symbol = f"body_{name.literal_value}"
-        body = ir.Function(builder.module, ir.FunctionType(_WORD, [_WORD] * ARGUMENTS), symbol)
-        body.linkage = "internal"
-        body.attributes.add("noinline")
-        inner = ir.IRBuilder(body.append_basic_block())
-        inner.ret(_emitters[name.literal_value](inner, body.args))
-        return builder.call(body, [builder.extract_value(values[1], index) for index in range(ARGUMENTS)])
-
-    return numba.int64(name, arguments), generate
+        if description not in _routines:
+            entry = specialised(_entry, description, body=intrinsic(typed_as(numba.int64, apart)))
+            signature = numba.int64(*[numba.int64] * ARGUMENTS)
+            _routines[description] = cached_if_possible(lambda cache: numba.cfunc(signature, cache=cache)(entry))
+    return int(_routines[description].address)
 
 
 @intrinsic

@@ -1,0 +1,58 @@
+"""The GPU path at 4096 x 4096 x 4096, beside cuBLAS float32 and, if it is installed, mmaemu. Needs PyTorch."""
+
+import importlib.util
+import statistics
+import time
+
+import torch
+
+import emu
+
+SIZE = 4096
+CASES = [("sm_90", "e4m3", {}), ("sm_90", "f16", {}), ("gfx942", "f16", {}), ("vortex-tfr", "f16", {"lanes": 32})]
+DTYPES = {"e4m3": torch.float8_e4m3fn, "f16": torch.float16}
+
+
+def rate(work, repeats=7):
+    """10**12 multiply-adds a second: the median, after one call that may compile."""
+    seconds = []
+    for _ in range(repeats + 1):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        work()
+        torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - start)
+    return SIZE**3 / statistics.median(seconds[1:]) / 1e12
+
+
+def measure(target, inputs, options, x, y):
+    op = emu.instruction(target, inputs=inputs, **options)
+    a, b, d = x.to(DTYPES[inputs]), y.to(DTYPES[inputs]).T, torch.empty_like(x)
+    in_place = rate(lambda: emu.gemm_into(op, a, b, d.zero_()))
+    copying = rate(lambda: emu.gemm(op, a, b, device="cuda"), repeats=2)
+    differing = (emu.to_bits(d) != emu.to_bits(emu.gemm(op, a, b))).sum()
+    print(
+        f"{target} {inputs}: gemm_into {in_place:.2f}, gemm with its copies {copying:.2f}; {differing} outputs differ from the CPU's"
+    )
+    if inputs == "e4m3" and importlib.util.find_spec("mmaemu"):
+        import mmaemu
+
+        one = torch.ones((), device="cuda")
+        arguments, options = (a, b, one, one), {"out_dtype": torch.float32, "use_fast_accum": True}
+        theirs = rate(lambda: mmaemu.scaled_mm(*arguments, **options))
+        differing = (d.view(torch.int32) != torch._scaled_mm(*arguments, **options).view(torch.int32)).sum()
+        print(
+            f"  mmaemu {theirs:.2f}, so gemm_into is {in_place / theirs:.2f}x it; {differing} outputs differ from cuBLASLt's"
+        )
+
+
+def main():
+    torch.manual_seed(0)
+    x, y = torch.randn(2, SIZE, SIZE, device="cuda")
+    print(f"{torch.cuda.get_device_name()}, in TMAC/s\ncuBLAS float32: {rate(lambda: x @ y):.1f}")
+    for case in CASES:
+        measure(*case, x, y)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""The vector vocabulary in a CUDA thread, and its compilation through numba-cuda."""
+
+import importlib.util
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from emu.errors import Error
+from emu.native import compiler
+from emu.native.vector import Emitter, Kind, Vector, size_of
+
+THREADS = 128  # in a block
+_INDEX = ir.IntType(32)
+_kernels: dict[str, Any] = {}
+_GLOBAL = 1  # NVVM's address space
+_REGISTERS = {"f32": "f", "f64": "d", "i32": "r"}
+_INSTRUCTIONS = {"fabs": "abs.{0}", "fma": "fma.rn.{0}", "floor": "cvt.rmi.{0}.{0}", "ceil": "cvt.rpi.{0}.{0}"} | {
+    "trunc": "cvt.rzi.{0}.{0}",
+    "rint": "cvt.rni.{0}.{0}",
+}
+
+
+@cache
+def runtime() -> Any:
+    """`numba.cuda`, or a refusal that says what is missing."""
+    if importlib.util.find_spec("numba_cuda") is None:
+        raise Error(
+            "device='cuda' needs numba-cuda, which is not installed. Install wavemu's `cuda` extra, or use 'cpu'."
+        )
+    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 looks this up, and NumPy 2.5 no longer has it
+    cuda = importlib.import_module("numba.cuda")
+    if not cuda.is_available():
+        raise Error("device='cuda' needs an NVIDIA GPU and its driver, and none was found. Use device='cpu'.")
+    return cuda
+
+
+class ThreadEmitter(Emitter):
+    """The lanes of a Vector are the outputs of one thread. NVVM splits vector arithmetic, but not calls."""
+
+    def each_lane(self, instruction: str, *operands: Vector) -> Vector:
+        """One PTX instruction, which the assembler may not merge with another."""
+        kind, builder = operands[0].kind, self.builder
+        scalar = Emitter(builder, 1).type(kind)
+        places = ", ".join(f"${place}" for place in range(len(operands) + 1))
+        text = f"{instruction.format(places) if '{}' in instruction else f'{instruction} {places}'};"
+        constraints = "=" + ",".join([_REGISTERS[kind]] * (len(operands) + 1))
+        code = ir.InlineAsm(ir.FunctionType(scalar, [scalar] * len(operands)), text, constraints)
+        lanes = zip(*map(self.split, operands), strict=True)
+        return self.join([builder.call(code, lane, attrs=("readnone", "nounwind")) for lane in lanes], kind)
+
+    def split(self, vector: Vector) -> list[ir.Value]:
+        return [self.builder.extract_element(vector.value, _INDEX(lane)) for lane in range(self.lanes)]
+
+    def join(self, scalars: Sequence[ir.Value], kind: Kind) -> Vector:
+        value = ir.Constant(self.type(kind), ir.Undefined)
+        for lane, scalar in enumerate(scalars):
+            value = self.builder.insert_element(value, scalar, _INDEX(lane))
+        return Vector(self, value, kind)
+
+    def read(self, base: ir.Value, offset: ir.Value, kind: Kind, places: Sequence[int]) -> Vector:
+        """Lane i gets element places[i] of a run in global memory, which must be aligned to its length."""
+        length, builder = max(places) + 1, self.builder
+        run = ir.VectorType(Emitter(builder, 1).type(kind), length)
+        start = builder.add(base, builder.mul(offset, offset.type(size_of(kind) // 8)))
+        loaded = builder.load(
+            builder.inttoptr(start, run.as_pointer(_GLOBAL)), align=min(16, length * size_of(kind) // 8)
+        )
+        return self.join([builder.extract_element(loaded, _INDEX(place)) for place in places], kind)
+
+    def any(self, mask: Vector) -> ir.Value:
+        found, *others = self.split(mask)
+        for other in others:
+            found = self.builder.or_(found, other)
+        return found
+
+    def float_operation(self, name: str, left: Vector, right: Vector) -> ir.Value:
+        if name == "mul":  # NVVM would fuse a plain one with the addition after it
+            return self.each_lane(f"mul.rn.{left.kind}", left, right).value
+        return super().float_operation(name, left, right)
+
+    def intrinsic(self, name: str, *operands: Vector) -> Vector:
+        x, sign = operands[0], 1 << (size_of(operands[0].kind) - 1)
+        if name == "copysign":
+            return (x.bits & (sign - 1) | operands[1].bits & sign).view(x.kind)
+        if name == "round":
+            whole = x.rounded("toward_zero")
+            return whole + (-(abs(x - whole) >= 0.5).to("i32")).to(x.kind).with_sign_of(x)
+        return self.each_lane(_INSTRUCTIONS[name].format(x.kind), *operands)
+
+
+def _entry(count, b, c, d, e, f, g, h, i, j, k, m):  # type: ignore[no-untyped-def]
+    thread = grid(1)  # type: ignore[name-defined]  # noqa: F821
+    if thread < count:
+        body((thread, b, c, d, e, f, g, h, i, j, k, m))  # type: ignore[name-defined]  # noqa: F821
+
+
+def entry_point(cuda: Any, description: str, emit: compiler.Emit) -> Callable[..., None]:
+    """A kernel whose code is what `emit` writes, given the thread's number and then the arguments."""
+    body = importlib.import_module("numba.cuda.extending").intrinsic(compiler.typed_as(cuda.int64, emit))
+    return compiler.specialised(_entry, f"cuda {description}", body=body, grid=cuda.grid)
+
+
+def launch(description: str, emit: compiler.Emit, count: int, *arguments: int) -> None:
+    """Run `count` threads. The description must determine what `emit` writes."""
+    if description not in _kernels:
+        cuda = runtime()
+        entry, signature = entry_point(cuda, description, emit), (cuda.int64,) * compiler.ARGUMENTS
+        _kernels[description] = compiler.cached_if_possible(lambda cache: cuda.jit(signature, cache=cache)(entry))
+    padded = (count, *arguments, *[0] * (compiler.ARGUMENTS - 1 - len(arguments)))
+    _kernels[description][-(-count // THREADS), THREADS](*padded)
