@@ -1,0 +1,55 @@
+"""An instruction around a dot-product unit that belongs to no GPU."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from emu import Error, Format, Instruction, Layout, Operand
+from emu.arithmetic import Family
+from emu.errors import whole_number
+
+BARE_TARGET = "custom"
+MAX_SIDE = 256
+
+
+def _operand(name: str, format: Format, rows: int, columns: int) -> Operand:
+    """A lane for each row, or for B each column, padded to whole registers."""
+    by_column = name.startswith("b")
+    lanes, length = (columns, rows) if by_column else (rows, columns)
+
+    def formula(lane: np.ndarray, slot: np.ndarray) -> tuple[Any, ...]:
+        along = np.where(slot < length, slot, -1)
+        return (along, lane) if by_column else (lane, along)
+
+    slots = length + -length % (32 // math.gcd(32, format.bits))
+    return Operand(name=name, format=format, shape=(rows, columns), layout=Layout.from_formula(lanes, slots, formula))
+
+
+def bare_instruction(name: str, unit: Family, shape: Sequence[int] | None, scale_block: int | None) -> Instruction:
+    """By default, one dot product."""
+    shape = (1, 1, unit.depth) if shape is None else shape
+    if not isinstance(shape, list | tuple) or len(shape) != 3:
+        raise Error(f"shape is {shape!r}, but must be [m, n, k], as in [16, 8, 16].")
+    m, n, k = (whole_number(f"The shape's {axis}", size, 1, MAX_SIDE) for axis, size in zip("mnk", shape, strict=True))
+    scaling: dict[str, Any] = {}
+    if format := unit.scale_format:
+        block = whole_number("scale_block", getattr(unit, "scale_span", 32) if scale_block is None else scale_block, 1)
+        if (k % block and block % k) or (unit.depth % block and block % unit.depth):
+            raise Error(f"scale_block is {block}, but must divide or be a multiple of both k and the depth.")
+        count = -(-k // block)
+        scaling = {"a_scale": _operand("a_scale", format, m, count), "b_scale": _operand("b_scale", format, count, n)}
+        scaling["scale_block"] = block
+    elif scale_block is not None:
+        raise Error("scale_block is given, but the unit has no scales. Give scales too, or leave it out.")
+    return Instruction(
+        name=name,
+        target=BARE_TARGET,
+        a=_operand("a", unit.a, m, k),
+        b=_operand("b", unit.b, k, n),
+        c=_operand("c", unit.accumulator, m, n),
+        d=_operand("d", unit.accumulator, m, n),
+        arithmetic=unit,
+        **scaling,
+    )

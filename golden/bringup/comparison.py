@@ -1,0 +1,17 @@
+"""Which of a device's results differ from the expected ones. It needs only what a saved case holds."""
+
+import numpy as np
+
+from golden.bringup.vectors import Vectors
+
+
+def slots(case: Vectors, words: np.ndarray) -> np.ndarray:
+    """An array laid out like the results, as [vectors, slots], with one output in a slot."""
+    little = np.ascontiguousarray(words, words.dtype.newbyteorder("<")).reshape(len(case), -1)
+    return little.view(f"<u{case.header['result_bits'] // 8}")
+
+
+def wrong_slots(case: Vectors, results: np.ndarray, unknown: np.ndarray | None = None) -> np.ndarray:
+    """`unknown` marks the bits that a simulator gave as x or z, which equal nothing."""
+    differing = results ^ case.arrays["d"]
+    return np.asarray(slots(case, (differing if unknown is None else differing | unknown) & case.defined) != 0)

@@ -1,0 +1,75 @@
+"""An instruction as plain data, for a saved case's header, and back."""
+
+from dataclasses import MISSING, fields, replace
+from typing import Any
+
+import emu
+from emu import Error, Format, Instruction
+from emu.arithmetic import FAMILIES, Family
+from emu.arithmetic.chain import is_compiled
+from emu.catalog import get_target
+from emu.errors import listing, require_choice, suggestion
+from golden.bringup.bare_unit import BARE_TARGET, bare_instruction
+
+
+def parameters_of(unit: Family) -> dict[str, Any]:
+    values = {each.name: getattr(unit, each.name) for each in fields(unit) if each.init}
+    return {name: value.name if isinstance(value, Format) else value for name, value in values.items()}
+
+
+def build_unit(family: Any, parameters: dict[str, Any]) -> Family:
+    require_choice("family", family, FAMILIES)
+    known = {each.name: each for each in fields(FAMILIES[family]) if each.init}
+    for name in sorted(parameters.keys() - known.keys()):
+        raise Error(f"{family} has no parameter {name!r}.{suggestion(name, known)} It has {listing(known, 'and')}.")
+    if missing := [name for name, each in known.items() if each.default is MISSING and name not in parameters]:
+        raise Error(f"{family} needs a value for {listing(missing, 'and')}.")
+    return FAMILIES[family](**parameters)
+
+
+def describe(op: Instruction) -> dict[str, Any]:
+    unit = op.arithmetic
+    return {
+        "target": op.target,
+        "name": op.name,
+        "shape": [op.m, op.n, op.k],
+        "blocks": op.blocks,
+        "lanes": op.lanes,
+        "modifiers": dict(op.modifiers),
+        "scale_block": op.scale_block,
+        "formats": {name: operand.format.name for name, operand in op.operands.items()},
+        "family": type(unit).__name__,
+        "depth": int(unit.depth),
+        "parameters": parameters_of(unit) if is_compiled(unit) else None,
+        "evidence": {"layout": str(op.evidence.layout), "arithmetic": str(op.evidence.arithmetic)},
+    }
+
+
+def rebuild(description: dict[str, Any]) -> Instruction:
+    """The instruction that was described. Refuses one with a part that was a user's Python object."""
+    target, name, formats = description["target"], description["name"], description["formats"]
+    if description["parameters"] is None:
+        raise Error(
+            f"This case was made with the Python unit {description['family']}, which a file cannot hold. "
+            "Pass that instruction to golden.load as instruction=."
+        )
+    unit = build_unit(description["family"], description["parameters"])
+    if target == BARE_TARGET:
+        op = bare_instruction(name, unit, description["shape"], description["scale_block"])
+    else:
+        op = emu.instruction(
+            target,
+            name,
+            inputs=(formats["a"], formats["b"]),
+            accumulator=formats["c"],
+            scales=formats.get("a_scale"),
+            lanes=description["lanes"] if description["lanes"] in get_target(target).wave_sizes else None,
+            **description["modifiers"],
+        )
+    if op.evidence.layout != "custom" == description["evidence"]["layout"]:
+        raise Error(
+            "This case was made with a lane map of your own, which a file cannot hold. "
+            "Pass that instruction to golden.load as instruction=."
+        )
+    is_stock = op.arithmetic == unit and description["evidence"]["arithmetic"] != "custom"
+    return op if is_stock else replace(op, arithmetic=unit)

@@ -1,0 +1,172 @@
+"""Golden vectors in memory: whole tiles, or dot products for one unit."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from emu import Error, Instruction, Operand, get_format
+from emu.values import as_array
+from golden.bringup import archive, identity, outputs
+from golden.bringup.archive import Header, PathLike, Stream
+
+CASE_FILE = "case.npz"  # in a folder of exports
+
+
+def is_packed(operand: Operand) -> bool:
+    return bool(operand.layout or operand.memory)
+
+
+class Vectors:
+    """Inputs, expected results and the mask of their defined bits. Each array holds bits, one vector a row."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, header: Header, arrays: dict[str, np.ndarray], op: Instruction | None = None) -> None:
+        self.header, self.arrays, self._op = header, arrays, op
+
+    def __len__(self) -> int:
+        return len(self.arrays["d"])
+
+    def __repr__(self) -> str:
+        described = self.header["instruction"]
+        return f"<{len(self):,} {self.kind} for {described['target']} {described['name']}>"
+
+    @property
+    def instruction(self) -> Instruction:
+        """Of a loaded case, it is looked up only when something needs it."""
+        self._op = self._op or identity.rebuild(self.header["instruction"])
+        return self._op
+
+    @property
+    def defined(self) -> np.ndarray:
+        """A mask of the bits of each result that the evidence establishes. The others are never compared."""
+        return self.arrays["defined"]
+
+    @property
+    def results(self) -> np.ndarray | None:
+        """What a device gave, if this is a recording."""
+        return self.arrays.get("results")
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return dict(self.header["provenance"])
+
+    def with_results(self, results: Any, **provenance: Any) -> Self:
+        """A recording: these vectors with a device's results, and notes such as device="H100" that JSON can hold."""
+        try:
+            notes = json.loads(json.dumps(self.provenance | provenance, allow_nan=False))
+        except (TypeError, ValueError) as problem:
+            raise Error(f"Provenance must be text, numbers, lists and dictionaries: {problem}.") from None
+        arrays = self.arrays | {"results": self.result_bits(results)}
+        return type(self)(self.header | {"provenance": notes}, arrays, self._op)
+
+    def take(self, which: Any) -> Self:
+        """Some of the vectors, by a slice or a list of positions. The header's `numbers` says which they were."""
+        positions = np.atleast_1d(np.arange(len(self))[which])
+        if not len(positions):
+            raise Error(f"{which!r} selects none of the {len(self):,} vectors. A case needs at least one.")
+        numbers = (
+            np.array(self.header["numbers"])[positions]
+            if "numbers" in self.header
+            else self.header["start"] + positions
+        )
+        header = self.header | {"count": len(positions), "numbers": numbers.tolist()}
+        return type(self)(header, {name: array[positions] for name, array in self.arrays.items()}, self._op)
+
+    def result_bits(self, results: Any) -> np.ndarray:
+        """A device's results, shaped and typed like the expected ones."""
+        expected, given = self.arrays["d"], as_array(results, "results")
+        format = get_format(self.header["instruction"]["formats"]["d"])
+        if given.itemsize != expected.itemsize or (given.dtype.kind not in "iu" and given.dtype != format.dtype):
+            raise Error(f"The results have dtype {given.dtype}, but must be the bits as {expected.dtype}.")
+        if given.shape not in (expected.shape, (expected.size,), (len(self), expected.size // len(self))):
+            raise Error(f"The results have shape {given.shape}, but must be {expected.shape}, or that flattened.")
+        return given.view(expected.dtype).reshape(expected.shape)
+
+    def streams(self) -> dict[str, Stream]:
+        return {name: Stream.of(array) for name, array in self.arrays.items()}
+
+    def save(self, path: PathLike, *, compress: bool = False) -> None:
+        """Write one .npz file, which `golden.load` reads."""
+        archive.write(path, self.header, self.streams(), compress)
+
+    def outputs(self, which: Any = slice(None)) -> outputs.Outputs:
+        raise NotImplementedError
+
+    def as_outputs(self, words: np.ndarray) -> np.ndarray:
+        """An array laid out like the results, as bits [items, m, n]."""
+        raise NotImplementedError
+
+    def _values(self, name: str, bits: np.ndarray) -> np.ndarray:
+        return bits.view(get_format(self.header["instruction"]["formats"][name]).dtype)
+
+
+def _array(name: str) -> Any:
+    return property(lambda self: self.arrays.get(name))
+
+
+def _values(name: str) -> Any:
+    return property(lambda self: self._values(name, self.arrays[name]) if name in self.arrays else None)
+
+
+class Dots(Vectors):
+    """`d == op.dot(a, b, c)`. a and b are [count, k], c and d are [count], and any scales [count, blocks]."""
+
+    kind = "dots"
+    a, b, c, d, a_scale, b_scale = map(_values, ("a", "b", "c", "d", "a_scale", "b_scale"))
+
+    def outputs(self, which: Any = slice(None)) -> outputs.Outputs:
+        return outputs.of_dots({name: array[which] for name, array in self.arrays.items()})
+
+    def as_outputs(self, words: np.ndarray) -> np.ndarray:
+        return words.reshape(-1, 1, 1)
+
+
+class Case(Vectors):
+    """`d_regs == op.execute(a_regs, b_regs, c_regs, **extras)`. Registers are uint32 [count, lanes, registers].
+
+    An operand with neither a lane map nor a stored form, as in tcgen05, is held as the bits of its matrix.
+    """
+
+    kind = "tiles"
+    a_regs, b_regs, c_regs, d_regs, index, a_scale, b_scale = map(_array, (*"abcd", "index", "a_scale", "b_scale"))
+
+    @property
+    def extras(self) -> dict[str, np.ndarray]:
+        """Those of index, a_scale and b_scale that the instruction has."""
+        return {name: self.arrays[name] for name in ("index", "a_scale", "b_scale") if name in self.arrays}
+
+    @cached_property
+    def matrices(self) -> dict[str, np.ndarray]:
+        """Each operand as `op.mma` takes it, and d."""
+        operands = self.instruction.operands
+        return {name: self._unpacked(name, self.arrays[name]).view(x.format.dtype) for name, x in operands.items()}
+
+    def _unpacked(self, name: str, words: np.ndarray) -> np.ndarray:
+        operand = self.instruction.operands[name]
+        bits = operand.unpack_bits(words.reshape(len(words), -1)) if is_packed(operand) else words
+        return bits.reshape(-1, *operand.shape)
+
+    def outputs(self, which: Any = slice(None)) -> outputs.Outputs:
+        inputs = (name for name in self.instruction.operands if name != "d")
+        return outputs.of_tiles(self.instruction, {x: self._unpacked(x, self.arrays[x][which]) for x in inputs})
+
+    def as_outputs(self, words: np.ndarray) -> np.ndarray:
+        return self._unpacked("d", words).reshape(-1, self.instruction.m, self.instruction.n)
+
+
+def load(path: PathLike, *, instruction: Instruction | None = None) -> Any:
+    """A saved `Case` or `Dots`, or the one in a folder of exports.
+
+    `instruction` is needed only to measure coverage or explain failures of a unit or lane map written in Python.
+    """
+    header, arrays = archive.read(Path(path) / CASE_FILE if Path(path).is_dir() else path)
+    if instruction is not None:
+        saved, given = header["instruction"], identity.describe(instruction)
+        for key in ("formats", "shape", "lanes", "depth"):
+            if saved[key] != given[key]:
+                raise Error(f"{path} was made with {key} {saved[key]}, but the instruction given has {given[key]}.")
+    return (Dots if header["kind"] == Dots.kind else Case)(header, arrays, instruction)
