@@ -1,6 +1,7 @@
 """Fragments: the vendor libraries' view of a tile in registers, and the four operations on them."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from emu.values import as_array, bits_of, cast, to_bits
 
 ORDERS = ("row_major", "col_major")
 ROLES = {"matrix_a": "a", "matrix_b": "b", "accumulator": "c", "matrix_c": "c", "matrix_d": "d"}
+# Set inside a checked kernel: wraps a new fragment's elements in a stand-in that notices reads of unwritten ones.
+WATCH: ContextVar[Callable[[np.ndarray], Any] | None] = ContextVar("watch", default=None)
 
 
 class Addresses(NamedTuple):
@@ -61,9 +64,11 @@ class FragmentType:
     loads_from: tuple[str, ...] = ORDERS
     stores_to: tuple[str, ...] = ORDERS
     fills_with_bits: bool = False  # fill_fragment copies an integer's low 32 bits into every register
+    share: tuple[int, int] = (0, 1)  # (turn, waves) if several waves hold the tile between them
 
     def __repr__(self) -> str:
-        return f"{self.use} {self.m}x{self.n}x{self.k} {self.format} on {self.target} ({self.convention})"
+        shared = f", shared by {self.share[1]} waves" * (self.share[1] > 1)
+        return f"{self.use} {self.m}x{self.n}x{self.k} {self.format} on {self.target} ({self.convention}{shared})"
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -92,34 +97,34 @@ class FragmentType:
 class Fragment:
     """One wave's share of a tile. `x` is [lanes, num_elements], writable, in the vendor library's order."""
 
-    __slots__ = ("_x", "bits", "type")
+    __slots__ = ("bits", "raw", "type", "unwritten")
 
     def __init__(self, type: FragmentType) -> None:
         self.type = type
         self.bits = np.zeros((type.layout.lanes, type.layout.slots), type.format.bits_dtype)
-        self._x = self.bits.view(type.format.dtype)
+        self.raw = self.bits.view(type.format.dtype)  # `x`, without the checks
+        watch = WATCH.get()
+        self.unwritten = watch(self.raw) if watch else None
 
     def __repr__(self) -> str:
         return f"<Fragment {self.type}>"
 
     def __copy__(self) -> "Fragment":
-        twin = Fragment(self.type)
-        twin.bits[...] = self.bits
-        return twin
+        return moved(self, self.type)
 
     def __deepcopy__(self, memo: Any) -> "Fragment":
         return self.__copy__()
 
     @property
     def x(self) -> np.ndarray:
-        return self._x
+        return self.raw if self.unwritten is None else self.unwritten
 
     @x.setter
     def x(self, values: Any) -> None:
         bits = bits_of(values, self.format, "x")
         if bits.shape != self.bits.shape:
             raise Error(f"x has shape {bits.shape}, but must be {self.bits.shape}: lanes, elements.")
-        self.bits[...] = bits
+        self.bits[...], self.unwritten = bits, None
 
     @property
     def layout(self) -> Layout:
@@ -147,7 +152,35 @@ class Fragment:
         return self.type.layout.slots
 
 
-def _type_of(frag: Any, name: str) -> FragmentType:
+class CheckedMemory:
+    """Memory that does its own loads and stores of fragments, as a kernel's pointers do."""
+
+    __slots__ = ()
+
+    def load_fragment(self, frag: Fragment, ldm: int, layout: str | None) -> None:
+        raise NotImplementedError
+
+    def store_fragment(self, frag: Fragment, ldm: int, layout: str | None) -> None:
+        raise NotImplementedError
+
+
+def _read(frag: Fragment) -> np.ndarray:
+    """The bits of a fragment that is used whole."""
+    if frag.unwritten is not None:
+        frag.unwritten.read(frag.layout.used)
+    return frag.bits
+
+
+def moved(frag: Fragment, kind: FragmentType, slots: np.ndarray | None = None) -> Fragment:
+    """A new fragment of another type, with the same elements or, in each lane, those from `slots`."""
+    twin = Fragment.__new__(Fragment)
+    twin.type, twin.unwritten = kind, None
+    twin.bits = _read(frag).copy() if slots is None else _read(frag).take(slots, axis=1)
+    twin.raw = twin.bits.view(kind.format.dtype)
+    return twin
+
+
+def type_of(frag: Any, name: str) -> FragmentType:
     if not isinstance(frag, Fragment):
         raise Error(
             f"{name} is a {type(frag).__name__}, but must be a Fragment from emu.fragment. Check the argument order."
@@ -157,11 +190,12 @@ def _type_of(frag: Any, name: str) -> FragmentType:
 
 def fill_fragment(frag: Fragment, value: Any) -> None:
     """Set every element to `value`, rounded to the fragment's format."""
-    kind = _type_of(frag, "frag")
+    kind = type_of(frag, "frag")
     if type(value) in (int, float):  # repr tells -0.0 from 0.0
         moves.fill(frag.bits, _usual_pattern(kind.format, kind.fills_with_bits, value, repr(value)))
     else:
         moves.fill(frag.bits, _pattern(kind.format, kind.fills_with_bits, value))
+    frag.unwritten = None
 
 
 @lru_cache(maxsize=256)
@@ -209,15 +243,23 @@ def _flat_bits(memory: Any, format: Format) -> np.ndarray:
 
 def load_matrix_sync(frag: Fragment, memory: Any, ldm: int, layout: str | None = None) -> None:
     """Load a tile from a flat array, with `ldm` elements from one row (or column, if col_major) to the next."""
-    kind = _type_of(frag, "frag")
-    bits = _flat_bits(memory, kind.format)
-    addresses, stride = checked_addresses(kind, len(bits), ldm, layout, storing=False)
-    moves.load(bits, addresses.major, addresses.minor, stride, frag.bits)
+    kind = type_of(frag, "frag")
+    if isinstance(memory, CheckedMemory):
+        memory.load_fragment(frag, ldm, layout)
+    else:
+        bits = _flat_bits(memory, kind.format)
+        addresses, stride = checked_addresses(kind, len(bits), ldm, layout, storing=False)
+        moves.load(bits, addresses.major, addresses.minor, stride, frag.bits)
+    frag.unwritten = None
 
 
 def store_matrix_sync(memory: Any, frag: Fragment, ldm: int, layout: str | None = None) -> None:
     """Store a tile into a flat array, in place."""
-    kind = _type_of(frag, "frag")
+    kind = type_of(frag, "frag")
+    _read(frag)
+    if isinstance(memory, CheckedMemory):
+        memory.store_fragment(frag, ldm, layout)
+        return
     bits = _flat_bits(memory, kind.format)
     if not bits.flags.writeable or (
         (type(memory) is not np.ndarray or not memory.dtype.isnative)
@@ -228,9 +270,31 @@ def store_matrix_sync(memory: Any, frag: Fragment, ldm: int, layout: str | None 
     moves.store(bits, addresses.major, addresses.minor, stride, frag.bits)
 
 
+class _Map(NamedTuple):
+    """A lane map, with its tables shaped so that one `take` applies it."""
+
+    layout: Layout
+    places: np.ndarray  # [blocks, rows, columns]
+    elements: np.ndarray  # [lanes, slots]
+    is_plain: bool  # no copies, and no unused slots
+
+    @classmethod
+    def of(cls, layout: Layout) -> "_Map":
+        places, elements = layout.places.astype(np.intp), layout.elements.astype(np.intp)
+        return cls(
+            layout, places.reshape(layout.shape), elements.reshape(layout.lanes, -1), places.size == elements.size
+        )
+
+    def matrix(self, bits: np.ndarray, name: str) -> np.ndarray:
+        if self.is_plain:
+            return bits.take(self.places)
+        advice = "Write every copy of an element when you change x."
+        return self.layout.collect(bits.reshape(1, -1), name, advice).reshape(self.places.shape)
+
+
 class _Plan(NamedTuple):
     instruction: Instruction
-    maps: tuple[Layout, Layout, Layout, Layout]  # of A, B, C and D, with k renumbered in the order of consumption
+    maps: tuple[_Map, ...]  # of A, B, C and D, with k renumbered in the order of consumption
     assumed: tuple[Evidence, ...]
 
 
@@ -240,6 +304,8 @@ def _plan(d: FragmentType, a: FragmentType, b: FragmentType, c: FragmentType) ->
         if ROLES[kind.use] not in roles:
             wanted = {"a": "a matrix_a", "b": "a matrix_b"}.get(name, "an accumulator")
             raise Error(f"{name} is a {kind.use} fragment, but must be {wanted}. The order is mma_sync(d, a, b, c).")
+        if kind.share[1] > 1:
+            raise Error(f"{name} is {kind}, so it cannot be multiplied. Store it, and load whole fragments from there.")
         if (kind.target, kind.m, kind.n, kind.k, kind.layout.lanes) != (d.target, d.m, d.n, d.k, d.layout.lanes):
             raise Error(
                 f"{name} is {kind} with {kind.layout.lanes} lanes, but d is {d} with {d.layout.lanes}. "
@@ -258,7 +324,8 @@ def _plan(d: FragmentType, a: FragmentType, b: FragmentType, c: FragmentType) ->
     if k_order:
         a_map, b_map = (_renumbered(layout, axis, np.argsort(k_order)) for layout, axis in ((a_map, 2), (b_map, 1)))
     grades = (op.evidence.arithmetic, a_map.evidence, b_map.evidence, c_map.evidence)
-    return _Plan(op, (a_map, b_map, c_map, d_map), tuple(grade for grade in grades if grade == "assumed")[:1])
+    maps = tuple(map(_Map.of, (a_map, b_map, c_map, d_map)))
+    return _Plan(op, maps, tuple(grade for grade in grades if grade == "assumed")[:1])
 
 
 def _renumbered(layout: Layout, axis: int, numbers: np.ndarray) -> Layout:
@@ -269,14 +336,11 @@ def _renumbered(layout: Layout, axis: int, numbers: np.ndarray) -> Layout:
 
 def mma_sync(d: Fragment, a: Fragment, b: Fragment, c: Fragment) -> None:
     """d = a b + c, by the instructions that the vendor's library issues. `d` may be `c`."""
-    kind = _type_of(d, "d")
-    op, (a_map, b_map, c_map, d_map), assumed = _plan(kind, _type_of(a, "a"), _type_of(b, "b"), _type_of(c, "c"))
+    kind = type_of(d, "d")
+    op, (a_map, b_map, c_map, d_map), assumed = _plan(kind, type_of(a, "a"), type_of(b, "b"), type_of(c, "c"))
     if assumed:
         op.warn_if_assumed(*assumed)
-    advice = "Write every copy of an element when you change x."
-    a_bits = a_map.collect(a.bits.reshape(1, -1), "a", advice).reshape(a_map.shape)
-    b_bits = b_map.collect(b.bits.reshape(1, -1), "b", advice).reshape(b_map.shape)
-    total = c_map.collect(c.bits.reshape(1, -1), "c", advice).reshape(c_map.shape)
+    a_bits, b_bits, total = a_map.matrix(_read(a), "a"), b_map.matrix(_read(b), "b"), c_map.matrix(_read(c), "c")
     if op.d.format.dtype == kind.format.dtype:
         total = chain(op.arithmetic, Factors(a_bits, b_bits), total)
     else:  # a narrow accumulator is widened for each instruction, and narrowed after it
@@ -284,5 +348,6 @@ def mma_sync(d: Fragment, a: Fragment, b: Fragment, c: Fragment) -> None:
             factors = Factors(a_bits[:, :, start : start + op.k], b_bits[:, start : start + op.k])
             wide = chain(op.arithmetic, factors, to_bits(cast(total.view(kind.format.dtype), op.d.format)))
             total = to_bits(cast(wide.view(op.d.format.dtype), kind.format))
-    slots = d_map.spread(total.reshape(1, -1)).reshape(d.bits.shape)
-    d.bits[...] = np.where(d_map.used, slots, c.bits) if op.keeps_unused else slots
+    slots = total.take(d_map.elements)
+    d.bits[...] = slots if d_map.is_plain else np.where(d_map.layout.used, slots, c.bits if op.keeps_unused else 0)
+    d.unwritten = None

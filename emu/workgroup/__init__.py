@@ -1,0 +1,23 @@
+"""Kernels as Python functions of one wave, run over a grid of workgroups and checked. See docs/kernels.md."""
+
+from emu.workgroup import bitblas, ck, rocwmma, tvm
+from emu.workgroup.faults import Fault, KernelError
+from emu.workgroup.grid import launch, tile_count
+from emu.workgroup.memory import inout, output
+from emu.workgroup.pointer import Pointer
+from emu.workgroup.wave import Wave
+
+__all__ = [
+    "Fault",
+    "KernelError",
+    "Pointer",
+    "Wave",
+    "bitblas",
+    "ck",
+    "inout",
+    "launch",
+    "output",
+    "rocwmma",
+    "tile_count",
+    "tvm",
+]

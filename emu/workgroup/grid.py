@@ -1,0 +1,141 @@
+"""Launching a kernel over a grid of workgroups."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from emu.catalog import get_target
+from emu.errors import Error, listing, require_choice, whole_number
+from emu.fragments import WATCH
+from emu.workgroup.faults import Dim3, Fault, Findings, KernelError, Who
+from emu.workgroup.memory import Global, Writable
+from emu.workgroup.pointer import Pointer
+from emu.workgroup.registers import Registers
+from emu.workgroup.source import Site, call_kernel, here, raised_at
+from emu.workgroup.turns import Stopped, Turns
+from emu.workgroup.wave import Setup, Wave, Workgroup
+
+MAX_THREADS = 1024  # in a workgroup
+MAX_WORKGROUPS = 1 << 22
+
+
+def tile_count(extent: int, tile: int, what: str = "The extent", of: str = "the tile") -> int:
+    """extent / tile, refusing a tile that does not divide."""
+    count, rest = divmod(whole_number(what, extent, 1), whole_number(of, tile, 1))
+    if rest:
+        nearest = listing(size * tile for size in (count, count + 1) if size)
+        raise Error(f"{what} is {extent}, but must be a multiple of {of}, {tile}. Use {nearest}, or change the tile.")
+    return count
+
+
+def launch(
+    kernel: Callable[..., Any],
+    target: Any,
+    *,
+    grid: int | Sequence[int] = 1,
+    block: int | Sequence[int] | None = None,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    lanes: int | None = None,
+    check: bool = True,
+    order: str = "forward",
+) -> None:
+    """Run `kernel(wave, *args, **kwargs)` once for each wave, and raise `KernelError` if it has faults.
+
+    `grid` counts workgroups and `block` threads (one wave by default), in x, y and z. Each array among the arguments
+    arrives as a `Pointer`, read-only unless it is wrapped in `output` or `inout`. See docs/kernels.md.
+    """
+    found = get_target(target)
+    lanes = found.wave_sizes[0] if lanes is None else whole_number("lanes", lanes, 1)
+    if lanes not in found.wave_sizes:
+        raise Error(f"lanes is {lanes}, but a wave on {found.name} has {listing(found.wave_sizes)} lanes.")
+    require_choice("order", order, ("forward", "reverse"))
+    step = 1 if order == "forward" else -1
+    groups = _sizes("grid", grid, MAX_WORKGROUPS, "workgroups")
+    threads = _sizes("block", lanes if block is None else block, MAX_THREADS, "threads")
+    call = _Call(kernel, args, kwargs or {}, bool(check))
+    findings, cause = Findings(), None
+    try:
+        with Turns(range(-(-math.prod(threads) // lanes))[::step]) as turns:
+            setup = Setup(found, lanes, groups, threads, bool(check), turns, findings)
+            for number in range(math.prod(groups))[::step]:
+                call.run(Workgroup(setup, number))
+    except Stopped as stop:
+        cause = stop.__cause__
+    else:
+        for array in call.arrays:
+            if array.watched:
+                array.settle(call.exits, findings)
+    finally:
+        for array in call.arrays:
+            array.write_back()
+    if faults := findings.in_order():
+        raise KernelError(faults) from cause
+
+
+def _sizes(name: str, given: Any, limit: int, unit: str) -> Dim3:
+    sizes = [whole_number(f"A size in {name}", size, 1) for size in (given if np.iterable(given) else [given])]
+    if not 1 <= len(sizes) <= 3 or math.prod(sizes) > limit:
+        raise Error(f"{name} is {given!r}, but must be one to three sizes (x, y, z), of at most {limit} {unit} in all.")
+    return Dim3(*[*sizes, 1, 1][:3])
+
+
+class _Call:
+    """A kernel with its arguments."""
+
+    def __init__(self, kernel: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], check: bool) -> None:
+        if not callable(kernel) or inspect.isgeneratorfunction(kernel) or inspect.iscoroutinefunction(kernel):
+            raise Error(f"The kernel is {kernel!r}, but must be a plain function. It waits by calling wave.barrier().")
+        if not isinstance(args, tuple | list) or isinstance(args, Writable):
+            raise Error(f"args is a {type(args).__name__}, but must be a tuple. For one argument, write args=(x,).")
+        try:
+            bound = inspect.signature(kernel).bind(None, *args, **kwargs)
+        except TypeError as problem:
+            raise Error(f"The kernel cannot be called as kernel(wave, *args, **kwargs): {problem}.") from None
+        parameters = bound.signature.parameters.values()
+        names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL][1:]
+        names += [f"args[{index}]" for index in range(len(names), len(args))]
+        self.kernel = kernel
+        self.args = [_argument(name, given, check) for name, given in zip(names, args, strict=False)]
+        self.kwargs = {name: _argument(name, given, check) for name, given in kwargs.items()}
+        self.arrays = [each for each in (*self.args, *self.kwargs.values()) if isinstance(each, Global)]
+        self.exits: dict[Who, Site] = {}
+        for one, other in permutations(self.arrays, 2):
+            if one.writable and np.shares_memory(one.array, other.array):
+                raise Error(
+                    f"{one.name} and {other.name} overlap, which would hide races. Pass one, with workgroup.inout."
+                )
+
+    def run(self, group: Workgroup) -> None:
+        group.setup.turns.run(lambda index: self._run_wave(group, index), group.end_phase)
+        if group.setup.check:
+            self.exits |= group.exits
+
+    def _run_wave(self, group: Workgroup, index: int) -> None:
+        wave = Wave(group, index)
+        state = group.waves[index]
+        if state.checked:
+            WATCH.set(lambda values: Registers(values, state, ("declaration", here())))
+
+        def seen(given: Any) -> Any:
+            return Pointer(state, given, given.data) if isinstance(given, Global) else given
+
+        arguments, keywords = [wave, *map(seen, self.args)], {name: seen(each) for name, each in self.kwargs.items()}
+        try:
+            group.exits[state.who] = call_kernel(self.kernel, arguments, keywords)
+        except Exception as problem:
+            event = state.who.does("raised", raised_at(problem))
+            message = str(problem) if isinstance(problem, Error) else f"{type(problem).__name__}: {problem}"
+            state.report(Fault(kind="exception", message=message, events=(event,)))
+            raise Stopped from problem
+
+
+def _argument(name: str, given: Any, check: bool) -> Any:
+    is_array = (hasattr(given, "__array__") or hasattr(given, "__dlpack__")) and not isinstance(
+        given, np.generic | type
+    )
+    return Global(name, given, check=check) if is_array or isinstance(given, Writable) else given

@@ -1,0 +1,120 @@
+"""Registers that are not all written yet."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from emu.workgroup.faults import Fault
+from emu.workgroup.source import Site, here
+from emu.workgroup.state import WaveState
+
+_MOVES = ("copy", "ravel", "reshape", "swapaxes", "transpose")
+
+
+class Registers(NDArrayOperatorsMixin):
+    """Stands for an array [lanes, ...], and knows which elements hold a value.
+
+    Indexing, element-wise arithmetic and `np.where` carry that knowledge along, so lanes that a mask later drops are no
+    fault. Any other use is a read, and is reported. Whatever is wholly written comes out as a plain array.
+    """
+
+    def __init__(self, values: np.ndarray, wave: WaveState, origin: tuple[str, Site], written: Any = None) -> None:
+        self.values, self.wave, self.origin = values, wave, origin
+        if written is not None:
+            self.written = written
+
+    @cached_property
+    def written(self) -> np.ndarray:
+        return np.zeros(self.values.shape, bool)
+
+    def read(self, used: np.ndarray | None = None) -> np.ndarray:
+        """The values, reporting any that are used though nothing wrote them."""
+        missing = ~self.written if used is None else used & ~self.written
+        if missing.any():
+            wave, by_lane = self.wave, missing.shape[:1] == (self.wave.lanes,)
+            lanes, slots = np.nonzero(missing.reshape(wave.lanes if by_lane else 1, -1))
+            events = wave.who.does("use", here(), lanes if by_lane else ()), wave.who.does(*self.origin)
+            message = f"slot {slots[0]} of some registers is read, but nothing has written it. Fill or load it first."
+            wave.report(Fault(kind="uninitialized", message=message, events=events, address=int(slots[0])))
+        return self.values
+
+    def _derived(self, values: Any, written: Any) -> Any:
+        if np.all(written):
+            return values
+        if np.shape(written) != np.shape(values):
+            written = np.broadcast_to(written, np.shape(values)).copy()
+        return Registers(np.asarray(values), self.wave, self.origin, np.asarray(written))
+
+    def __repr__(self) -> str:
+        return f"<Registers {self.values.dtype} {self.values.shape}, {self.written.sum()} written>"
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __bool__(self) -> bool:
+        return bool(self.read())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.read(), dtype, copy=copy)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._derived(self.values[key], self.written[key])
+
+    def __setitem__(self, key: Any, given: Any) -> None:
+        self.values[key], self.written[key] = _parts(given)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def astype(self, dtype: Any) -> Any:
+        return self._derived(self.values.astype(dtype), self.written.copy())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in _MOVES:
+            return lambda *given: self._derived(*(getattr(each, name)(*given) for each in _parts(self)))
+        return getattr(self.values if name in ("dtype", "itemsize", "ndim", "shape", "size") else self.read(), name)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
+        if method == "__call__" and not ufunc.signature and ufunc.nout == 1 and "where" not in options:
+            values, flags = zip(*map(_parts, inputs), strict=True)
+            result = self._derived(ufunc(*values, **options), np.all(np.broadcast_arrays(*flags), axis=0))
+        else:
+            result = getattr(ufunc, method)(*map(_plain, inputs), **options)
+        if out is None:
+            return result
+        where = options.get("where", True)
+        out[0][...] = result if where is True else np.where(where, result, out[0])
+        return out[0]
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, given: Any, options: Any) -> Any:
+        if function is np.where and len(given) == 3:
+            values, flags = zip(*map(_parts, given[1:]), strict=True)
+            return self._derived(*(np.where(_plain(given[0]), *pair) for pair in (values, flags)))
+        if function is np.copyto:
+            given[0][...] = np.where(options.get("where", True), given[1], given[0])
+            return None
+        if function is np.clip and len(given) == 3 and all(each is not None for each in given):
+            return np.minimum(np.maximum(given[0], given[1]), given[2], **options)
+        if function in (np.shape, np.empty_like, np.zeros_like, np.ones_like, np.full_like):
+            return function(_parts(given[0])[0], *given[1:], **options)
+        out = options.pop("out", None)
+        result = function(*map(_plain, given), **{name: _plain(option) for name, option in options.items()})
+        if out is None:
+            return result
+        out[...] = result
+        return out
+
+
+def _parts(given: Any) -> tuple[Any, Any]:
+    return (given.values, given.written) if isinstance(given, Registers) else (given, True)
+
+
+def _plain(given: Any) -> Any:
+    if type(given) in (list, tuple):
+        return type(given)(map(_plain, given))
+    return given.read() if isinstance(given, Registers) else given

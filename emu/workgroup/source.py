@@ -1,0 +1,68 @@
+"""Where in a kernel's source something happened. Taking note is cheap; lines are worked out only for a report."""
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+Site = tuple[tuple[CodeType, int], ...]  # the calls under way, innermost first: code and bytecode offset
+_PACKAGES = frozenset({"emu", "emu.workgroup", "numpy", "numpy._core", "numpy.lib"})  # not the kernel's
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{Path(self.file).name}:{self.number} in {self.function}"
+
+
+def call_kernel(kernel: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]) -> Site:
+    """Run a kernel, and say at which `return` it left."""
+    frames: list[FrameType] = []
+    profiler = sys.getprofile()
+
+    def keep_frame(frame: FrameType, event: str, argument: Any) -> None:
+        frames.append(frame)  # a finished frame still knows its last instruction
+        sys.setprofile(profiler)
+
+    if profiler is None or callable(profiler):  # one written in C could not be put back
+        sys.setprofile(keep_frame)
+    kernel(*arguments, **keywords)
+    return tuple((frame.f_code, frame.f_lasti) for frame in frames)
+
+
+_ENTRY = call_kernel.__code__
+
+
+def here() -> Site:
+    calls = []
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and (code := frame.f_code) is not _ENTRY:
+        if frame.f_globals.get("__package__") not in _PACKAGES:
+            calls.append((code, frame.f_lasti))
+        frame = frame.f_back
+    return tuple(calls)
+
+
+def raised_at(problem: BaseException) -> Site:
+    calls, step = [], problem.__traceback__
+    while step:
+        if str(step.tb_frame.f_globals.get("__package__")).partition(".")[0] not in ("emu", "numpy"):
+            calls.append((step.tb_frame.f_code, step.tb_lasti))
+        step = step.tb_next
+    return tuple(reversed(calls))
+
+
+def lines_of(site: Site) -> tuple[Line, ...]:
+    return tuple(_line(code, code.co_filename, offset) for code, offset in site)
+
+
+@lru_cache(maxsize=4096)
+def _line(code: CodeType, file: str, offset: int) -> Line:
+    """`file` is an argument because code objects from two files can compare equal."""
+    number = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+    return Line(file, number or code.co_firstlineno, code.co_name)

@@ -1,0 +1,149 @@
+"""What a kernel is given: its wave, and through that its workgroup."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emu.catalog import fragment
+from emu.errors import Error, whole_number
+from emu.formats import format_of
+from emu.fragments import Fragment
+from emu.isa import Instruction
+from emu.target import Target
+from emu.values import bits_of
+from emu.workgroup.faults import Dim3, Fault, Findings, Who, together
+from emu.workgroup.memory import Shared
+from emu.workgroup.pointer import Pointer, dtype_of
+from emu.workgroup.registers import Registers
+from emu.workgroup.source import Site, here
+from emu.workgroup.state import WaveState
+from emu.workgroup.turns import Stopped, Turns
+
+
+class Setup(NamedTuple):
+    """What all the workgroups of a launch have in common."""
+
+    target: Target
+    lanes: int
+    grid: Dim3
+    block: Dim3
+    check: bool
+    turns: Turns
+    findings: Findings
+
+
+class Workgroup:
+    def __init__(self, setup: Setup, number: int) -> None:
+        self.setup, self.number = setup, number
+        self.block_idx = unflatten(number, setup.grid)
+        self.shared: dict[str, Shared] = {}
+        self.shared_bytes = 0
+        self.waves: dict[int, WaveState] = {}
+        self.exits: dict[Who, Site] = {}
+        self._departures = 0  # of `exits`, those that a barrier has seen
+
+    def end_phase(self, waiting: list[int]) -> None:
+        """Every wave has reached a barrier or returned. Those that wait go on without the others, as on AMD's GPUs."""
+        for memory in self.shared.values():
+            if memory.log:
+                memory.settle(self.setup.findings)
+        if waiting and len(self.exits) > self._departures:
+            left, self._departures = list(self.exits)[self._departures :], len(self.exits)
+            events = together(who.does("return", self.exits[who]) for who in left)
+            stayed = [self.waves[index] for index in waiting]
+            events += together(wave.who.does("barrier", wave.barrier_site) for wave in stayed)
+            message = "a wave returns while others wait at a barrier. Keep it running, and mask its loads and stores."
+            self.setup.findings.add(
+                Fault(kind="early-exit", message=message, events=events), min(left), stayed[0].phase
+            )
+        for index in waiting:
+            self.waves[index].phase += 1
+
+
+def unflatten(number: Any, sizes: Dim3) -> Dim3:
+    return Dim3(number % sizes.x, number // sizes.x % sizes.y, number // (sizes.x * sizes.y))
+
+
+class Wave:
+    """The first argument of a kernel. What differs between lanes is an array whose first axis is the lane."""
+
+    def __init__(self, group: Workgroup, index: int) -> None:
+        setup = group.setup
+        self.target, self.lanes, self.index = setup.target.name, setup.lanes, index
+        self.grid_dim, self.block_dim, self.block_idx = setup.grid, setup.block, group.block_idx
+        self.lane = np.arange(self.lanes)
+        self.thread = index * self.lanes + self.lane  # the flat thread index, x fastest
+        self.thread_idx = unflatten(self.thread, setup.block)
+        first = unflatten(index * self.lanes, setup.block)
+        self.wave_idx = first._replace(x=first.x // self.lanes)
+        self.active = self.thread < math.prod(setup.block)  # the last wave of a workgroup may be short of threads
+        for array in (self.lane, self.thread, self.active, *self.thread_idx):
+            array.flags.writeable = False  # `offset = wave.lane; offset += 1` must not renumber the lanes
+        self._state = group.waves[index] = WaveState(
+            who=Who(group.number, index, group.block_idx),
+            lanes=self.lanes,
+            active=None if self.active.all() else self.active,
+            checked=setup.check,
+            findings=setup.findings,
+        )
+        self._group = group
+
+    def __repr__(self) -> str:
+        return f"<Wave {self.index} of workgroup {tuple(self.block_idx)} on {self.target}>"
+
+    def barrier(self) -> None:
+        """Wait for every wave of the workgroup: `__syncthreads()`."""
+        self._state.barrier_site, self._state.poll = here(), None
+        self._group.setup.turns.barrier(self.index)
+
+    def shared(self, name: str, count: int, format: Any = "u8") -> Pointer:
+        """The workgroup's shared array of this name, with `count` elements. Nothing has written it at first."""
+        group, dtype = self._group, dtype_of(format)
+        size = whole_number("count", count, 0) * dtype.itemsize
+        if name not in group.shared:
+            narrow = format_of(dtype)
+            group.shared_bytes += -(-count * narrow.bits // 8) if narrow else size
+            if group.shared_bytes > (limit := group.setup.target.shared_memory):
+                message = (
+                    f"shared {name} brings the workgroup to {group.shared_bytes} bytes, but {self.target} has {limit}. "
+                    "Use smaller tiles or fewer buffers."
+                )
+                event = self._state.who.does("declaration", here())
+                self._state.report(
+                    Fault(kind="shared-limit", message=message, events=(event,), memory=name, address=limit)
+                )
+                raise Stopped
+            group.shared[name] = Shared(name, size, watched=self._state.checked)
+        memory = group.shared[name]
+        if len(memory.data) != size:
+            raise Error(
+                f"Shared {name} was declared with {len(memory.data)} bytes, not {size}. Give each its own name."
+            )
+        return Pointer(self._state, memory, memory.data.view(dtype))
+
+    def registers(self, shape: int | tuple[int, ...], format: Any) -> Any:
+        """A local array [lanes, *shape] that nothing has written."""
+        sizes = [whole_number("A size in shape", size, 1) for size in (shape if isinstance(shape, tuple) else (shape,))]
+        values = np.zeros((self.lanes, *sizes), dtype_of(format))
+        return Registers(values, self._state, ("declaration", here())) if self._state.checked else values
+
+    def fragment(
+        self, use: str, m: int, n: int, k: int, format: Any, layout: str | None = None, *, convention: str | None = None
+    ) -> Fragment:
+        """`emu.fragment` for this wave's target and size."""
+        return fragment(self.target, use, m, n, k, format, layout, lanes=self.lanes, convention=convention)
+
+    def mma(self, op: Instruction, a: Any, b: Any, c: Any) -> np.ndarray:
+        """One instruction, as its builtin: each operand and the result are values [lanes, slots], in register order."""
+        if not isinstance(op, Instruction) or (op.target, op.lanes) != (self.target, self.lanes):
+            raise Error(f"op is {op!r}, but must be an instruction of {self.target} with {self.lanes} lanes.")
+        words = []
+        for operand, given in ((op.a, a), (op.b, b), (op.c, c)):
+            if not operand.layout or operand.right_aligned or operand.width != 8 * operand.format.dtype.itemsize:
+                raise Error(f"{op.name} does not hold {operand.name} as plain {operand.format} values. Use op.execute.")
+            bits = bits_of(given, operand.format, operand.name)
+            if bits.shape != (shape := (self.lanes, operand.layout.slots)):
+                raise Error(f"{operand.name} has shape {bits.shape}, but {op.name} takes {shape}: lanes, slots.")
+            words.append(np.ascontiguousarray(bits).view(np.uint32))
+        return op.execute(*words).view(op.d.format.dtype)
