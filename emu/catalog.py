@@ -12,7 +12,7 @@ from emu.isa import Instruction
 from emu.registry import TARGETS
 from emu.target import Request, Target, Unavailable
 
-MODIFIERS = ("cbsz", "abid", "blgp", "opsel", "opsel_hi", "neg", "neg_hi", "clamp", "fp16_ovfl")
+MODIFIERS = ("cbsz", "abid", "blgp", "opsel", "opsel_hi", "neg", "neg_hi", "clamp", "fp16_ovfl", "selector")
 _ORDER_SPELLINGS = {"mem_row_major": "row_major", "mem_col_major": "col_major", "column_major": "col_major"}
 
 

@@ -61,6 +61,7 @@ def _nvidia(sm: int, description: str, aliases: str, shared_kib: int) -> Target:
         wave_sizes=(32,),
         rows=partial(ptx.rows, sm),
         preference=ptx.preference,
+        modify=ptx.modify,
         conventions=library | {"instruction": instruction_order},
         spellings=_unscaled({"fp8": E4M3, "bf8": E5M2}),
         shared_memory=shared_kib * KIB,

@@ -75,9 +75,9 @@ class CodedNanSum(Family):
     def vector_step(self, step: Step) -> Vector:
         format = self.accumulator
         if step.ordinary:
-            return (self.vector_finite_sum(step, step.c.view("f32"), floats.exponent_of(F32, step.c)) + 0).bits
+            return (self.vector_finite_sum(step, step.c.view("f32"), step.c_exponent(F32, step.c)) + 0).bits
         c = self.reading(format).value(step.c).to("f64")
-        total = self.vector_finite_sum(step, c, floats.exponent_of(format, step.c))
+        total = self.vector_finite_sum(step, c, step.c_exponent(format, step.c))
         if self.saturate:
             total = minimum(abs(total), F16.largest).with_sign_of(total)
         products = floats.total([step.product(k) for k in step.ks])  # not finite only if a factor is not

@@ -18,10 +18,6 @@ def power(exponent: Vector, kind: Kind) -> Vector:
     return ((minimum(maximum(exponent, -1022), 1023) + 1023).to("i64", unsigned=True) << 52).view("f64")
 
 
-def exponent_of(format: Format, bits: Vector) -> Vector:
-    return maximum((bits & format.exponent_mask) >> format.point, 1) - format.bias
-
-
 def decode(format: Format, bits: Vector) -> Vector:
     """The exact value, as f32 (f64 for f64), of bits held in i32 (i64)."""
     if format == F64:

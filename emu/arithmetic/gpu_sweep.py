@@ -5,14 +5,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import accumulate as accumulated
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from emu.arithmetic import gpu_routines
 from emu.arithmetic.chain import Factors
 from emu.arithmetic.family import Family
-from emu.arithmetic.gpu_routines import LINES, PLANES, Tile
+from emu.arithmetic.gpu_planes import OFFSETS, PANEL, decoder, plane_size
+from emu.arithmetic.gpu_routines import Tile, multiplier
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.routines import without_input_formats
 from emu.formats import U8
@@ -20,7 +21,8 @@ from emu.native import gpu
 
 MAX_K = 1 << 16  # for which the ordinary route's bounds hold
 LARGE = 1 << 24  # multiply-adds from which the ordinary route repays its compilation
-TILES = {True: Tile(4, 4), False: Tile(2, 2)}  # by route
+WIDE, NARROW = Tile(4, 8), Tile(2, 4)  # of the ordinary route: long steps gain from sharing loads among more outputs
+_scratch: dict[int, Any] = {}  # by GPU
 _lock = threading.Lock()
 
 
@@ -45,56 +47,55 @@ def owning(device: int) -> Iterator[None]:
         yield
 
 
-def _zeros(count: int) -> Any:
-    cuda = gpu.runtime()
-    array = cuda.device_array(count, np.uint8)
-    cuda.driver.device_memset(array, 0, count)
-    return array
-
-
-def _decoded(reading: Reading, elements: Strided, size: int, **bytes_: Strided | None) -> tuple[Any, Any]:
-    """An operand's buffer of planes, and its flags."""
-    batch, lines, k = elements.shape
-    width = lines + -lines % LINES
-    plane = batch * (k + k % 2) * width
-    last = max(PLANES.index(name) for name, source in (bytes_ | {"exponent": elements}).items() if source)
-    buffer, flags = gpu.runtime().device_array(plane * (size + 2 * last + 2), np.uint8), _zeros(batch * width)
-    for name, source in (bytes_ | {"exponent": elements}).items():
-        if source:
-            read, values = (reading, address_of(buffer)) if source is elements else (Reading(format=U8), 0)
-            numbers = address_of(buffer) + plane * (size + 2 * PLANES.index(name))
-            arguments = (source.address, *source.strides, lines, k, values, numbers, address_of(flags))
-            gpu.launch(f"decoder {asdict(read)}", gpu_routines.decoder(read), plane, *arguments)
-    return buffer, flags
+def _workspace(sizes: list[int]) -> list[int]:
+    """The addresses of scratch areas. The memory is kept for the next product, since getting it takes as long as one."""
+    cuda, starts = gpu.runtime(), [0, *accumulated(size + -size % 256 for size in sizes)]
+    device = cuda.get_current_device().id
+    if device not in _scratch or len(_scratch[device]) < starts[-1]:
+        _scratch.pop(device, None)
+        _scratch[device] = cuda.device_array(starts[-1], np.uint8)
+    return [address_of(_scratch[device]) + start for start in starts]
 
 
 def accumulate(
     unit: Family, a: Strided, b: Strided, d: int, sparsity: tuple[int, int] | None = None, **bytes_: Strided | None
 ) -> None:
     """Chain all of k into the contiguous accumulators at address `d`, one 32-bit or 64-bit word each."""
-    (batch, m, k), n, size = a.shape, b.shape[1], max(4, unit.accumulator.dtype.itemsize)
+    cuda, (batch, m, k), n = gpu.runtime(), a.shape, b.shape[1]
+    sources = (
+        {"value": a, "scale": bytes_.get("a_scale"), "index": bytes_.get("index")},
+        {"value": b, "scale": bytes_.get("b_scale")},
+    )
+    planes = [plane_size(*side.shape) for side in (a, b)]
+    element = max(OFFSETS[name] + 2 for name in ("exponent", *(name for name in sources[0] if sources[0][name])))
     bare, description = without_input_formats(unit)
     with _lock:
-        packs_halves = gpu.runtime().get_current_device().compute_capability >= (9, 0)
-        a_buffer, a_flags = _decoded(unit.readings[0], a, size, scale=bytes_.get("a_scale"), index=bytes_.get("index"))
-        b_buffer, b_flags = _decoded(unit.readings[1], b, size, scale=bytes_.get("b_scale"))
+        sizes = [batch * m * n + 1, batch * (m + PANEL), batch * (n + PANEL), *(element * plane for plane in planes)]
+        declined, a_flags, b_flags, a_buffer, b_buffer, _ = _workspace(sizes)
+        scratch = _scratch[cuda.get_current_device().id]
+        cuda.driver.device_memset(scratch, 0, a_buffer - declined)
+        for reading, given, *places in zip(
+            unit.readings, sources, (a_buffer, b_buffer), planes, (a_flags, b_flags), strict=True
+        ):
+            for name, source in given.items():
+                if source:
+                    form = (reading if name == "value" else Reading(format=U8), name, unit.depth)
+                    arguments = (source.address, *source.strides, *source.shape[1:], *places)
+                    gpu.launch(f"decoder {asdict(form[0])} {form[1:]}", decoder(*form), places[1], *arguments)
 
-        def launch(ordinary: bool, declined: int) -> None:
-            tile = Tile(1, 4) if sparsity else TILES[ordinary]
-            form = (tile, ordinary, sparsity, packs_halves)
-            arguments = (*map(address_of, (a_buffer, b_buffer, a_flags, b_flags)), d, batch, m, n, k, declined)
-            gpu.launch(
-                f"{description} {form}", gpu_routines.multiplier(bare, *form), tile.threads(batch, m, n), *arguments
-            )
+        def launch(ordinary: bool, marks: int) -> None:
+            tile = Tile(1, 4) if sparsity else Tile(2, 2) if not ordinary else WIDE if unit.depth >= 32 else NARROW
+            form = (tile, ordinary, sparsity, cuda.get_current_device().compute_capability >= (9, 0))
+            arguments = (a_buffer, b_buffer, a_flags, b_flags, d, batch, m, n, k, marks)
+            gpu.launch(f"{description} {form}", multiplier(bare, *form), tile.threads(batch, m, n), *arguments)
 
         if unit.has_ordinary_route and k <= MAX_K and batch * m * n * k >= LARGE:
-            declined = _zeros(batch * m * n + 1)
-            launch(True, address_of(declined))
-            if declined[-1]:
-                launch(False, address_of(declined))
+            launch(True, declined)
+            if scratch[batch * m * n]:
+                launch(False, declined)
         else:
             launch(False, 0)
-        gpu.runtime().synchronize()
+        cuda.synchronize()
 
 
 def _uploaded(bits: np.ndarray | None, k_axis: int) -> Strided | None:

@@ -101,7 +101,7 @@ class GroupedSum(Family):
             top_product = top_product + a_scale + b_scale - 2 * E8M0.bias
             products = where(maximum(a_scale, b_scale) == E8M0.nan_bits, float("nan"), products)
 
-        c, c_exponent = floats.decode(F32, step.c), floats.exponent_of(F32, step.c)
+        c, c_exponent = floats.decode(F32, step.c), step.c_exponent(F32, step.c)
         top = maximum(top_product, c_exponent)
         if self.drops_c_past is not None:
             far = c_exponent < top - self.drops_c_past

@@ -10,7 +10,7 @@ from emu.arithmetic.family import Family, Scales, choice, format_field, number, 
 from emu.arithmetic.order import Node, parse
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import Step
-from emu.arithmetic.trace import Trace
+from emu.arithmetic.trace import SILENT, Trace
 from emu.formats import BF16, E4M3, E5M2, E8M0, F16, F32, F64, TF32, Format
 from emu.native.vector import Vector, fma, where
 
@@ -187,7 +187,7 @@ class _Plain:
             return x
         format = self.unit.working
         grid = max(exact.lg(x.value), format.min_exponent) - format.fraction_bits
-        if type(self.trace) is Trace:  # naming a node takes longer than the arithmetic
+        if self.trace is not SILENT:  # naming a node takes longer than the arithmetic
             self.trace.add("round", str(name), x.value, exact.to_grid(x.value, grid, "nearest_even"), grid)
         result = exact.decode(format, exact.encode(format, x.value, x.sign))
         if self.unit.flush and result.is_subnormal:

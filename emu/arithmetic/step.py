@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from emu.arithmetic import floats
+from emu.formats import Format
 from emu.native.vector import Kind, Rounding, Vector, maximum
 
 # The ordinary route may assume that every input and accumulator is zero or has a magnitude within these bounds. Then
@@ -40,9 +41,14 @@ class Step:
         """The bytes of A's and B's block scales."""
         return self.load("a", "scale", k).to("i32"), self.load("b", "scale", k).to("i32")
 
-    def top_exponent(self, ks: Iterable[int]) -> Vector:
+    def top_exponent(self, ks: Sequence[int]) -> Vector:
         """The largest exponent of a non-zero product, or one far below any other."""
         return maximum(*(self.load("a", "exponent", k) + self.load("b", "exponent", k) for k in ks)).to("i32")
+
+    def c_exponent(self, format: Format, bits: Vector) -> Vector:
+        """Zeros and subnormals have the least exponent, or on the ordinary route, where it cannot matter, one less."""
+        field = (bits & format.exponent_mask) >> format.point
+        return (field if self.ordinary else maximum(field, 1)) - format.bias
 
     def aligned(self, ks: Iterable[int], scale: Vector, rounding: Rounding) -> list[Vector]:
         """Each product, times a power of two, rounded to a whole number."""

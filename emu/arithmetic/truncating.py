@@ -76,7 +76,10 @@ class TruncatingSum(Family):
     def vector_add(self, step: Step, ks: list[int], c_bits: Vector) -> Vector:
         format = self.accumulator
         c = self.c_reading.value(c_bits).to(step.real)
-        top = maximum(step.top_exponent(ks), where(c == 0, self.floor, floats.exponent_of(format, c_bits)), self.floor)
+        if step.ordinary:  # no term is as low as the floor, or as the exponent of a zero c
+            top = maximum(step.top_exponent(ks), step.c_exponent(format, c_bits))
+        else:
+            top = maximum(step.top_exponent(ks), where(c == 0, self.floor, step.c_exponent(format, c_bits)), self.floor)
         bits = self.fraction_bits + 2 + (self.alignment != "toward_zero")
         total = step.aligned_total(ks, c, top - self.fraction_bits, self.alignment, bits)
         if step.ordinary and self.rounding == "toward_zero":  # with no NaN or subnormal about, a mask will do

@@ -146,7 +146,7 @@ class WrappingSum(Family):
 
     def vector_step(self, step: Step) -> Vector:
         c = floats.decode(F32, step.c).to(step.real)
-        c_exponent = where(c == 0, DEAD, floats.exponent_of(F32, step.c))
+        c_exponent = where(c == 0, DEAD, step.c_exponent(F32, step.c))
         if self.packing == "single":
             values, exponents = [step.product(k) for k in step.ks], [step.top_exponent(step.ks)]
         else:

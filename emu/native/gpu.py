@@ -1,6 +1,7 @@
 """The vector vocabulary in a CUDA thread, and its compilation through numba-cuda."""
 
 import importlib.util
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -17,10 +18,7 @@ _INDEX = ir.IntType(32)
 _kernels: dict[str, Any] = {}
 _GLOBAL = 1  # NVVM's address space
 _REGISTERS = {"f32": "f", "f64": "d", "i32": "r"}
-_INSTRUCTIONS = {"fabs": "abs.{0}", "fma": "fma.rn.{0}", "floor": "cvt.rmi.{0}.{0}", "ceil": "cvt.rpi.{0}.{0}"} | {
-    "trunc": "cvt.rzi.{0}.{0}",
-    "rint": "cvt.rni.{0}.{0}",
-}
+_ROUNDINGS = {"floor": "rmi", "ceil": "rpi", "trunc": "rzi", "rint": "rni"}
 
 
 @cache
@@ -40,16 +38,19 @@ def runtime() -> Any:
 class ThreadEmitter(Emitter):
     """The lanes of a Vector are the outputs of one thread. NVVM splits vector arithmetic, but not calls."""
 
-    def each_lane(self, instruction: str, *operands: Vector) -> Vector:
-        """One PTX instruction, which the assembler may not merge with another."""
+    def each_lane(self, ptx: str, *operands: Vector) -> Vector:
+        """PTX that writes $0 from $1, $2, ..., all of one kind."""
         kind, builder = operands[0].kind, self.builder
         scalar = Emitter(builder, 1).type(kind)
-        places = ", ".join(f"${place}" for place in range(len(operands) + 1))
-        text = f"{instruction.format(places) if '{}' in instruction else f'{instruction} {places}'};"
         constraints = "=" + ",".join([_REGISTERS[kind]] * (len(operands) + 1))
-        code = ir.InlineAsm(ir.FunctionType(scalar, [scalar] * len(operands)), text, constraints)
+        code = ir.InlineAsm(ir.FunctionType(scalar, [scalar] * len(operands)), ptx, constraints)
         lanes = zip(*map(self.split, operands), strict=True)
         return self.join([builder.call(code, lane, attrs=("readnone", "nounwind")) for lane in lanes], kind)
+
+    def opaque(self, number: Vector) -> Vector:
+        """The same one-lane i64, read anew here."""
+        shape = ir.FunctionType(number.value.type, [number.value.type])
+        return Vector(number.emitter, self.builder.asm(shape, "mov.b64 $0, $1;", "=l,l", [number.value], True), "i64")
 
     def split(self, vector: Vector) -> list[ir.Value]:
         return [self.builder.extract_element(vector.value, _INDEX(lane)) for lane in range(self.lanes)]
@@ -60,13 +61,15 @@ class ThreadEmitter(Emitter):
             value = self.builder.insert_element(value, scalar, _INDEX(lane))
         return Vector(self, value, kind)
 
-    def read(self, base: ir.Value, offset: ir.Value, kind: Kind, places: Sequence[int]) -> Vector:
-        """Lane i gets element places[i] of a run in global memory, which must be aligned to its length."""
+    def read(self, base: ir.Value, offset: ir.Value, further: int, kind: Kind, places: Sequence[int]) -> Vector:
+        """Lane i gets element offset + further + places[i] of global memory. The run must be aligned to its length."""
         length, builder = max(places) + 1, self.builder
-        run = ir.VectorType(Emitter(builder, 1).type(kind), length)
-        start = builder.add(base, builder.mul(offset, offset.type(size_of(kind) // 8)))
+        element = Emitter(builder, 1).type(kind)
+        start = builder.gep(builder.inttoptr(base, element.as_pointer(_GLOBAL)), [offset], inbounds=True)
+        start = builder.gep(start, [offset.type(further)], inbounds=True)
+        run = ir.VectorType(element, length)
         loaded = builder.load(
-            builder.inttoptr(start, run.as_pointer(_GLOBAL)), align=min(16, length * size_of(kind) // 8)
+            builder.bitcast(start, run.as_pointer(_GLOBAL)), align=min(16, length * size_of(kind) // 8)
         )
         return self.join([builder.extract_element(loaded, _INDEX(place)) for place in places], kind)
 
@@ -78,7 +81,7 @@ class ThreadEmitter(Emitter):
 
     def float_operation(self, name: str, left: Vector, right: Vector) -> ir.Value:
         if name == "mul":  # NVVM would fuse a plain one with the addition after it
-            return self.each_lane(f"mul.rn.{left.kind}", left, right).value
+            return self.each_lane(f"mul.rn.{left.kind} $0, $1, $2;", left, right).value
         return super().float_operation(name, left, right)
 
     def intrinsic(self, name: str, *operands: Vector) -> Vector:
@@ -88,7 +91,9 @@ class ThreadEmitter(Emitter):
         if name == "round":
             whole = x.rounded("toward_zero")
             return whole + (-(abs(x - whole) >= 0.5).to("i32")).to(x.kind).with_sign_of(x)
-        return self.each_lane(_INSTRUCTIONS[name].format(x.kind), *operands)
+        if name == "fma":
+            return self.each_lane(f"fma.rn.{x.kind} $0, $1, $2, $3;", *operands)
+        return self.each_lane(f"{'abs' if name == 'fabs' else f'cvt.{_ROUNDINGS[name]}.{x.kind}'}.{x.kind} $0, $1;", x)
 
 
 def _entry(count, b, c, d, e, f, g, h, i, j, k, m):  # type: ignore[no-untyped-def]
@@ -110,4 +115,6 @@ def launch(description: str, emit: compiler.Emit, count: int, *arguments: int) -
         entry, signature = entry_point(cuda, description, emit), (cuda.int64,) * compiler.ARGUMENTS
         _kernels[description] = compiler.cached_if_possible(lambda cache: cuda.jit(signature, cache=cache)(entry))
     padded = (count, *arguments, *[0] * (compiler.ARGUMENTS - 1 - len(arguments)))
-    _kernels[description][-(-count // THREADS), THREADS](*padded)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*Grid size")  # a small product is not the user's mistake
+        _kernels[description][-(-count // THREADS), THREADS](*padded)

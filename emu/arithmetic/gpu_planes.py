@@ -1,0 +1,130 @@
+"""Decoded operands in a GPU's memory: how they are laid out, written and read.
+
+An operand is one buffer of planes. A line is a row of A or a column of B, and each plane is
+[batch, panel, k, PANEL lines], so that a thread's lines are adjacent and its step along k is a constant. Planes of
+16-bit numbers hold two k in each word.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from emu.arithmetic.reading import Reading
+from emu.arithmetic.routines import WORD, bits_kind, is_unusual, wide_kinds
+from emu.arithmetic.step import ORDINARY_INPUTS
+from emu.native.compiler import Emit
+from emu.native.gpu import ThreadEmitter
+from emu.native.vector import Emitter, Kind, Vector, minimum, where
+
+PANEL = 64
+FRACTION = 0x7FFFFF
+# Where each plane starts, in bytes for each element. "flip" is FRACTION where the sign differs from the previous k's,
+# within a step. An f64 operand has only values, which also take the place of the flips.
+OFFSETS = {"value": 0, "flip": 4, "exponent": 8, "scale": 10, "index": 12}
+
+
+def numbers(builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> list[Vector]:
+    """Addresses and indices as one-lane Vectors, for their operators."""
+    return [Vector(Emitter(builder, 1), argument, "i64") for argument in arguments]
+
+
+def divide(x: Vector, by: Vector | int) -> tuple[Vector, Vector]:
+    quotient = Vector(x.emitter, x.emitter.builder.udiv(x.value, x.like(by).value), "i64")
+    return quotient, x - quotient * by
+
+
+def panels(lines: Vector) -> Vector:
+    return divide(lines + (PANEL - 1), PANEL)[0]
+
+
+def plane_size(batch: int, lines: int, k: int) -> int:
+    return batch * (lines + -lines % PANEL) * (k + k % 2)
+
+
+def decoder(reading: Reading, plane: str, depth: int) -> Emit:
+    """(source, its batch, line and k strides, lines, K, buffer, plane size, a flag for each padded line).
+
+    There is a thread for each element of a plane. For "value" it also writes the exponents, flips and flags.
+    """
+    bits, real = wide_kinds(reading.format)
+
+    def emit(builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> ir.Value:
+        at, source, item_stride, line_stride, k_stride, lines, count, buffer, size, flags = numbers(
+            builder, arguments[:10]
+        )
+        scalar, both = at.emitter, ThreadEmitter(builder, 2)
+        row, inside = divide(at, PANEL)
+        panel, k = divide(row, (count + 1) & -2)
+        item, band = divide(panel, panels(lines))
+        start = item * item_stride + minimum(band * PANEL + inside, lines - 1) * line_stride
+        opens_step = divide(k, depth)[1] == 0
+        places = (start + minimum(each, count - 1) * k_stride for each in (k, where(opens_step, k, k - 1)))
+        stored = (scalar.load(source.value, place.value, bits_kind(reading.format)) for place in places)
+        values = reading.value(both.join([x.to(bits, unsigned=True).value for x in stored], bits))
+
+        def own(vector: Vector) -> Vector:
+            return Vector(scalar, both.split(vector)[0], vector.kind)
+
+        def store(name: str, value: Vector, place: Vector) -> None:
+            scalar.store(value, (buffer + size * OFFSETS[name]).value, place.value)
+
+        if plane == "value":
+            store("value", own(values), at)
+        if real == "f32":
+            number = own(reading.exponent(values)).to("i16")
+            store("exponent" if plane == "value" else plane, number, ((row >> 1) * PANEL + inside) * 2 + (k & 1))
+        if plane == "value" and real == "f32":
+            previous = where(opens_step, 0, Vector(scalar, both.split(values.bits)[1], "i32"))
+            store("flip", (own(values.bits) ^ previous) >> 31 & FRACTION, at)
+            with builder.if_then(own(is_unusual(values, ORDINARY_INPUTS)).value):
+                scalar.store(scalar.constant(1, "i8"), flags.value, (panel * PANEL + inside).value)
+        return WORD(0)
+
+    return emit
+
+
+class Planes(NamedTuple):
+    """One thread's view of an operand."""
+
+    emitter: ThreadEmitter
+    buffer: Vector
+    size: Vector  # elements in a plane
+    first_row: Vector  # of its panel
+    inside: Vector  # its first line's place in the panel
+    line: Vector  # the same, counted over all panels
+    places: list[int]  # each lane's line, counted from the first
+
+    @classmethod
+    def of(
+        cls,
+        emitter: ThreadEmitter,
+        buffer: Vector,
+        shape: Sequence[Vector],
+        item: Vector,
+        line: Vector,
+        places: list[int],
+    ) -> "Planes":
+        """`shape` is (batch, lines, K)."""
+        batch, lines, count = shape
+        rows, (band, inside) = (count + 1) & -2, divide(line, PANEL)
+        panel = item * panels(lines) + band
+        return cls(
+            emitter, buffer, batch * panels(lines) * rows * PANEL, panel * rows, inside, panel * PANEL + inside, places
+        )
+
+    def _read(self, name: str, row: Vector, further: int, kind: Kind) -> Vector:
+        base = self.buffer + self.size * OFFSETS[name]
+        return self.emitter.read(base.value, (row * PANEL + self.inside).value, further * PANEL, kind, self.places)
+
+    def words(self, name: str, k: Vector, further: int, kind: Kind) -> Vector:
+        """Values or flips at k + further."""
+        return self._read(name, self.first_row + k, further, kind)
+
+    def pairs(self, name: str, k: Vector, further: int = 0) -> Vector:
+        """The numbers at k + further, which is even, in the low halves, and their neighbours in the high."""
+        return self._read(name, (self.first_row + k) >> 1, further // 2, "i32")
+
+    def number(self, name: str, k: Vector) -> Vector:
+        shift = (16 - (k & 1) * 16).to("i32")
+        return (self.pairs(name, k) << self.emitter.join([shift.value] * self.emitter.lanes, "i32")) >> 16
