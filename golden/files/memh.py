@@ -53,8 +53,13 @@ class _Piece(NamedTuple):
         return int(np.searchsorted(self.ends, position, "right"))
 
 
-def read_words(path: FilePath, *, bits: int | None = None, count: int | None = None) -> Words:
-    """The words from address 0 up. `bits` is their width (by default, the longest one's), and `count` how many to demand."""
+def read_words(path: FilePath, *, bits: int | None = None, count: int | None = None, element_bits: int = 32) -> Words:
+    """The words from address 0 up. `count` is how many to demand.
+
+    `bits` is their width. Without it they are as wide as the longest, and hold one or more elements of `element_bits`.
+    """
+    widths = [bits] if bits else [element_bits] + [32 << doublings for doublings in range(12)]
+    prefix = 0
     blocks: list[tuple[np.ndarray, np.ndarray | None]] = []
     jumps, lengths, total = [(0, 0)], set[int](), 0  # a jump is (words before it, address)
     for piece in _pieces(path):
@@ -63,7 +68,11 @@ def read_words(path: FilePath, *, bits: int | None = None, count: int | None = N
             (total + token - earlier, _address(piece, token))
             for earlier, token in enumerate(np.flatnonzero(is_address).tolist())
         ]
-        piece = _without_prefixes(piece._replace(starts=piece.starts[~is_address], ends=piece.ends[~is_address]), bits)
+        piece = piece._replace(starts=piece.starts[~is_address], ends=piece.ends[~is_address])
+        prefix = prefix if total else 2 * _is_c_hex(piece, widths)
+        if prefix and not (prefixed := _prefixed(piece)).all():
+            raise piece.refusal(int(prefixed.argmin()), "lacks the 0x that the words before it have.")
+        piece = piece._replace(starts=piece.starts + prefix)
         if len(sizes := piece.ends - piece.starts):
             lengths.update(np.flatnonzero(np.bincount(sizes[:-1])).tolist())
             if (
@@ -135,16 +144,18 @@ def _address(piece: _Piece, token: int) -> int:
     return int(digits, 16)
 
 
-def _without_prefixes(piece: _Piece, bits: int | None) -> _Piece:
-    """Drop C's 0x, unless the words could be a simulator's, with an x for their second digit."""
-    sizes, characters = piece.ends - piece.starts, np.frombuffer(piece.text, np.uint8)
-    if not len(sizes) or sizes.min() < 3 or piece.codes[piece.starts[0] + 1] != UNKNOWN:
-        return piece
-    prefixed = (characters[piece.starts] == ord("0")) & (characters[piece.starts + 1] | 32 == ord("x"))
-    full_widths = [-(-bits // 4)] if bits else [8 << doublings for doublings in range(12)]
-    if not prefixed.all() or (sizes.min() == sizes.max() and sizes[0] in full_widths):
-        return piece
-    return piece._replace(starts=piece.starts + 2)
+def _prefixed(piece: _Piece) -> np.ndarray:
+    characters = np.frombuffer(piece.text + b" ", np.uint8)
+    starts_so = (characters[piece.starts] == ord("0")) & (characters[piece.starts + 1] | 32 == ord("x"))
+    return np.asarray(starts_so & (piece.ends - piece.starts > 2))
+
+
+def _is_c_hex(piece: _Piece, widths: list[int]) -> bool:
+    """Whether every word starts with C's 0x, and they cannot be a simulator's, with an x for their second digit."""
+    sizes = piece.ends - piece.starts
+    if not len(sizes) or not _prefixed(piece).all():
+        return False
+    return bool(sizes.min() != sizes.max() or sizes[0] not in [-(-width // 4) for width in widths])
 
 
 def _require_even(path: FilePath, count: int, width: int, written: int) -> None:

@@ -10,7 +10,7 @@ Interval = tuple[np.ndarray, np.ndarray]
 class Observed(np.ndarray):
     """The nearest values to what a file says, with what it leaves open. `golden.check` honours both attributes.
 
-    Indexing, `.T`, `transpose`, `swapaxes`, `reshape`, `ravel` and `copy` carry them along. Any other result has neither.
+    Indexing, `.T`, `transpose`, `swapaxes`, `reshape`, `ravel` and `copy` carry them along. Nothing else does.
     """
 
     interval: Interval | None = None  # float64 (low, high), inclusive: the values that print as each element did

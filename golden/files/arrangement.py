@@ -1,0 +1,120 @@
+"""How the elements that a file lists make up a matrix."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emu import Error
+from emu.errors import require_choice, whole_number
+from golden.files.opening import MAX_ELEMENTS, Shape, require_sane, spelt
+
+ORDERS = ("row_major", "col_major")
+NIBBLES = ("low_first", "high_first")
+_SPELLINGS = {"row": "row_major", "c": "row_major", "col": "col_major", "column": "col_major", "f": "col_major"}
+_SPELLINGS |= {"column_major": "col_major", "low": "low_first", "high": "high_first"}
+
+
+def parse_shape(given: Any) -> Shape:
+    """From sizes, or text such as 64x32 or 64,32. One size may be -1, for whatever is left."""
+    if isinstance(given, str):
+        words = re.split(r"\s*[x,*\N{MULTIPLICATION SIGN}]\s*|\s+", given.lower().strip(" ()[],"))
+        given = [int(word) if re.fullmatch(r"-?\d{1,30}", word) else word for word in words]
+    sizes = given if np.iterable(given) else [given]
+    shape = tuple(whole_number("A size in the shape", size, -1) for size in sizes)
+    if shape.count(-1) > 1:
+        raise Error(f"The shape is {shape}, but only one size may be -1.")
+    return shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrangement:
+    where: str
+    shape: Shape | None = None
+    order: str | None = None
+    ld: int | None = None
+    nibbles: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in (("order", ORDERS), ("nibbles", NIBBLES)):
+            if getattr(self, name) is not None:
+                word = str(getattr(self, name)).lower().replace("-", "_")
+                object.__setattr__(self, name, _SPELLINGS.get(word, word))
+                require_choice(name, getattr(self, name), choices)
+        if self.shape is not None:
+            require_sane(self.where, tuple(map(abs, self.shape)))
+        if self.ld is not None:
+            object.__setattr__(self, "ld", whole_number("ld", self.ld, 1, MAX_ELEMENTS))
+        if self.is_strided and len(self.shape or ()) < 2:
+            raise Error(f"{self.where}: a major order or a leading dimension needs the matrix's shape too.")
+        if self.ld and not 0 <= self._stored[-1] <= self.ld:
+            line = "column" if self.order == "col_major" else "row"
+            raise Error(
+                f"{self.where}: ld is {self.ld}, but must be at least the length of a {line} of {spelt(self.shape or ())}."
+            )
+
+    def __str__(self) -> str:
+        return spelt(self.shape or ()) + f" with ld {self.ld}" * bool(self.ld)
+
+    @property
+    def is_strided(self) -> bool:
+        return self.order == "col_major" or self.ld is not None
+
+    @property
+    def _stored(self) -> Shape:
+        """The shape with the axis that runs along memory last."""
+        shape = self.shape or ()
+        return (*shape[:-2], shape[-1], shape[-2]) if self.order == "col_major" else shape
+
+    @property
+    def counts(self) -> list[int]:
+        """How many elements a file may hold, if that is settled. The last line may lack its padding."""
+        if self.shape is None or -1 in self.shape:
+            return []
+        if not self.ld:
+            return [math.prod(self.shape)]
+        padded = math.prod(self._stored[:-1]) * self.ld
+        return [padded, padded - self.ld + self._stored[-1]]
+
+    def is_packed_in(self, size: int, bits: int) -> bool:
+        return any(-(-count * bits // 8) == size for count in self.counts)
+
+    def apply(self, array: np.ndarray) -> np.ndarray:
+        """A list of elements takes any shape. A matrix has its own, which may only be cut into a batch."""
+        if self.shape is None:
+            return array
+        is_list = sum(size != 1 for size in array.shape) < 2
+        if not is_list and self.is_strided:
+            raise Error(
+                f"{self.where} is a {spelt(array.shape)} matrix already, so it takes no major order or leading dimension."
+            )
+        stored = self._filled(array.size)
+        if stored is None or not (is_list or self._splits(array.shape, stored)):
+            held = f"{array.size:,} elements" if array.ndim < 2 else spelt(array.shape)
+            advice = "It may be cut short." if self.counts and array.size < self.counts[0] else "Check the shape."
+            if array.ndim > 1 and array.shape[:-3:-1] == self.shape[-2:]:
+                advice = f"If it is stored the other way round, say {self.where}:transposed in a command."
+            raise Error(f"{self.where} holds {held}, but {self} is expected. {advice}")
+        if self.ld:
+            starts = np.arange(math.prod(stored[:-1])) * self.ld
+            array = array.ravel()[(starts[:, None] + np.arange(stored[-1])).ravel()]
+        array = array.reshape(stored)
+        return array.swapaxes(-1, -2).copy() if self.order == "col_major" else array
+
+    def _filled(self, size: int) -> Shape | None:
+        """The stored shape, with any -1 worked out, if `size` elements fit it."""
+        stored = self._stored
+        if -1 not in stored:
+            return stored if size in self.counts else None
+        spare = self.ld - stored[-1] if self.ld else 0
+        others = -math.prod(stored[:-1]) * (stored[-1] + spare)
+        for whole in (size, size + spare):
+            if others and whole % others == 0:
+                return tuple(whole // others if each < 0 else each for each in stored)
+        return None
+
+    @staticmethod
+    def _splits(own: Shape, wanted: Shape) -> bool:
+        return len(wanted) < 2 or own[-1] == wanted[-1] or own == (wanted[0], math.prod(wanted[1:]))

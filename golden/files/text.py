@@ -1,0 +1,73 @@
+"""CSV and printed matrices, as arrays of a format."""
+
+import re
+from itertools import chain
+
+import numpy as np
+
+from emu import Error, Format
+from emu.formats import F64
+from golden.files import decimals
+from golden.files.decimals import Printed
+from golden.files.opening import FilePath, Shape
+from golden.files.table import Table
+
+BITS = re.compile(r"0x[0-9a-f]+")
+
+
+def read_text(path: FilePath, format: Format | None, shape: Shape | None) -> np.ndarray:
+    """In the file's own shape. `shape` only settles whether a first row 0, 1, 2, ... is a header."""
+    table = Table(path)
+    batches = iter(table)
+    first = next(batches)
+    if any(BITS.fullmatch(cell) for cell in first):
+        pieces: list[np.ndarray] = []
+        for cells in chain([first], batches):
+            pieces.append(_bits(cells, format, table, sum(map(len, pieces))))
+        return np.concatenate(pieces).reshape(table.shape)
+    printed = Printed(*map(np.concatenate, zip(*map(decimals.parse, chain([first], batches)), strict=True)))
+    if table.ends_abruptly and decimals.last_looks_cut(printed):
+        raise Error(
+            f"{table.place(len(printed.values) - 1)}: the last number is shorter than all others, so the file looks cut short."
+        )
+    skipped = table.columns * _has_header(table, printed, shape)
+    printed = Printed(*(field[skipped:] for field in printed))
+
+    def place(cell: int) -> str:
+        return table.place(cell + skipped)
+
+    if format is None or format.is_float:
+        values = decimals.floats(printed, format or F64, place, by_numpy=table.bracketed)
+    elif table.decimal_commas and (grouped := printed.places == -3).any() and not grouped.all():
+        raise Error(f"{place(int(grouped.argmax()))}: the comma may group thousands. Write whole numbers without it.")
+    else:
+        values = decimals.integers(printed, format, place)
+    return values.reshape(-1, table.columns) if skipped else values.reshape(table.shape)
+
+
+def _bits(cells: list[str], format: Format | None, table: Table, before: int) -> np.ndarray:
+    if format is None:
+        raise Error(f"{table.path} holds bits, in hex, but does not say of which format. Give it, as in --format f16.")
+    for at, cell in enumerate(cells):
+        if cell != "0" and not (BITS.fullmatch(cell) and int(cell, 16) >> format.bits == 0):  # %#x prints zero bare
+            raise Error(
+                f"{table.place(before + at)}: {cell[:40]!r} is not the {format.bits} bits of one {format}, in hex with 0x."
+            )
+    return np.array([int(cell, 16) for cell in cells], format.bits_dtype).view(format.dtype)
+
+
+def _has_header(table: Table, printed: Printed, shape: Shape | None) -> bool:
+    """A data frame saved without its index starts with the numbers of its columns."""
+    columns, rows = table.columns, len(table.lines)
+    if table.bracketed or min(rows, columns) < 2 or printed.places[:columns].any():
+        return False
+    if (printed.values[:columns] != np.arange(columns)).any():
+        return False
+    if shape is not None and -1 not in shape:
+        return shape == (rows - 1, columns)
+    if columns > 2 and (printed.places[columns:] < 0).all():
+        raise Error(
+            f"{table.path}, line {table.lines[0]}: 0 to {columns - 1} may be the columns' numbers or the first row. "
+            "Give the shape, or delete the line."
+        )
+    return False
