@@ -52,7 +52,8 @@ class Arrangement:
         if self.ld and not 0 <= self._stored[-1] <= self.ld:
             line = "column" if self.order == "col_major" else "row"
             raise Error(
-                f"{self.where}: ld is {self.ld}, but must be at least the length of a {line} of {spelt(self.shape or ())}."
+                f"{self.where}: ld is {self.ld}, "
+                f"but must be at least the length of a {line} of {spelt(self.shape or ())}."
             )
 
     def __str__(self) -> str:
@@ -88,7 +89,8 @@ class Arrangement:
         is_list = sum(size != 1 for size in array.shape) < 2
         if not is_list and self.is_strided:
             raise Error(
-                f"{self.where} is a {spelt(array.shape)} matrix already, so it takes no major order or leading dimension."
+                f"{self.where} is a {spelt(array.shape)} matrix already, "
+                "so it takes no major order or leading dimension."
             )
         stored = self._filled(array.size)
         if stored is None or not (is_list or self._splits(array.shape, stored)):

@@ -85,14 +85,17 @@ def floats(printed: Printed, format: Format, place: Place, *, by_numpy: bool = F
     if not (unfixed | nan).any():
         return text.nearest
     at = int((nan if text.is_literal else unfixed | nan).argmax())
+    number = repr(float(printed.values[at]))
     if nan[at]:
         why = f"{place(at)}: nan does not say which NaN it is."
     elif text.is_literal:
         return Observed(text.nearest, interval=interval)
     elif interval[0][at] <= text.wide[at] <= interval[1][at]:
-        why = f"{place(at)}: several {format} values print as {float(printed.values[at])!r}. It takes {digits_for(format)} digits to fix one."
+        why = (
+            f"{place(at)}: several {format} values print as {number}. It takes {digits_for(format)} digits to fix one."
+        )
     else:
-        why = f"{place(at)}: no {format} value prints as {float(printed.values[at])!r}; the nearest is {text.wide[at]:.9g}."
+        why = f"{place(at)}: no {format} value prints as {number}; the nearest is {text.wide[at]:.9g}."
     return Observed(text.nearest, interval=interval, why=why)
 
 

@@ -120,12 +120,14 @@ def _elements_in_a_word(
             too_wide |= (words.unknown & spare).any(axis=1) & ~(words.unknown & ~spare).any(axis=1)
         if too_wide.any():
             raise Error(
-                f"{path}: the word at @{too_wide.argmax():x} does not fit the {bits} bits of one {format}. Check the format and the shape."
+                f"{path}: the word at @{too_wide.argmax():x} does not fit the {bits} bits of one {format}. "
+                "Check the format and the shape."
             )
         each = 1
     elif 4 * words.digits % bits or not (words.padded or wanted.counts):
         raise Error(
-            f"{path}: its longest word has {words.digits} digits, which leaves open how many {format} elements a word holds. "
+            f"{path}: its longest word has {words.digits} digits, "
+            f"which leaves open how many {format} elements a word holds. "
             "Write every word with all its digits."
         )
     if wanted.counts and not any(-(-size // each) == count for size in wanted.counts):

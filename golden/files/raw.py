@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from emu import Error
+from emu.formats import format_of
 from golden.files.opening import MAX_BYTES, FilePath, opened, size_of
 
 
@@ -20,6 +21,12 @@ def read_bytes(path: FilePath, *, count: int | None = None) -> np.ndarray:
         raise Error(f"{path} has {size:,} bytes, past the limit of 16 GiB. Save the array in pieces.")
     with opened(path) as file:
         return np.fromfile(file, np.uint8)
+
+
+def width_of(dtype: np.dtype) -> int:
+    """Bits in an element when they are packed."""
+    format = format_of(dtype)
+    return format.bits if format else 8 * dtype.itemsize
 
 
 def split_bytes(data: np.ndarray, bits: int) -> np.ndarray:

@@ -13,10 +13,10 @@ import numpy as np
 
 from emu import Error, Format
 from emu.errors import listing, suggestion
-from emu.formats import FORMATS, format_of, get_format
+from emu.formats import FORMATS, get_format
 from emu.values import as_array
 from golden.files.opening import MAX_BYTES, FilePath, Shape, opened, require_sane, size_of, spelt
-from golden.files.raw import split_bytes
+from golden.files.raw import split_bytes, width_of
 
 NPY_MAGIC = b"\x93NUMPY"
 FORMAT_SUFFIX = ".format"  # in an .npz, the array NAME.format names the format whose bits NAME holds
@@ -168,7 +168,7 @@ def read_safetensors(path: FilePath, choice: Choice) -> Tensor:
         where = f"{path}:{name}"
         dtype, shape, start, stop = _safetensors_entry(where, header[name])
         require_sane(where, shape, dtype.itemsize)
-        bits = format.bits if (format := format_of(dtype)) else 8 * dtype.itemsize
+        bits = width_of(dtype)
         if 8 * (stop - start) != math.prod(shape) * bits:
             raise Error(
                 f"{where} is mislabelled: {spelt(shape)} elements of {bits} bits do not take {stop - start:,} bytes."

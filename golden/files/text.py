@@ -28,7 +28,8 @@ def read_text(path: FilePath, format: Format | None, shape: Shape | None) -> np.
     printed = Printed(*map(np.concatenate, zip(*map(decimals.parse, chain([first], batches)), strict=True)))
     if table.ends_abruptly and decimals.last_looks_cut(printed):
         raise Error(
-            f"{table.place(len(printed.values) - 1)}: the last number is shorter than all others, so the file looks cut short."
+            f"{table.place(len(printed.values) - 1)}: the last number is shorter than all others, "
+            "so the file looks cut short."
         )
     skipped = table.columns * _has_header(table, printed, shape)
     printed = Printed(*(field[skipped:] for field in printed))
@@ -51,7 +52,8 @@ def _bits(cells: list[str], format: Format | None, table: Table, before: int) ->
     for at, cell in enumerate(cells):
         if cell != "0" and not (BITS.fullmatch(cell) and int(cell, 16) >> format.bits == 0):  # %#x prints zero bare
             raise Error(
-                f"{table.place(before + at)}: {cell[:40]!r} is not the {format.bits} bits of one {format}, in hex with 0x."
+                f"{table.place(before + at)}: {cell[:40]!r} is not the {format.bits} bits of one {format}, "
+                "in hex with 0x."
             )
     return np.array([int(cell, 16) for cell in cells], format.bits_dtype).view(format.dtype)
 

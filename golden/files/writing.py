@@ -16,7 +16,7 @@ from golden.atomic import replacing
 from golden.files.decimals import digits_for
 from golden.files.forms import SUFFIXES
 from golden.files.opening import FilePath
-from golden.files.raw import join_fields
+from golden.files.raw import join_fields, width_of
 from golden.files.tensors import FORMAT_SUFFIX
 
 CHUNK = 1 << 16  # elements that are turned into text at once
@@ -89,12 +89,8 @@ def _pt(path: Path, array: np.ndarray, name: str) -> None:
         torch.save(bits.view(getattr(torch, array.dtype.name)), file)
 
 
-def _width(array: np.ndarray) -> int:
-    return format.bits if (format := format_of(array.dtype)) else 8 * array.itemsize
-
-
 def _raw(path: Path, array: np.ndarray, name: str) -> None:
-    join_fields(emu.to_bits(array), _width(array)).tofile(path)
+    join_fields(emu.to_bits(array), width_of(array.dtype)).tofile(path)
 
 
 def _pieces(array: np.ndarray, columns: int) -> Iterator[np.ndarray]:
@@ -106,7 +102,7 @@ def _memh(path: Path, array: np.ndarray, name: str) -> None:
     with open(path, "w", encoding="ascii") as file:
         for piece in _pieces(emu.to_bits(array), 1):
             text = piece.astype(f">u{array.itemsize}").tobytes().hex("\n", array.itemsize) + "\n"
-            file.write("".join(f"{word[1]}\n" for word in text.split()) if _width(array) == 4 else text)
+            file.write("".join(f"{word[1]}\n" for word in text.split()) if width_of(array.dtype) == 4 else text)
 
 
 def _text(path: Path, array: np.ndarray, name: str, separator: str) -> None:

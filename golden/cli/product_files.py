@@ -1,0 +1,175 @@
+"""From the files and options of a command to the arguments of `emu.gemm`."""
+
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+import emu
+from emu import Epilogue, Error, Format, Instruction
+from emu.formats import F32, F64, S32, U8
+from emu.values import to_float64
+from golden.cli.console import note
+from golden.cli.file_argument import FileArgument
+from golden.cli.options import select_instruction
+from golden.cli.product_options import EpilogueOptions, FileOptions, UnitOptions, settings
+from golden.files.arrangement import parse_shape
+from golden.files.opening import Shape, spelt
+
+
+class ProductFiles:
+    """The instruction is settled on construction; the matrices are read by `operands` and `epilogue`."""
+
+    def __init__(self, target: str, a: str, b: str, unit: UnitOptions, options: FileOptions) -> None:
+        self.options = options
+        given = {"a": a, "b": b} | {name: getattr(options, name) for name in ("c", "index", "a_scale", "b_scale")}
+        self.files = {name: FileArgument(text, name, f"{name}_regs") for name, text in given.items() if text}
+        if not (a and b):
+            raise Error("A and B must each name a file, but one is empty.")
+        self.op = self._instruction(target, unit)
+
+    def _instruction(self, target: str, unit: UnitOptions) -> Instruction:
+        scale = self.files["a_scale"].format if "a_scale" in self.files else None
+        rest: dict[str, Any] = {"accumulator": unit.accumulator, "lanes": unit.lanes, "modifiers": unit.modifiers}
+        rest["scales"] = unit.scales or (scale.name if scale and scale.is_float else None)
+        rest["sparse"] = unit.sparse or "index" in self.files
+        a, b = self.files["a"], self.files["b"]
+        found = (a.format, b.format) if a.format and b.format else None
+        if unit.instruction is not None:
+            return self._named(target, unit, unit.format or found, rest)
+        if unit.format is not None:
+            return select_instruction(target, None, unit.format, **rest)
+        emu.instructions(target, lanes=unit.lanes)  # a wrong target is the first thing to say
+        if found is None:
+            silent = b if a.format else a
+            raise Error(f"{silent} does not say its number format. Give it, as in --format f16, or give --instruction.")
+        try:
+            op = select_instruction(target, None, found, **rest)
+        except Error as refusal:
+            raise Error(f"{refusal} The formats were taken from {a} and {b}; --format gives another.") from None
+        if U8 in found:
+            note("reading unsigned bytes as u8. If they are the bits of another format, give it with --format")
+        return op
+
+    def _named(self, target: str, unit: UnitOptions, inputs: Any, rest: dict[str, Any]) -> Instruction:
+        """The files may hold a format that the instruction lacks: bits, or values that the kernel widens first."""
+        try:
+            return select_instruction(target, unit.instruction, inputs, **rest)
+        except Error:
+            op = select_instruction(target, unit.instruction, None, **rest)
+            if unit.format is not None:
+                narrow = select_instruction(target, None, unit.format, lanes=unit.lanes)
+                if not (widens(narrow.a.format, op.a.format) and widens(narrow.b.format, op.b.format)):
+                    raise
+                self.files["a"].stated_format, self.files["b"].stated_format = narrow.a.format, narrow.b.format
+            return op
+
+    def operands(self) -> dict[str, np.ndarray]:
+        """a, b, and those of c, index, a_scale and b_scale that were given."""
+        op, files = self.op, self.files
+        op.present(**{name: files.get(name) for name in ("a_scale", "b_scale")})
+        arrays = self._factors()
+        (m, stored), n = arrays["a"].shape[-2:], arrays["b"].shape[-1]
+        shapes = {"c": (m, n), "index": (m, stored), "a_scale": (m, -1), "b_scale": (-1, n)}
+        for name in shapes.keys() & files.keys():
+            format = op.operands[name].format if name != "index" else None if files[name].source.tensor else U8
+            arrays[name] = self._operand(files[name], format, shapes[name]) if format else files[name].read(None)
+        return arrays
+
+    def _factors(self) -> dict[str, np.ndarray]:
+        op, a, b = self.op, self.files["a"], self.files["b"]
+        kept, group = op.sparsity if op.sparsity and "index" in self.files else (1, 1)
+        if self.options.shape is not None:
+            m, n, k = _sizes(self.options.shape)
+            shapes = (m, -(-k // group) * kept), (k, n)
+            return {"a": self._operand(a, op.a.format, shapes[0]), "b": self._operand(b, op.b.format, shapes[1])}
+        if a.needs_shape or b.needs_shape:
+            raise Error(f"{a if a.needs_shape else b} has an order or ld, which needs the sizes. Give --shape MxNxK.")
+        left, right = self._operand(a, op.a.format), self._operand(b, op.b.format)
+        if left.ndim < 2 and right.ndim < 2:
+            raise Error(f"Neither {a} nor {b} says its shape. Give the sizes, as in --shape 64x64x512 for M, N and K.")
+        if left.ndim < 2:
+            left = a.shaped(left, (-1, -(-right.shape[-2] // group) * kept))
+            note(f"{a} does not say its shape; to fit {b}, it is read as {spelt(left.shape)}")
+        elif right.ndim < 2:
+            right = b.shaped(right, (left.shape[-1] // kept * group, -1))
+            note(f"{b} does not say its shape; to fit {a}, it is read as {spelt(right.shape)}")
+        if left.shape[-1] != -(-right.shape[-2] // group) * kept:
+            advice = f" If B is stored as N x K, say {b}:transposed." * (left.shape[-1] == right.shape[-1])
+            raise Error(
+                f"{a} is {spelt(left.shape)} and {b} is {spelt(right.shape)}, but A must be M x K and B K x N.{advice}"
+            )
+        return {"a": left, "b": right}
+
+    def _operand(self, file: FileArgument, format: Format, shape: Shape | None = None) -> np.ndarray:
+        """Its exact bits, or with --round the nearest."""
+        own = file.format if file.stated_format or file.format is not U8 else None  # bytes may be anything's bits
+        is_wide_integer = bool(file.source.tensor and file.source.tensor.array.dtype == np.int64)
+        if own and own.dtype != format.dtype and widens(own, format):
+            note(f"{file} holds {own}, which is widened exactly to {format}")
+            return emu.cast(self._exactly(file.read(own, shape)), format)
+        if self.options.round and ((own and own.dtype != format.dtype) or is_wide_integer):
+            values = self._exactly(file.read(own, shape))
+            rounded = emu.cast(values if format.is_float else to_float64(values), format)  # so as not to wrap
+            note(f"{file}: rounding to {format} changed {changed(values, rounded):,} of {values.size:,} values")
+            return rounded
+        if file.stated_format and file.stated_format.dtype != format.dtype:
+            raise Error(
+                f"{file} is said to hold {own}, but the instruction takes {format} there. To convert it, give --round."
+            )
+        return self._exactly(file.read(format, shape))
+
+    def _exactly(self, array: np.ndarray) -> np.ndarray:
+        why = getattr(array, "open_bits", None)
+        if why and getattr(array, "unknown", None) is not None:
+            raise Error(f"{why} An operand must be known in every bit.")
+        if why and not self.options.round:
+            raise Error(
+                f"{why} An operand's bits are never guessed: save them, or take the nearest values with --round."
+            )
+        if why:
+            note(f"{why} The nearest values are used, so a mismatch may come from that")
+        return np.asarray(array)
+
+    def epilogue(self, options: EpilogueOptions) -> Epilogue | None:
+        given, accumulator = settings(options), self.op.d.format
+        stays_whole = accumulator == S32 and not given.keys() & {"scale_a", "scale_b"}
+        working = accumulator if accumulator == F64 or stays_whole else F32
+        for name in given.keys() & {"scale_a", "scale_b", "bias"}:
+            given[name] = self._number_or_file(name, given[name], working)
+        return Epilogue(**given) if given else None
+
+    def _number_or_file(self, name: str, text: str, working: Format) -> Any:
+        if re.fullmatch(r"[-+]?[0-9]{1,9}", text):
+            return int(text)
+        try:
+            return float.fromhex(text) if re.fullmatch(r"[-+]?0x.*p.*", text.lower()) else float(text)
+        except (OverflowError, ValueError):
+            file = self.files[name] = FileArgument(text, name)
+        if file.source.format and not file.stated_format and not self.options.round:
+            return file.read(None)  # the epilogue takes any dtype whose values it can hold
+        return self._operand(file, F32 if working == S32 and file.format and file.format.is_float else working)
+
+    def require_other_than(self, output: str) -> None:
+        for file in self.files.values():
+            if os.path.exists(output) and os.path.samefile(output, file.path):
+                raise Error(f"{output} is one of the inputs, which writing it would lose. Name another file.")
+
+
+def widens(narrow: Format, wide: Format) -> bool:
+    """Whether every value of one float format is a value of another, which has more bits."""
+    fits = narrow.fraction_bits <= wide.fraction_bits and narrow.exponent_bits <= wide.exponent_bits
+    return narrow.is_float and narrow.bits < wide.bits and wide.bits >= 16 and fits
+
+
+def changed(before: np.ndarray, after: np.ndarray) -> int:
+    old, new = to_float64(before), to_float64(after)
+    return int(np.count_nonzero((old != new) & ~(np.isnan(old) & np.isnan(new))))
+
+
+def _sizes(text: str) -> Shape:
+    sizes = parse_shape(text)
+    if len(sizes) != 3 or min(sizes) < 0:
+        raise Error(f"--shape is {text!r}, but must give M, N and K, as in 64x64x512.")
+    return sizes
