@@ -33,14 +33,16 @@ class Config:
         )
 
 
-def gemm(wave: Wave, config: Config, order: ck.Preshuffle, n: int, k: int, a: Pointer, b: Pointer, c: Pointer) -> None:
-    warp_gemm, op = order.warp_gemm(transposed_c=config.transposed_c), order.op
+def gemm(
+    wave: Wave, config: Config, packing: ck.Preshuffle, n: int, k: int, a: Pointer, b: Pointer, c: Pointer
+) -> None:
+    warp_gemm, op = packing.warp_gemm(transposed_c=config.transposed_c), packing.op
     (block_m, block_n, block_k), (m_waves, n_waves), size = config.block, config.waves, warp_gemm.size
     m_iters, n_iters, k_iters = config.iterations(size)
     top, left = wave.block_idx.x * block_m, wave.block_idx.y * block_n
 
     a_step = ck.Encoding([n_waves], [[1, m_waves], [1]], [[1, 0]], [[1, 0]], [1, 2], [0, 0]).embed(warp_gemm.a)
-    b_tile = order.flat_encoding(waves=config.waves, n_iters=n_iters, k_iters=k_iters)
+    b_tile = packing.flat_encoding(waves=config.waves, n_iters=n_iters, k_iters=k_iters)
     c_waves = ck.Encoding([], [[m_iters, m_waves], [n_iters, n_waves]], [[1, 2]], [[1, 1]], [1, 2], [0, 0])
     a_window, b_window = a_step.offsets(block_k, wave=wave.index), b_tile.offsets(k * size, wave=wave.index)
 
@@ -83,14 +85,14 @@ def gemm(wave: Wave, config: Config, order: ck.Preshuffle, n: int, k: int, a: Po
     c[top * n + left + c_waves.embed(warp_gemm.c).offsets(n, wave=wave.index)] = totals.reshape(wave.lanes, -1)
 
 
-def run(config: Config, order: ck.Preshuffle, a: np.ndarray, flat_b: np.ndarray, **options) -> np.ndarray:
-    """`order` is what the kernel expects of `flat_b`. Nothing can check that it was shuffled that way."""
-    (m, k), n = a.shape, len(flat_b) * order.op.n
+def run(config: Config, packing: ck.Preshuffle, a: np.ndarray, flat_b: np.ndarray, **options) -> np.ndarray:
+    """`packing` is what the kernel expects of `flat_b`. Nothing can check that it was shuffled that way."""
+    (m, k), n = a.shape, len(flat_b) * packing.op.n
     grid = [tile_count(*given, "the block tile") for given in zip((m, n, k), config.block, "MNK", strict=True)][:2]
-    config.iterations(order.op.m)
-    c = np.zeros((m, n), order.op.d.format.dtype)
-    arguments, threads = (config, order, n, k, a, flat_b, workgroup.output(c)), 64 * config.waves[0] * config.waves[1]
-    workgroup.launch(gemm, order.op.target, grid=grid, block=threads, args=arguments, **options)
+    config.iterations(packing.op.m)
+    c = np.zeros((m, n), packing.op.d.format.dtype)
+    arguments, threads = (config, packing, n, k, a, flat_b, workgroup.output(c)), 64 * config.waves[0] * config.waves[1]
+    workgroup.launch(gemm, packing.op.target, grid=grid, block=threads, args=arguments, **options)
     return c
 
 
@@ -108,10 +110,10 @@ def main() -> int:
     rng, failures = np.random.default_rng(0), 0
     for target, name, config in CASES:
         op = emu.instruction(target, name)
-        order = ck.Preshuffle(op, k=config.warp_k)
+        packing = ck.Preshuffle(op, k=config.warp_k)
         a, b = (emu.cast(rng.standard_normal(shape), op.a.format) for shape in ((64, 256), (256, 64)))
-        expected = emu.gemm(op, a, b, schedule=order.warp_gemm().schedule)
-        same = run(config, order, a, order.shuffle(b.T)).tobytes() == expected.tobytes()
+        expected = emu.gemm(op, a, b, schedule=packing.warp_gemm().schedule)
+        same = run(config, packing, a, packing.shuffle(b.T)).tobytes() == expected.tobytes()
         print(f"{'exact' if same else 'WRONG'}: {target} {name} {config}")
         failures += not same
     return int(failures > 0)

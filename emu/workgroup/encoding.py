@@ -162,7 +162,7 @@ def parse_encoding(text: str, **constants: int) -> Encoding:
         if token not in allowed:
             found = repr(token) if token else "nothing more"
             raise Error(
-                f"The encoding has {found} where {meaning or repr(allowed[0])} belongs. Write it with plain numbers, as "
+                f"The encoding has {found} where {meaning or repr(allowed[0])} belongs. Use plain numbers, as in "
                 "tile_distribution_encoding<sequence<>, tuple<sequence<4, 2, 4>, sequence<32>>, tuple<sequence<1, 2>>, "
                 "tuple<sequence<1, 0>>, sequence<1, 1>, sequence<0, 2>>."
             )

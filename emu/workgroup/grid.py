@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import permutations
 from typing import Any
 
@@ -15,7 +16,7 @@ from emu.workgroup.faults import Dim3, Fault, Findings, KernelError, Who
 from emu.workgroup.memory import Global, Writable
 from emu.workgroup.pointer import Pointer
 from emu.workgroup.registers import Registers
-from emu.workgroup.source import Site, call_kernel, here, raised_at
+from emu.workgroup.source import Site, call_kernel, code_of, here, raised_at
 from emu.workgroup.turns import Stopped, Turns
 from emu.workgroup.wave import Setup, Wave, Workgroup
 
@@ -99,7 +100,7 @@ class _Call:
         parameters = bound.signature.parameters.values()
         names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL][1:]
         names += [f"args[{index}]" for index in range(len(names), len(args))]
-        self.kernel = kernel
+        self.kernel, self.body = kernel, code_of(kernel)
         self.args = [_argument(name, given, check) for name, given in zip(names, args, strict=False)]
         self.kwargs = {name: _argument(name, given, check) for name, given in kwargs.items()}
         self.arrays = [each for each in (*self.args, *self.kwargs.values()) if isinstance(each, Global)]
@@ -126,7 +127,7 @@ class _Call:
 
         arguments, keywords = [wave, *map(seen, self.args)], {name: seen(each) for name, each in self.kwargs.items()}
         try:
-            group.exits[state.who] = call_kernel(self.kernel, arguments, keywords)
+            group.exits[state.who] = call_kernel(partial(self.kernel, *arguments, **keywords), self.body)
         except Exception as problem:
             event = state.who.does("raised", raised_at(problem))
             message = str(problem) if isinstance(problem, Error) else f"{type(problem).__name__}: {problem}"

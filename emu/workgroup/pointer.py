@@ -12,7 +12,7 @@ from emu.values import as_array, cast
 from emu.workgroup.access import Access, Pattern, fragment_pattern, lane_pattern
 from emu.workgroup.faults import Fault
 from emu.workgroup.memory import Memory
-from emu.workgroup.registers import Registers
+from emu.workgroup.registers import Registers, parts
 from emu.workgroup.source import here
 from emu.workgroup.state import WaveState
 
@@ -88,16 +88,13 @@ class Pointer(CheckedMemory):
 
     def store(self, offsets: Any, values: Any, *, mask: Any = None) -> None:
         """Store where `mask` is true. If `values` has one axis more than `offsets` [lanes, ...], it holds vectors."""
-        unwritten = values if isinstance(values, Registers) else None
-        array = self._values(values if unwritten is None else unwritten.values, "values")
+        array = self._values(parts(values)[0], "values")
         if np.ndim(offsets) == array.ndim == 0 and mask is None:
             mask = np.arange(self._wave.lanes) == 0  # all lanes agree, so one can speak for them
         width = array.shape[-1] if array.ndim > max(1, np.ndim(offsets)) else None
         pattern, origin, _ = self._lane_pattern(offsets, width, mask)
         array = _by_lane(array, pattern.shape, "values")
-        if unwritten is not None:
-            written = _by_lane(unwritten.written, pattern.shape, "values")
-            Registers(array, self._wave, unwritten.origin, written).read(pattern.active)
+        _require_written(values, array, pattern.active)
         self._write(pattern, origin, array)
 
     def load_fragment(self, frag: Fragment, ldm: int, layout: str | None) -> None:
@@ -113,15 +110,16 @@ class Pointer(CheckedMemory):
                 f"{self._memory.name} holds {self.dtype} here, but the fragment is {kind}. "
                 f"Pass an array of that format, or reinterpret the pointer with .view({kind.format.name!r})."
             )
-        if kind.layout.lanes != wave.lanes or wave.active is not None:
+        if kind.target != wave.target or kind.layout.lanes != wave.lanes or wave.active is not None:
             running = wave.lanes if wave.active is None else wave.active.sum()
             raise Error(
-                f"{kind} needs {kind.layout.lanes} lanes, but this wave has {running}. Check lanes= and block=."
+                f"The fragment is {kind}, for {kind.layout.lanes} lanes, but this wave has {running} on {wave.target}. "
+                "Declare it with wave.fragment, and launch whole waves."
             )
         return fragment_pattern(kind, ldm if type(ldm) is int else whole_number("ldm", ldm, 0), layout, storing)
 
     def _lane_pattern(self, offsets: Any, width: int | None, mask: Any) -> tuple[Pattern, int, Any]:
-        wave, array = self._wave, as_array(offsets, "offsets")
+        wave, array = self._wave, as_array(parts(offsets)[0], "offsets")
         if array.dtype.kind not in "iu" or isinstance(offsets, tuple) or not array.size:
             raise Error(
                 f"The offsets are {offsets!r:.60}, but must be integers: one, or an array [lanes, ...]. "
@@ -136,6 +134,7 @@ class Pointer(CheckedMemory):
                 if (flags := as_array(flags, "mask")).dtype != bool:
                     raise Error(f"mask has dtype {flags.dtype}, but must be bool. Write a comparison.")
                 active = _by_lane(flags, array.shape, "mask") & (True if active is None else active)
+        _require_written(offsets, array, active)
         return *lane_pattern(array, active), active
 
     def _values(self, values: Any, name: str) -> np.ndarray:
@@ -210,6 +209,12 @@ def dtype_of(format: Any) -> np.dtype:
     if (isinstance(format, type) and issubclass(format, np.integer)) or isinstance(format, np.dtype):
         return np.dtype(format)
     return get_format(format).dtype
+
+
+def _require_written(given: Any, spread: np.ndarray, active: np.ndarray | None) -> None:
+    """Registers need values only in the lanes that take part. `spread` is `given` in the shape of the access."""
+    if isinstance(given, Registers):
+        Registers(spread, given.wave, given.origin, _by_lane(given.written, spread.shape, "values")).read(active)
 
 
 def _by_lane(array: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:

@@ -64,7 +64,7 @@ class Registers(NDArrayOperatorsMixin):
         return self._derived(self.values[key], self.written[key])
 
     def __setitem__(self, key: Any, given: Any) -> None:
-        self.values[key], self.written[key] = _parts(given)
+        self.values[key], self.written[key] = parts(given)
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -72,36 +72,40 @@ class Registers(NDArrayOperatorsMixin):
     def astype(self, dtype: Any) -> Any:
         return self._derived(self.values.astype(dtype), self.written.copy())
 
+    def view(self, dtype: Any) -> Any:
+        if np.dtype(dtype).itemsize != self.values.itemsize:
+            return self.read().view(dtype)
+        return self._derived(self.values.view(dtype), self.written)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in _MOVES:
-            return lambda *given: self._derived(*(getattr(each, name)(*given) for each in _parts(self)))
+            return lambda *given: self._derived(*(getattr(each, name)(*given) for each in parts(self)))
         return getattr(self.values if name in ("dtype", "itemsize", "ndim", "shape", "size") else self.read(), name)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
-        if method == "__call__" and not ufunc.signature and ufunc.nout == 1 and "where" not in options:
-            values, flags = zip(*map(_parts, inputs), strict=True)
-            result = self._derived(ufunc(*values, **options), np.all(np.broadcast_arrays(*flags), axis=0))
+        if method == "__call__" and not ufunc.signature:
+            where, (values, flags) = options.pop("where", True), zip(*map(parts, inputs), strict=True)
+            results, written = ufunc(*values, **options), np.all(np.broadcast_arrays(*flags), axis=0)
+            results = [self._derived(each, written.copy()) for each in (results if ufunc.nout > 1 else [results])]
         else:
-            result = getattr(ufunc, method)(*map(_plain, inputs), **options)
-        if out is None:
-            return result
-        where = options.get("where", True)
-        out[0][...] = result if where is True else np.where(where, result, out[0])
-        return out[0]
+            where, results = True, [getattr(ufunc, method)(*map(_plain, inputs), **options)]
+        for place, result in zip(out or (), results, strict=False):
+            place[...] = result if where is True else np.where(where, result, place)
+        return tuple(out or results) if ufunc.nout > 1 else (out or results)[0]
 
     def __array_function__(self, function: Callable[..., Any], types: Any, given: Any, options: Any) -> Any:
         if function is np.where and len(given) == 3:
-            values, flags = zip(*map(_parts, given[1:]), strict=True)
+            values, flags = zip(*map(parts, given[1:]), strict=True)
             return self._derived(*(np.where(_plain(given[0]), *pair) for pair in (values, flags)))
         if function is np.copyto:
             given[0][...] = np.where(options.get("where", True), given[1], given[0])
             return None
         if function is np.clip and len(given) == 3 and all(each is not None for each in given):
             return np.minimum(np.maximum(given[0], given[1]), given[2], **options)
-        if function in (np.shape, np.empty_like, np.zeros_like, np.ones_like, np.full_like):
-            return function(_parts(given[0])[0], *given[1:], **options)
+        if function in (np.ndim, np.shape, np.empty_like, np.zeros_like, np.ones_like, np.full_like):
+            return function(parts(given[0])[0], *given[1:], **options)
         out = options.pop("out", None)
         result = function(*map(_plain, given), **{name: _plain(option) for name, option in options.items()})
         if out is None:
@@ -110,7 +114,8 @@ class Registers(NDArrayOperatorsMixin):
         return out
 
 
-def _parts(given: Any) -> tuple[Any, Any]:
+def parts(given: Any) -> tuple[Any, Any]:
+    """The values of anything, and which of them are written."""
     return (given.values, given.written) if isinstance(given, Registers) else (given, True)
 
 

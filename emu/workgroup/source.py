@@ -1,14 +1,15 @@
 """Where in a kernel's source something happened. Taking note is cheap; lines are worked out only for a report."""
 
+import inspect
 import sys
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 Site = tuple[tuple[CodeType, int], ...]  # the calls under way, innermost first: code and bytecode offset
-_PACKAGES = frozenset({"emu", "emu.workgroup", "numpy", "numpy._core", "numpy.lib"})  # not the kernel's
+_LIBRARIES = ("emu.", "numpy.")  # modules whose lines are not the kernel's
 
 
 class Line(NamedTuple):
@@ -20,19 +21,32 @@ class Line(NamedTuple):
         return f"{Path(self.file).name}:{self.number} in {self.function}"
 
 
-def call_kernel(kernel: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]) -> Site:
-    """Run a kernel, and say at which `return` it left."""
+def code_of(kernel: Any) -> CodeType | None:
+    """The body of a function, a method or a callable object, under any partials and decorators."""
+    while isinstance(kernel := inspect.unwrap(kernel), partial):
+        kernel = kernel.func
+    return getattr(kernel if inspect.isroutine(kernel) else type(kernel).__call__, "__code__", None)
+
+
+def call_kernel(call: Callable[[], Any], body: CodeType | None) -> Site:
+    """Run a kernel, and say at which `return` its body left."""
     frames: list[FrameType] = []
     profiler = sys.getprofile()
 
     def keep_frame(frame: FrameType, event: str, argument: Any) -> None:
-        frames.append(frame)  # a finished frame still knows its last instruction
-        sys.setprofile(profiler)
+        if frame.f_code is body:  # the first call may be a decorator's, or the garbage collector's
+            frames.append(frame)  # a finished frame still knows its last instruction
+            sys.setprofile(profiler)
 
-    if profiler is None or callable(profiler):  # one written in C could not be put back
+    if body and (profiler is None or callable(profiler)):  # one written in C could not be put back
         sys.setprofile(keep_frame)
-    kernel(*arguments, **keywords)
-    return tuple((frame.f_code, frame.f_lasti) for frame in frames)
+    try:
+        call()
+        return tuple((frame.f_code, frame.f_lasti) for frame in frames)
+    finally:
+        frames.clear()  # the frame refers back to this one
+        if sys.getprofile() is keep_frame:
+            sys.setprofile(profiler)
 
 
 _ENTRY = call_kernel.__code__
@@ -42,7 +56,7 @@ def here() -> Site:
     calls = []
     frame: FrameType | None = sys._getframe(2)
     while frame is not None and (code := frame.f_code) is not _ENTRY:
-        if frame.f_globals.get("__package__") not in _PACKAGES:
+        if not frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
             calls.append((code, frame.f_lasti))
         frame = frame.f_back
     return tuple(calls)
@@ -51,7 +65,7 @@ def here() -> Site:
 def raised_at(problem: BaseException) -> Site:
     calls, step = [], problem.__traceback__
     while step:
-        if str(step.tb_frame.f_globals.get("__package__")).partition(".")[0] not in ("emu", "numpy"):
+        if not step.tb_frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
             calls.append((step.tb_frame.f_code, step.tb_lasti))
         step = step.tb_next
     return tuple(reversed(calls))

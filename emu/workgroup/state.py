@@ -11,6 +11,7 @@ from emu.workgroup.source import Site
 @dataclass(kw_only=True, slots=True, eq=False)
 class WaveState:
     who: Who
+    target: str
     lanes: int
     active: np.ndarray | None  # if the wave is short of threads, the lanes that exist
     checked: bool

@@ -82,6 +82,7 @@ class Wave:
             array.flags.writeable = False  # `offset = wave.lane; offset += 1` must not renumber the lanes
         self._state = group.waves[index] = WaveState(
             who=Who(group.number, index, group.block_idx),
+            target=self.target,
             lanes=self.lanes,
             active=None if self.active.all() else self.active,
             checked=setup.check,
@@ -134,8 +135,11 @@ class Wave:
         """`emu.fragment` for this wave's target and size."""
         return fragment(self.target, use, m, n, k, format, layout, lanes=self.lanes, convention=convention)
 
-    def mma(self, op: Instruction, a: Any, b: Any, c: Any) -> np.ndarray:
-        """One instruction, as its builtin: each operand and the result are values [lanes, slots], in register order."""
+    def mma(self, op: Instruction, a: Any, b: Any, c: Any, **others: Any) -> np.ndarray:
+        """One instruction, as its builtin: each operand and the result are values [lanes, slots], in register order.
+
+        `index`, `a_scale` and `b_scale` are passed as `op.execute` takes them.
+        """
         if not isinstance(op, Instruction) or (op.target, op.lanes) != (self.target, self.lanes):
             raise Error(f"op is {op!r}, but must be an instruction of {self.target} with {self.lanes} lanes.")
         words = []
@@ -146,4 +150,4 @@ class Wave:
             if bits.shape != (shape := (self.lanes, operand.layout.slots)):
                 raise Error(f"{operand.name} has shape {bits.shape}, but {op.name} takes {shape}: lanes, slots.")
             words.append(np.ascontiguousarray(bits).view(np.uint32))
-        return op.execute(*words).view(op.d.format.dtype)
+        return op.execute(*words, **others).view(op.d.format.dtype)
