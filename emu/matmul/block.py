@@ -88,6 +88,12 @@ class Block:
             total = self._sum(parts[::-1] if schedule.split_order == "reverse" else parts)
             if c is not None and schedule.c_last:
                 total = total + c.view(accumulator.dtype).astype(total.dtype)
+            return self.finish(total)
+
+    def finish(self, total: np.ndarray) -> np.ndarray:
+        """The epilogue. `total` may have more leading axes."""
+        arrays = self.arrays
+        with float_mode.ieee_mode():
             scales = (None, None) if self.scales_each_run else (arrays.get("scale_a"), arrays.get("scale_b"))
             total = self.epilogue.scale_and_add(total.astype(self.working.dtype), *scales, arrays.get("bias"))
             if self.working.is_float:  # which NaN comes out of an addition depends on the processor
@@ -119,10 +125,12 @@ class Block:
         def add(total: np.ndarray, part: np.ndarray) -> np.ndarray:
             return _through(total + part, self.schedule.total_format)
 
-        if self.schedule.split_order == "tree" and len(parts) > 1:
-            half = 1 << ((len(parts) - 1).bit_length() - 1)
-            return add(self._sum(parts[:half]), self._sum(parts[half:]))
-        return reduce(add, (part() for part in parts))
+        if self.schedule.split_order != "tree":
+            return reduce(add, (part() for part in parts[1:]), _through(parts[0](), self.schedule.total_format))
+        if len(parts) == 1:
+            return parts[0]()
+        half = 1 << ((len(parts) - 1).bit_length() - 1)
+        return add(self._sum(parts[:half]), self._sum(parts[half:]))
 
 
 def _through(values: np.ndarray, format: str | None) -> np.ndarray:

@@ -28,11 +28,12 @@ class Schedule:
     split_interleaved: bool = False  # parts take the units in turn, not a consecutive share each
     split_order: str = "forward"  # parts are added first to last, last to first, or as a tree of neighbours
     partial_format: str | None = None  # each part is rounded to this before it is added
-    total_format: str | None = None  # each sum of parts is rounded to this
+    total_format: str | None = None  # the running total is rounded to this after each part (in a tree, each sum)
+    remainder_first: int | None = None  # each part begins with the k that do not fill a block of this many
     c_last: bool = False  # C is added to the finished sum, instead of being what the first part starts from
 
     def __post_init__(self) -> None:
-        for name in ("promote_every", "split_k", "split_unit"):
+        for name in ("promote_every", "split_k", "split_unit", "remainder_first"):
             if getattr(self, name) is not None or name == "split_k":
                 object.__setattr__(self, name, whole_number(name, getattr(self, name), 1, LIMIT))
         for name in ("partial_format", "total_format"):
@@ -41,7 +42,7 @@ class Schedule:
         require_choice("split_order", self.split_order, SPLIT_ORDERS)
         if self.k_order is not None:
             order = tuple(self.k_order) if np.iterable(self.k_order) else ()
-            order = tuple(whole_number("An entry of k_order", k, 0, LIMIT) for k in order)
+            order = tuple(k if type(k) is int else whole_number("An entry of k_order", k, 0, LIMIT) for k in order)
             if not order or sorted(order) != list(range(len(order))):
                 raise Error(
                     f"k_order is {self.k_order!r:.200}, but must list each k of one chunk once, counting from 0."
@@ -63,11 +64,13 @@ class Schedule:
         order = np.array(self.k_order or [0])
         chunk = math.lcm(op.k, len(order))
         for name, count, least in (("promote_every", self.promote_every, op.k), ("split_unit", self.split_unit, chunk)):
-            if count and count % least:
+            if count and count % least and not (name == "split_unit" and self.remainder_first):
                 raise Error(
                     f"{name} is {count}, but must be a multiple of {least}: it cannot cut an instruction or a chunk."
                 )
-        ks = (np.arange(0, k + -k % chunk, len(order))[:, None] + order).ravel()
+        if self.remainder_first and (op.sparsity or op.scale_block):
+            raise Error(f"remainder_first would part the sparse groups or scale blocks of {op.name}. Leave it out.")
+        ks = np.arange(k) if self.remainder_first else _ordered(np.arange(k + -k % chunk), order)
         unit = self.split_unit or math.lcm(chunk, self.promote_every or 1)
         units = -(-len(ks) // unit)
         if self.split_k == 1 or not units:
@@ -77,7 +80,15 @@ class Schedule:
             parts = np.split(ks[np.argsort(owners, kind="stable")], np.cumsum(np.bincount(owners))[:-1])
         else:
             parts = _cut(ks, -(-units // self.split_k) * unit)
+        if block := self.remainder_first:
+            pieces = (np.split(part, [len(part) % block]) for part in parts)
+            padded = ([np.append(piece, k + np.arange(-len(piece) % chunk)) for piece in pair] for pair in pieces)
+            parts = [_ordered(np.concatenate(pair), order) for pair in padded]
         return [_cut(part, self.promote_every) if self.promote_every and len(part) else [part] for part in parts]
+
+
+def _ordered(ks: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return ks.reshape(-1, len(order))[:, order].ravel() if len(order) > 1 else ks
 
 
 def _cut(ks: np.ndarray, length: int) -> list[np.ndarray]:

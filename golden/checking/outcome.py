@@ -45,6 +45,11 @@ class Outcome:
     def values(self) -> np.ndarray:
         return to_float64(self.bits.view(self.format.dtype))
 
+    @property
+    def width(self) -> Any:
+        """How much printing left open."""
+        return 0 if self.low is None or self.high is None else np.nan_to_num(self.high - self.low, posinf=0)
+
     def agrees(self, computed: np.ndarray) -> np.ndarray:
         """For each output. `computed` may have more leading axes."""
         bits = computed.view(self.bits.dtype)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,13 @@ from emu.formats import format_of
 from emu.matmul.product import Gemm
 from emu.values import as_array, bits_of
 from golden.checking import wording
+from golden.checking.case import Case
+from golden.checking.kernel import Kernel
 from golden.checking.outcome import Outcome
 from golden.checking.report import Report
+from golden.checking.search import Way
 from golden.checking.tally import tally
+from golden.checking.verdicts import judge
 
 
 def check(
@@ -39,29 +44,37 @@ def check(
     shape = (math.prod(whole.batch), whole.m, whole.n)
     bits = _result_bits(actual, whole.output, whole.shape).reshape(shape)
     expected = emu.gemm(op, a, b, c, **options, device=device, progress=progress)
-    schedule = schedule or Schedule()
-    outcome = Outcome.of(actual, bits, whole.output, _open_bits(op, schedule, epilogue))
-    wrong = ~outcome.agrees(expected.reshape(shape))
-    count = int(np.count_nonzero(wrong))
-    common: dict[str, Any] = {"instruction": op, "schedule": schedule, "epilogue": epilogue, "outputs": wrong.size}
-    common |= {"expected": expected, "wrong": wrong.reshape(whole.shape)}
-    if not count:
-        verdict = "exact" if outcome.low is None else "consistent"
-        return Report(ok=True, verdict=verdict, summary=f"all {wrong.size:,} outputs agree.", **common)
+    asked = schedule or Schedule()
+    fields: dict[str, Any] = {"instruction": op, "schedule": asked, "epilogue": epilogue, "expected": expected}
+    if not expected.size:
+        return Report(ok=True, verdict="exact", summary="there are no outputs.", outputs=0, **fields)
+    outcome = Outcome.of(actual, bits, whole.output, _open_bits(op, asked, epilogue))
+    case = Case(kernel=Kernel.of(whole), outcome=outcome, expected=expected.reshape(shape), batch=whole.batch)
+
+    def recompute(way: Way) -> np.ndarray:
+        """As the user would, so that what the report says to paste gives these bits."""
+        x, y = (
+            given if to.format.dtype == as_array(given).dtype else emu.cast(given, to.format)
+            for given, to in ((a, way.op.a), (b, way.op.b))
+        )
+        found = {"schedule": way.schedule, "epilogue": epilogue and replace(epilogue, **way.scaling)}
+        return emu.gemm(way.op, x, y, c, **options | found, device=device)
 
     def name(item: int, row: int, column: int) -> tuple[tuple[int, ...], str]:
         index = (*map(int, np.unravel_index(item, whole.batch)), row, column) if whole.batch else (row, column)
         return index, str(list(index))
 
-    return Report(
-        ok=False,
-        verdict="mismatch",
-        summary=f"{count:,} of {wrong.size:,} outputs differ.",
-        mismatches=count,
-        region=wording.region(wrong, whole.batch),
-        **common,
-        **tally(outcome, expected.reshape(shape), wrong, name),
-    )
+    wrong = case.wrong
+    verdict, way = judge(case, wrong, strict=schedule is not None, recompute=recompute)
+    if way:
+        found = epilogue and replace(epilogue, **way.scaling)
+        changes = wording.changes(epilogue, found) if epilogue and found else {}
+        fields |= {"instruction": way.op, "schedule": way.schedule, "epilogue": found}
+        fields |= {"reproduce": wording.recipe(op, way.op, way.schedule, changes)}
+    if wrong.any():
+        fields |= tally(outcome, case.expected, wrong, name) | {"region": case.region(wrong)}
+        fields["ulps"] = fields["ulps"].reshape(whole.shape)
+    return Report(outputs=wrong.size, wrong=wrong.reshape(whole.shape), **fields, **verdict)
 
 
 def assert_matches(op: Instruction, a: Any, b: Any, actual: Any, c: Any = None, **options: Any) -> Report:
@@ -74,7 +87,7 @@ def assert_matches(op: Instruction, a: Any, b: Any, actual: Any, c: Any = None, 
 
 
 def _result_bits(actual: Any, output: Format, shape: tuple[int, ...]) -> np.ndarray:
-    array = as_array(actual, "actual")
+    array = as_array(np.asarray(actual) if hasattr(actual, "interval") else actual, "actual")
     if array.shape != shape:
         swapped = array.shape == (*shape[:-2], shape[-1], shape[-2])
         advice = "If it is stored as [N, M], pass its transpose."

@@ -15,7 +15,7 @@ Namer = Callable[[int, int, int], tuple[tuple[int, ...], str]]  # (item, row, co
 
 
 def tally(outcome: Outcome, expected: np.ndarray, wrong: np.ndarray, name: Namer) -> dict[str, Any]:
-    """Fields of a report: `ulps`, `max_ulps`, and as `differences` the first few and the worst."""
+    """Fields of a report: `mismatches`, `ulps`, `max_ulps`, and as `differences` the first few and the worst."""
     ulps = outcome.ulps(expected)
     ulps *= wrong
     ulps[~wrong & np.isnan(ulps)] = 0
@@ -41,7 +41,7 @@ def tally(outcome: Outcome, expected: np.ndarray, wrong: np.ndarray, name: Namer
             )
         )
     most = outcome.exact_ulps(expected, worst) if measured else None
-    return {"ulps": ulps, "max_ulps": most, "differences": differences}
+    return {"mismatches": int(np.count_nonzero(wrong)), "ulps": ulps, "max_ulps": most, "differences": differences}
 
 
 def _first(flags: np.ndarray, count: int) -> list[int]:

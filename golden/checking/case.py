@@ -1,0 +1,165 @@
+"""What hypotheses are given, and what they give back."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from golden.checking import wording
+from golden.checking.kernel import Kernel, Move, Points
+from golden.checking.outcome import Outcome, spacing
+from golden.checking.reals import Reals, real_type, reals, relative_noise, values_of
+
+PROBE = 48  # outputs that a candidate must give before it is emulated in full
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Fault:
+    """A faulty kernel that is proposed. It becomes a cause only if it gives the user's bits."""
+
+    kind: str
+    message: str | Callable[[], str]  # no full stop, since a region may follow
+    inject: Callable[[Kernel], Kernel] = lambda kernel: kernel  # it is given any cut of rows and columns
+    reads: Mapping[str, Move] = field(default_factory=dict)  # operands that are read from other places
+    source: Move | None = None  # or: where in the right result each output came from
+    result: Callable[[], np.ndarray] | None = None  # or: the whole faulty result
+    anchors: Points | None = None  # outputs whose source is certain, if not all are
+    least_evidence: int = 40  # bits of agreement that rule out chance, when it fits only some outputs
+    is_schedule: bool = False  # the kernel that `inject` gives is one that emu.gemm can be asked for
+    is_fallback: bool = False  # not named beside a cause that says the same more plainly
+
+    @property
+    def words(self) -> str:
+        return self.message if isinstance(self.message, str) else self.message()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Case:
+    """A result beside the one that `kernel` gives. Arrays are [items, rows, columns]."""
+
+    kernel: Kernel
+    outcome: Outcome
+    expected: np.ndarray
+    batch: tuple[int, ...]
+    unit: str = "batch item"  # what the user calls an item
+    may_reorder: bool = True  # false for a single instruction, which has no schedule
+
+    @cached_property
+    def wrong(self) -> np.ndarray:
+        return ~self.outcome.agrees(self.expected)
+
+    @cached_property
+    def reals(self) -> Reals:
+        return reals(self.kernel)
+
+    def as_real(self, values: np.ndarray) -> np.ndarray:
+        return values_of(values, self.outcome.format, real_type(self.kernel))
+
+    @cached_property
+    def ours(self) -> np.ndarray:
+        return self.as_real(self.expected)
+
+    @cached_property
+    def theirs(self) -> np.ndarray:
+        return self.as_real(self.outcome.bits)
+
+    @cached_property
+    def residual(self) -> np.ndarray:
+        return np.asarray(self.theirs - self.ours)
+
+    @cached_property
+    def tolerance(self) -> np.ndarray:
+        """How far another order of summation is likely to move each output."""
+        kernel, real = self.kernel, self.ours.dtype
+        if not kernel.working.is_float:
+            return np.broadcast_to(spacing(self.ours, self.outcome.format) + self.outcome.width, kernel.shape)
+        noise = relative_noise(kernel.at(self.anywhere(PROBE)))
+        rows, columns = self.reals.norms()
+        tolerance = (noise * rows).astype(real) * columns.astype(real)
+        if kernel.arrays.keys() & {"c", "bias"}:
+            tolerance += noise * np.abs(self.reals.addend)
+        narrower = min(self.outcome.format, kernel.working, key=lambda format: format.fraction_bits)
+        tolerance += spacing(self.ours, narrower) * (4 if narrower == kernel.working else 1)
+        tolerance += self.outcome.width + (not self.outcome.format.is_float)
+        return np.asarray(tolerance)
+
+    @cached_property
+    def gross(self) -> np.ndarray:
+        """Wrong by more than that."""
+        return np.asarray(self.wrong & ~(np.abs(self.residual) <= self.tolerance))
+
+    @cached_property
+    def entropy(self) -> float:
+        """About how many bits one output's value holds: little for small integers, and none for all ones."""
+        flat = self.expected.view(self.outcome.bits.dtype).ravel()
+        counts = np.unique(flat[:: max(1, flat.size // 4096) | 1], return_counts=True)[1]
+        pairs = counts.sum() * (counts.sum() - 1)
+        return float(np.log2((pairs + 1) / ((counts * (counts - 1)).sum() + 1)))
+
+    @property
+    def cell(self) -> tuple[int, int]:
+        """A tile so small that any kernel's tiles are made of whole ones."""
+        return min(self.kernel.op.m, 8), min(self.kernel.op.n, 8)
+
+    def anywhere(self, count: int) -> Points:
+        size = self.expected.size
+        return np.unravel_index(np.random.default_rng(0).choice(size, min(count, size), False), self.expected.shape)
+
+    def region(self, mask: np.ndarray) -> str:
+        return wording.region(mask, self.batch, self.unit)
+
+
+@dataclass(frozen=True, eq=False)
+class Focus:
+    """Wrong outputs that one fault may account for."""
+
+    mask: np.ndarray
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        return np.flatnonzero(self.mask)
+
+    def sample(self, count: int) -> Points:
+        chosen = np.random.default_rng(0).choice(len(self.places), min(count, len(self.places)), replace=False)
+        return np.unravel_index(self.places[chosen], self.mask.shape)
+
+    @cached_property
+    def probe(self) -> Points:
+        return self.sample(PROBE)
+
+    @cached_property
+    def span(self) -> Points:
+        """The items, the rows and the columns that hold any."""
+        plane = self.mask.any(axis=0)
+        return tuple(map(np.flatnonzero, (self.mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))))
+
+    def and_narrower(self, tile: tuple[int, int]) -> Iterator["Focus"]:
+        """Itself, and then ever smaller parts, in case it holds the work of several faults."""
+        yield self
+        item, row, column = (int(index[0]) for index in self.probe)
+        top, left = row - row % tile[0], column - column % tile[1]
+        windows: list[Any] = [(item, slice(top, top + tile[0]), slice(left, left + tile[1])), (item, row)]
+        for window in windows:
+            if 0 < np.count_nonzero(self.mask[window]) < len(self.places):
+                mask = np.zeros(self.mask.shape, bool)
+                mask[window] = self.mask[window]
+                yield Focus(mask)
+
+
+def closure(mask: np.ndarray) -> np.ndarray:
+    """In each item, every output whose row and column both hold one of the mask's."""
+    return np.asarray(mask.any(axis=2, keepdims=True) & mask.any(axis=1, keepdims=True))
+
+
+def cell_sums(values: np.ndarray, cell: tuple[int, int]) -> np.ndarray:
+    """[items, rows of cells, columns of cells]"""
+    padded = np.pad(values, [(0, 0), (0, -values.shape[1] % cell[0]), (0, -values.shape[2] % cell[1])])
+    bands = padded.reshape(len(values), -1, cell[0], padded.shape[2]).sum(axis=2, dtype=np.int16)
+    return np.asarray(bands.reshape(*bands.shape[:2], -1, cell[1]).sum(axis=3))
+
+
+def spread(cells: np.ndarray, cell: tuple[int, int], shape: tuple[int, ...]) -> np.ndarray:
+    """Each cell's value at each of its outputs."""
+    return cells.repeat(cell[1], axis=2).repeat(cell[0], axis=1)[:, : shape[1], : shape[2]]

@@ -1,0 +1,282 @@
+"""The engine: it emulates what the search and the hypotheses propose, and keeps what gives the user's bits."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from emu import Error
+from golden.checking.case import PROBE, Case, Fault, Focus, cell_sums, closure, spread
+from golden.checking.hypotheses import HYPOTHESES
+from golden.checking.kernel import Kernel, Points, gathered, moved
+from golden.checking.outcome import Outcome
+from golden.checking.report import Cause
+from golden.checking.search import FIRST, TRIES, Way, search
+
+MOST_ROUNDS = 6  # each names the causes of one region
+MOST_EMULATIONS = 8  # of the whole product, or of the rows and columns that are wrong
+FREE_WORK = 1 << 22  # multiply-adds of an emulation that does not count as one
+SECOND_PROBE = 384
+BITS_AN_OUTPUT = 16  # the most evidence that one output can give
+
+
+class Fit(NamedTuple):
+    fault: Fault
+    explained: np.ndarray  # wrong outputs that it gives
+    extent: np.ndarray | None  # where it gives every output; None for everywhere
+
+
+@dataclass
+class Diagnosis:
+    """After `run`, `way` is how the kernel orders its work, if not as asked, and `left` what nothing accounts for."""
+
+    case: Case
+    recompute: Callable[[Way], np.ndarray] | None = None  # the whole product, on the user's device
+    way: Way | None = None
+    causes: list[Cause] = field(default_factory=list)
+    near_misses: list[str] = field(default_factory=list)
+    emulations: float = 0
+    searches: int = 0
+
+    def run(self) -> None:
+        self.left = self.case.wrong
+        if self.case.may_reorder and self.left.any():
+            self._reorder()
+        for _ in range(MOST_ROUNDS):
+            if not self.left.any() or not self._round():
+                break
+
+    def _reorder(self) -> None:
+        """Find the kernel's schedule from the outputs that look free of any fault."""
+        case = self.case
+        sound = ~closure(case.gross)
+        if not (sound & case.wrong).any():
+            sound = ~spread(cell_sums(case.gross, case.cell) > 0, case.cell, case.wrong.shape)
+        if not (sound & case.wrong).any():
+            few_gross = np.count_nonzero(case.gross) < 0.6 * np.count_nonzero(case.wrong)
+            sound = ~case.gross if few_gross else np.ones_like(sound)
+        points, others = Focus(sound & case.wrong).probe, Focus(sound).sample(SECOND_PROBE)
+        known: list[Points] = []  # where earlier candidates failed
+        for way in search(case.kernel.at(points), _at(case.outcome, points)):
+            if not all(_gives(way.apply(case.kernel.at(each)), case, each).all() for each in [*known, others]):
+                continue
+            trial = self._under(way)
+            if trial is None:
+                return
+            failed = trial.wrong & sound
+            if np.count_nonzero(failed & ~trial.gross) <= np.count_nonzero(trial.gross) // 16 if failed.any() else True:
+                self.case, self.way, self.left = trial, way, trial.wrong
+                return
+            known.append(Focus(failed).probe)
+
+    def _under(self, way: Way) -> Case | None:
+        if not self._afford(self.case.expected.size):
+            return None
+        kernel = way.apply(self.case.kernel)
+        try:
+            expected = self.recompute(way) if self.recompute else kernel.compute_all()
+        except Error:
+            return None
+        return replace(self.case, kernel=kernel, expected=expected.reshape(kernel.shape))
+
+    def _afford(self, outputs: int) -> bool:
+        work = outputs * self.case.kernel.k
+        self.emulations += outputs / self.case.expected.size if work > FREE_WORK else 1 / 8
+        return self.emulations <= MOST_EMULATIONS
+
+    def _round(self) -> bool:
+        """Whether it got anywhere."""
+        case, op = self.case, self.case.kernel.op
+        gross = self.left & case.gross
+        for focus in Focus(gross if gross.any() else self.left).and_narrower((min(op.m, 16), min(op.n, 16))):
+            fits, close = self._try(focus)
+            if fits and any(fit.extent is None for fit in fits):
+                return self._name(fits)
+            if close and self._with_another_schedule(close):
+                return True
+            if fits:
+                return self._name(fits)
+        return False
+
+    def _try(self, focus: Focus) -> tuple[list[Fit], list[tuple[Fault, Points]]]:
+        """The faults that fit, and those that miss only by rounding, with outputs where they do."""
+        case, probe = self.case, focus.probe
+        few = tuple(index[: 2 * FIRST] for index in probe)
+        small = case.kernel.at(few)
+        fits: list[Fit] = []
+        close: list[tuple[Fault, Points]] = []
+        for hypothesis in HYPOTHESES:
+            for fault in hypothesis(case, focus):
+                settled = [fit.fault for fit in fits if (fit.explained == self.left).all()]
+                if any(fault.is_fallback or fault.message == other.message for other in settled):
+                    continue
+                is_cheap = bool(fault.source or fault.result)
+                if not is_cheap and not self._is_closer(self._sampled(fault, few, small), few):
+                    continue
+                values = self._sampled(fault, probe)
+                if case.outcome[probe].agrees(values).mean() >= (0.5 if is_cheap else 1):
+                    fit, misses = self._confirm(fault)
+                    fits += [fit] if fit else []
+                    close += [(fault, misses)] if misses else []
+                elif not fault.result and case.gross[probe].all() and self._is_closer(values, probe):
+                    close.append((fault, fault.anchors or probe))
+        return fits, close
+
+    def _sampled(self, fault: Fault, points: Points, kernel: Kernel | None = None) -> np.ndarray:
+        if fault.result:
+            return np.asarray(fault.result()[points])
+        if fault.source:
+            return gathered(self.case.expected, fault.source(*points))
+        kernel = self.case.kernel.at(points, fault.reads) if kernel is None or fault.reads else kernel
+        return fault.inject(kernel).compute().ravel()
+
+    def _is_closer(self, values: np.ndarray, points: Points) -> bool:
+        """Whether nearly all of the error is gone."""
+        case = self.case
+        remaining = np.abs(case.as_real(values) - case.theirs[points])
+        small = (remaining <= np.abs(case.residual[points]) / 16) | (remaining <= case.tolerance[points])
+        return bool(np.mean(small & case.gross[points] | case.outcome[points].agrees(values)) >= 0.85)
+
+    def _confirm(self, fault: Fault) -> tuple[Fit | None, Points | None]:
+        """Its fit, and if it misses a few outputs by rounding alone, some of those."""
+        case = self.case
+        values = self._emulated(fault)
+        if values is None:
+            return None, None
+        agree = case.outcome.agrees(values)
+        fit = self._fit(fault, agree, values)
+        if fault.result or not (self.left & ~agree).any():
+            return fit, None
+        missed = Focus(self.left & ~agree & case.gross)
+        return fit, missed.probe if len(missed.places) and self._is_closer(values[missed.probe], missed.probe) else None
+
+    def _emulated(self, fault: Fault) -> np.ndarray | None:
+        """Everywhere, or if a sample shows that the fault is not everywhere, in the rows and columns that are wrong."""
+        case = self.case
+        if fault.result or fault.source:
+            return fault.result() if fault.result else moved(case.expected, fault.source)  # type: ignore[arg-type]
+        others = case.anywhere(SECOND_PROBE)
+        sampled = self._sampled(fault, others)
+        spoilt = ~case.wrong[others] & ~case.outcome[others].agrees(sampled)
+        span = Focus(self.left).span if spoilt.any() else None
+        if not self._afford(int(np.prod([len(index) for index in span])) if span else case.expected.size):
+            return None
+        kernel = case.kernel.reading(fault.reads)
+        if span is None:
+            return fault.inject(kernel).compute_all().view(case.expected.dtype)
+        values = (case.outcome.bits ^ 2).view(case.expected.dtype)  # what was not emulated must not agree
+        values[np.ix_(*span)] = fault.inject(kernel.cut(*span)).compute_all().view(values.dtype)
+        return values
+
+    def _fit(self, fault: Fault, agree: np.ndarray, values: np.ndarray) -> Fit | None:
+        """Agreement counts only where it is too solid to be chance: on all that is wrong, or whole rows or tiles."""
+        case, explained = self.case, agree & self.left
+        everywhere = bool(agree.all())
+        if everywhere and (agree.size >= 16 or self._evidence(explained) >= BITS_AN_OUTPUT):
+            return Fit(fault, explained, None if not fault.result or self.left.all() else explained)
+        if (missed := self.left & ~agree).any():
+            weights = np.zeros(agree.shape, np.int16)
+            weights[explained] = self._weights(explained)
+            least = max(fault.least_evidence, 2 * BITS_AN_OUTPUT + 1)
+            cells = (cell_sums(weights, case.cell) >= least) & (cell_sums(missed, case.cell) == 0)
+            solid = spread(cells, case.cell, agree.shape)
+            for axis in (1, 2):
+                solid = solid | (weights.sum(axis, keepdims=True) >= least) & ~missed.any(axis, keepdims=True)
+            explained &= solid
+        if self._evidence(explained) < fault.least_evidence:
+            return None
+        rectangle = closure(explained)
+        return Fit(fault, explained, rectangle if not fault.result and agree[rectangle].all() else explained)
+
+    def _weights(self, where: np.ndarray | Points) -> np.ndarray:
+        ulps = self.case.outcome[where].ulps(self.case.expected[where])
+        return np.asarray(np.fmin(np.log2(1 + ulps), BITS_AN_OUTPUT))
+
+    def _evidence(self, explained: np.ndarray) -> float:
+        """In bits: a near miss is easy to hit by chance, and a far one hard."""
+        return float(self._weights(Focus(explained).sample(PROBE * 2)).sum()) if explained.any() else 0
+
+    def _with_another_schedule(self, close: list[tuple[Fault, Points]]) -> bool:
+        """A fault on top of a legal reordering."""
+        case = self.case
+        for fault, points in close if case.may_reorder and self.way is None and not self.causes else ():
+            for way in islice(self._ways(fault, points), 2):
+                if not fault.source:
+                    kernel = way.apply(case.kernel)
+                    faults = [each for each, _ in close if not each.source and self._passes(each, kernel, points)]
+                    if self._name_if_everywhere(faults, kernel):
+                        self.way = way
+                        return True
+                trial = self._under(way)
+                if trial is not None:
+                    rest = Diagnosis(trial, way=way, emulations=self.emulations)
+                    rest.left = trial.wrong
+                    if rest.left.any() and rest._round():
+                        self.case, self.way, self.left, self.causes = trial, way, rest.left, rest.causes
+                        return True
+        self.near_misses = self.near_misses or [close[0][0].words]
+        return False
+
+    def _ways(self, fault: Fault, points: Points) -> Iterator[Way]:
+        case = self.case
+        self.searches += 1
+        if self.searches > 4:
+            return
+        if fault.source:
+            sources = np.broadcast_arrays(*fault.source(*points))
+            inside = np.all([(x >= 0) & (x < size) for x, size in zip(sources, case.wrong.shape, strict=True)], axis=0)
+            points, kernel = tuple(x[inside] for x in points), case.kernel.at(tuple(x[inside] for x in sources))
+        else:
+            kernel = fault.inject(case.kernel.at(points, fault.reads))
+        same_op, tries = kernel.op is case.kernel.op, TRIES // self.searches
+        for way in (
+            search(kernel, _at(case.outcome, points), any_sibling=same_op, tries=tries) if len(points[0]) else ()
+        ):
+            yield way if same_op else way._replace(op=case.kernel.op)
+
+    def _passes(self, fault: Fault, kernel: Kernel, points: Points) -> bool:
+        return all(
+            _gives(fault.inject(kernel.at(each, fault.reads)), self.case, each).all()
+            for each in (points, self.case.anywhere(SECOND_PROBE))
+        )
+
+    def _name_if_everywhere(self, faults: list[Fault], kernel: Kernel) -> bool:
+        fits: dict[str, Fit] = {}
+        for fault in faults:
+            if fault.words not in fits and self._afford(self.left.size):
+                values = fault.inject(kernel.reading(fault.reads)).compute_all()
+                fits |= {fault.words: Fit(fault, self.left, None)} if self.case.outcome.agrees(values).all() else {}
+        return bool(fits) and self._name(list(fits.values()))
+
+    def _name(self, fits: list[Fit]) -> bool:
+        """Those that account for the most, and of those, any that needs no region."""
+        counts = [int(np.count_nonzero(fit.explained)) for fit in fits]
+        best = [fit for fit, count in zip(fits, counts, strict=True) if count == max(counts)]
+        best = [fit for fit in best if fit.extent is None] or best
+        best = [fit for fit in best if not fit.fault.is_fallback] or best[:1]
+        for fault, explained, extent in best:
+            region = None if extent is None or extent.all() else self.case.region(extent)
+            message = f"{fault.words}{f' (in {region})' * bool(region and not fault.result)}."
+            if all(message != cause.message for cause in self.causes):
+                self.causes.append(Cause(kind=fault.kind, message=message, outputs=max(counts), region=region))
+            if fault.is_schedule and extent is None:
+                kernel = fault.inject(self.case.kernel)
+                self.way = Way(
+                    kernel.op,
+                    kernel.schedule,
+                    {"scale_order": kernel.epilogue.scale_order, "fused": kernel.epilogue.fused},
+                )
+            self.left = self.left & ~explained
+        self.near_misses = []
+        return True
+
+
+def _at(outcome: Outcome, points: Points) -> Outcome:
+    """Shaped as `Kernel.at` shapes its outputs."""
+    return outcome[tuple(index[:, None, None] for index in points)]
+
+
+def _gives(kernel: Kernel, case: Case, points: Points) -> np.ndarray:
+    return case.outcome[points].agrees(kernel.compute().ravel())

@@ -1,0 +1,107 @@
+"""Bits that were written as one format are read as another."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+import emu
+from emu import Error, Format, Instruction
+from emu.arithmetic.chain import is_compiled
+from emu.formats import FORMATS
+from golden.checking.case import Case, Fault, Focus
+from golden.checking.kernel import Kernel, converted
+from golden.checking.reals import reals
+from golden.checking.schedules import catalogue, same_extras
+
+
+def lookalikes(format: Format) -> list[Format]:
+    """Itself, then the other formats of its width and sort."""
+    alike = (each for each in FORMATS.values() if (each.bits, each.is_float) == (format.bits, format.is_float))
+    return [format, *(each for each in alike if each.dtype != format.dtype and (each.signed or not each.is_float))]
+
+
+def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+    op, output = case.kernel.op, case.kernel.output
+    own, points = (op.a.format, op.b.format), case.kernel.at(focus.probe)
+    for formats in list(product(*map(lookalikes, own)))[1:]:
+        if _is_promising(case, focus, points, formats):
+            for reader in _readers(op, formats):
+                elsewhere = f", as {reader.target} does" * (reader.target != op.target)
+                message = _words(own, formats, "holds") + elsewhere + _ratio(own, formats)
+                yield Fault(kind="encoding", message=message, inject=partial(_read_by, reader))
+        if own[0].is_float and all(format.nan_bits for format in formats):
+            message = _words(formats, own, "was stored as") + _ratio(formats, own)
+            yield Fault(kind="encoding", message=message, inject=partial(_stored_as, formats))
+    for other in lookalikes(output)[1:] if output.bits <= 16 and output.nan_bits else ():
+        message = f"D was written as {other}, but is read here as {output}"
+        yield Fault(kind="encoding", message=message, inject=partial(replace, output=other))
+
+
+def _words(written: tuple[Format, ...], read: tuple[Format, ...], verb: str) -> str:
+    clauses = {
+        name: f"{verb} {x}, but its bits were read as {y}"
+        for name, x, y in zip("AB", written, read, strict=True)
+        if x != y
+    }
+    if len(clauses) == 2 and clauses["A"] == clauses["B"]:
+        return f"Each of A and B {clauses['A']}"
+    return "; ".join(f"{name} {clause}" for name, clause in clauses.items())
+
+
+def _ratio(written: tuple[Format, ...], read: tuple[Format, ...]) -> str:
+    pairs = list(zip(written, read, strict=True))
+    shift = sum(x.bias - y.bias for x, y in pairs)
+    if not shift or any(x.fraction_bits != y.fraction_bits for x, y in pairs):
+        return ""
+    return f", so every product is {2 ** abs(shift)} times too {'large' if shift > 0 else 'small'}"
+
+
+def _is_promising(case: Case, focus: Focus, points: Kernel, formats: tuple[Format, ...]) -> bool:
+    """In ordinary arithmetic first, which spares compiling a unit for each pair of formats."""
+    a, b, addend = reals(points, formats)
+    guess, theirs = (a.astype(np.float64) @ b + addend).ravel(), case.theirs[focus.probe]
+    guess = guess.clip(points.output.lowest, points.output.largest) if points.epilogue.saturate else guess
+    largest = min(points.output.largest, points.op.d.format.largest)
+    near = np.abs(guess - theirs) <= np.maximum(np.abs(case.residual[focus.probe]) / 4, np.abs(theirs) / 64)
+    return bool(np.mean(near | (~(np.abs(guess) < largest) & ~np.isfinite(theirs))) >= 0.7)
+
+
+def _readers(op: Instruction, formats: tuple[Format, ...]) -> list[Instruction]:
+    """Units that take these formats: this target's, this one's own given them, and other targets'."""
+    found = []
+    for target in dict.fromkeys([op.target, *emu.targets()]):
+        found += sorted(
+            (
+                each
+                for each in catalogue(target, op.lanes)
+                if (each.a.format, each.b.format, each.d.format) == (*formats, op.d.format) and same_extras(op, each)
+            ),
+            key=lambda each: (each.k != op.k, type(each.arithmetic) is not type(op.arithmetic), -each.k),
+        )
+        if target == op.target and is_compiled(op.arithmetic):
+            try:
+                unit = replace(op.arithmetic, a=formats[0], b=formats[1])
+                a, b = replace(op.a, format=formats[0]), replace(op.b, format=formats[1])
+                found.append(replace(op, a=a, b=b, arithmetic=unit))
+            except Error:
+                pass
+    distinct: dict[object, Instruction] = {}
+    for each in found:
+        distinct.setdefault(each.arithmetic, each)
+    return list(distinct.values())
+
+
+def _read_by(reader: Instruction, kernel: Kernel) -> Kernel:
+    return replace(kernel, op=reader).scheduled(kernel.schedule)
+
+
+def _stored_as(formats: tuple[Format, ...], kernel: Kernel) -> Kernel:
+    op = kernel.op
+    a, b = (
+        converted(kernel.arrays["a"], op.a.format, formats[0]),
+        converted(kernel.arrays["b"], op.b.format, formats[1]),
+    )
+    return kernel.holding(a=a, b=b)

@@ -1,0 +1,98 @@
+"""The bits are another unit's: another target's, or this one's with subnormals flushed or a defect mended."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+import emu
+from emu import Instruction
+from emu.arithmetic.chain import is_compiled
+from emu.catalog import get_target
+from emu.errors import listing
+from golden.checking.case import Case, Fault, Focus
+from golden.checking.kernel import Kernel
+from golden.checking.schedules import catalogue, same_extras
+
+ROUGH = 2.0**-5  # of the sum of the products' magnitudes: no unit is further off than this on ordinary values
+
+
+def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+    op, points = case.kernel.op, case.kernel.at(focus.probe)
+    unit = op.arithmetic
+    if not op.a.format.is_float:
+        yield from _other_overflow(op)
+        return
+    has_subnormals = any(
+        (_flushed(points, name) != points.arrays[name]).any() for name in "abc" if name in points.arrays
+    )
+    errors, sizes = np.abs(case.residual[focus.probe]), np.abs(case.reals.terms(focus.probe)).sum(axis=1)
+    is_small = ~(errors > ROUGH * (sizes + np.abs(case.ours[focus.probe]))) | (sizes < 2.0**-100)
+    for name, repair in (unit.repairs() if is_compiled(unit) else {}).items():
+        mended = replace(op, arithmetic=replace(unit, **repair))
+        yield _fault(f"The bits are those of {op.target} with its known defect {name!r} mended", mended)
+    if is_small.mean() >= 0.5 or has_subnormals or (is_compiled(unit) and unit.repairs()):
+        for other, where in _other_units(op) if is_compiled(unit) else ():
+            flushes = ", which flushes subnormals" * (has_subnormals and _flushes(other) and not _flushes(op))
+            yield _fault(f"The bits are those of {where} ({other.name}){flushes}, not of {op.target}", other)
+    for names in ("ab", "abc", "a", "b") if has_subnormals else ():
+        if set(names) <= points.arrays.keys():
+            message = (
+                f"Subnormals in {listing(names.upper(), 'and')} were flushed to zero, which {op.target} does not do"
+            )
+            yield Fault(kind="other-target", message=message, inject=partial(_flushing, names), is_fallback=True)
+    if is_compiled(unit) and hasattr(unit, "flush_result") and (has_subnormals or sizes.min() < 2.0**-100):
+        for inputs in (False, True):
+            flushing = replace(op, arithmetic=replace(unit, flush_inputs=inputs, flush_result=True))  # type: ignore[type-var]
+            message = f"Subnormal {'inputs and ' * inputs}results were flushed to zero, which {op.target} does not do"
+            yield replace(_fault(message, flushing), is_fallback=True)
+
+
+def _fault(message: str, other: Instruction) -> Fault:
+    return Fault(kind="other-target", message=message, inject=partial(Kernel.running, op=other))
+
+
+def _other_overflow(op: Instruction) -> Iterator[Fault]:
+    if is_compiled(op.arithmetic):
+        does, should = ("wrap", "saturates") if op.arithmetic.saturate else ("saturate", "wraps")
+        other = replace(op, arithmetic=replace(op.arithmetic, saturate=not op.arithmetic.saturate))
+        yield _fault(f"The sums {does} on overflow, but {op.name} on {op.target} {should}", other)
+
+
+@lru_cache(maxsize=64)
+def _other_units(op: Instruction) -> list[tuple[Instruction, str]]:
+    """One instruction for each other arithmetic with these formats, and the targets that have it."""
+    found: dict[object, tuple[Instruction, list[str]]] = {}
+    formats = [op.operands[name].format.dtype for name in "abd"]
+    for target in emu.targets():
+        sizes = get_target(target).wave_sizes
+        usual = op.lanes if op.lanes in sizes and len(sizes) > 2 else sizes[0]
+        for lanes in dict.fromkeys([usual, *sizes]):
+            for other in catalogue(target, lanes):
+                if [other.operands[name].format.dtype for name in "abd"] != formats or not same_extras(op, other):
+                    continue
+                names = found.setdefault(other.arithmetic, (other, []))[1]
+                if target == op.target and lanes == usual:
+                    names.append("")
+                elif not any(name.split(" ")[0] == target for name in names):
+                    names.append(target if lanes == usual else f"{target} with {lanes} lanes")
+    return [
+        (other, listing(filter(None, names)) or f"{op.target}'s other instruction")
+        for unit, (other, names) in found.items()
+        if unit != op.arithmetic and any(names)
+    ]
+
+
+def _flushes(op: Instruction) -> bool:
+    return bool(op.arithmetic.readings[0].flush != "none")
+
+
+def _flushed(kernel: Kernel, name: str) -> np.ndarray:
+    bits, format = kernel.arrays[name], kernel.op.operands[name].format
+    zero = bits & (0 if format.specials == "zero_nan" else format.sign_bit)
+    return np.where((bits & format.exponent_mask == 0) & (bits != format.sign_bit), zero, bits)
+
+
+def _flushing(names: str, kernel: Kernel) -> Kernel:
+    return kernel.holding(**{name: _flushed(kernel, name) for name in names})

@@ -1,0 +1,158 @@
+"""A kernel, right or faulty, that can be emulated on any of its outputs."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from emu import Epilogue, Format, Instruction, Schedule, cast
+from emu.matmul.block import Block
+from emu.matmul.product import BLOCKS, FOLLOW_COLUMNS, FOLLOW_ROWS, Gemm
+from emu.threads import completed
+
+Points = tuple[np.ndarray, ...]  # items, rows and columns, which broadcast together
+Move = Callable[[np.ndarray, np.ndarray, np.ndarray], Points]  # from a place in a matrix to the place that was used
+
+
+class Narrowing(NamedTuple):
+    """After `every` k, the accumulator's values go through `rounded`."""
+
+    every: int
+    rounded: Callable[[np.ndarray], np.ndarray]
+    at_end: bool = True
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Kernel(Block):
+    k: int
+    ks: np.ndarray | None = None  # the k that its loop visits, if not each of them once
+    narrowing: Narrowing | None = None
+
+    @classmethod
+    def of(cls, whole: Gemm) -> Self:
+        return cls(**vars(whole.block(range(math.prod(whole.batch)))), k=whole.k)
+
+    def holding(self, **arrays: np.ndarray | None) -> Self:
+        """With these arrays replaced, or where None, left out."""
+        return replace(self, arrays={name: x for name, x in (self.arrays | arrays).items() if x is not None})
+
+    def scheduled(self, schedule: Schedule) -> Self:
+        if self.ks is None:
+            return replace(self, schedule=schedule, runs=schedule.runs(self.op, self.k))
+        visited = np.append(self.ks, -1)
+        runs = schedule.runs(self.op, len(self.ks))
+        padding = self.k + -self.k % self.op.k
+        runs = [
+            [np.where(run < len(self.ks), visited.take(run, mode="clip"), padding + run) for run in part]
+            for part in runs
+        ]
+        return replace(self, schedule=schedule, runs=runs)
+
+    def visiting(self, ks: np.ndarray) -> Self:
+        return replace(self, ks=ks).scheduled(self.schedule)
+
+    def running(self, op: Instruction, schedule: Schedule | None = None) -> Self:
+        """On another instruction, with the operands' values converted to its formats."""
+        arrays = {
+            name: converted(self.arrays[name], self.op.operands[name].format, op.operands[name].format)
+            for name in "abc"
+            if name in self.arrays
+        }
+        return replace(self.holding(**arrays), op=op).scheduled(schedule or self.schedule)
+
+    def unrounded(self) -> Self:
+        """Without the last conversion, to the output's format."""
+        return replace(self, output=self.working, epilogue=replace(self.epilogue, saturate=False))
+
+    def bare(self) -> Self:
+        """Giving the finished sums, before the epilogue."""
+        scales = {} if self.scales_each_run else {"scale_a": None, "scale_b": None}
+        epilogue = Epilogue(scale_order=self.epilogue.scale_order, fused=self.epilogue.fused)
+        return replace(self.holding(bias=None, **scales), output=self.op.d.format, epilogue=epilogue)
+
+    def at(self, points: Points, reads: Mapping[str, Move] | None = None) -> Self:
+        """A batch of 1 x 1 products, one for each point. Arrays in `reads` are read from other places."""
+        item, row, column = (np.reshape(index, (-1, 1, 1)) for index in points)
+        arrays = {}
+        for name, array in self.arrays.items():
+            if reads and name in reads:
+                rows = row if name in FOLLOW_ROWS else np.arange(array.shape[1])[:, None]
+                columns = column if name in FOLLOW_COLUMNS else np.arange(array.shape[2])
+                arrays[name] = gathered(array, reads[name](item, rows, columns))
+            elif name not in FOLLOW_COLUMNS:
+                arrays[name] = array[points[0], points[1]][:, None, :]
+            elif name not in FOLLOW_ROWS:
+                arrays[name] = array[points[0], :, points[2]][:, :, None]
+            else:
+                arrays[name] = array[item, row, column]
+        return replace(self, arrays=arrays)
+
+    def reading(self, reads: Mapping[str, Move]) -> Self:
+        return self.holding(**{name: moved(self.arrays[name], move) for name, move in reads.items()})
+
+    def cut(self, items: Any = slice(None), rows: Any = slice(None), columns: Any = slice(None)) -> Self:
+        """Each is a slice or an array of indices."""
+        arrays = {}
+        for name, array in self.arrays.items():
+            array = array[items][:, rows] if name in FOLLOW_ROWS else array[items]
+            arrays[name] = array[:, :, columns] if name in FOLLOW_COLUMNS else array
+        return replace(self, arrays=arrays)
+
+    def compute_all(self) -> np.ndarray:
+        """`compute`, in blocks and on every core."""
+        d = np.empty(self.shape, self.output.dtype)
+        rows, columns, small = BLOCKS[self.device]
+        rows, columns = min(self.shape[1], rows), min(self.shape[2], columns)
+        steps = (max(1, small // (rows * columns * max(self.k, 32))), rows, columns)
+        slices = (
+            [slice(at, at + step) for at in range(0, size, step)] for size, step in zip(d.shape, steps, strict=True)
+        )
+        cuts = list(product(*slices))
+        for cut, values in completed(Kernel.compute, ((cut, self.cut(*cut)) for cut in cuts), len(cuts)):
+            d[cut] = values
+        return d
+
+    def chained(self, ks: np.ndarray, start: np.ndarray | None) -> np.ndarray:
+        if self.narrowing is None or not len(ks):
+            return super().chained(ks, start)
+        every, rounded, at_end = self.narrowing
+        for at in range(0, len(ks), every):
+            values = super().chained(ks[at : at + every], start)
+            values = rounded(values) if at_end or at + every < len(ks) else values
+            start = values.view(self.op.d.format.bits_dtype)
+        return values
+
+
+def gathered(array: np.ndarray, points: Points) -> np.ndarray:
+    """array[points], with zero bits outside the array, as a kernel that pads its tiles has."""
+    inside: Any = True
+    for index, size in zip(points, array.shape, strict=True):
+        if index.min() < 0 or index.max() >= size:
+            inside = inside & (index >= 0) & (index < size)
+    if inside is True:
+        return np.asarray(array[points])
+    taken = array[tuple(np.where(inside, index, 0) for index in points)]
+    taken.view(f"u{taken.itemsize}")[~np.broadcast_to(inside, taken.shape)] = 0
+    return np.asarray(taken)
+
+
+def moved(array: np.ndarray, move: Move) -> np.ndarray:
+    return np.broadcast_to(gathered(array, move(*np.indices(array.shape, np.int32, sparse=True))), array.shape)
+
+
+def converted(bits: np.ndarray, source: Format, target: Format) -> np.ndarray:
+    """The bits of the same values, rounded to another format."""
+    if source == target:
+        return bits
+    values = bits.view(source.dtype)
+    return cast(values, target, saturate=not target.is_float).view(target.bits_dtype)
+
+
+@cache
+def every_value(format: Format) -> np.ndarray:
+    """The values of a format of at most 16 bits, in the order of their bits."""
+    return np.arange(1 << format.bits, dtype=format.bits_dtype).view(format.dtype)
