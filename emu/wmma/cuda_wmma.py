@@ -7,7 +7,7 @@ from emu.fragments import ORDERS, FragmentType, Product
 from emu.layout import Layout
 from emu.target import Request, Unavailable
 
-RECORDED = Evidence("recorded", "every element of every fragment, recorded on an H100 with CUDA 13.0")
+RECORDED = Evidence("recorded", "every element of each of these fragments, recorded on an H100 with CUDA 13.0")
 ELSEWHERE = Evidence("assumed", "CUDA's fragment order as recorded on sm_90; it is not recorded on this target")
 
 _USUAL = {F16: (F32, F16), BF16: (F32,), S8: (S32,), U8: (S32,)}

@@ -16,8 +16,7 @@ from emu.wmma import ptx_maps
 from emu.wmma.ptx_units import unit
 
 PTX_MAP = Evidence("documented", "the PTX ISA; recorded only on an H100")
-RECORDED_MAP = Evidence("recorded", "the PTX ISA, and registers recorded on an H100")
-UNRECORDED_N = Evidence("documented", "the PTX ISA; only N = 8 is recorded")
+RECORDED_MAP = Evidence("recorded", "the PTX ISA, and the registers of every form, run on an H100")
 
 
 class Kind(NamedTuple):
@@ -73,9 +72,13 @@ def preference(op: Instruction) -> tuple[bool, int]:
     return is_mma_sync != is_built, op.k
 
 
-def modify(op: Instruction, settings: dict[str, int]) -> Instruction:
+def selectors(op: Instruction) -> range:
     """mma.sp's last operand selects the lanes, of each four, that supply the indices."""
-    require_settings(op, settings, {"selector": range(32 // op.stored_k)} if op.index else {})
+    return range(32 // op.stored_k)
+
+
+def modify(op: Instruction, settings: dict[str, int]) -> Instruction:
+    require_settings(op, settings, {"selector": selectors(op)} if op.index else {})
     assert op.index
     layout = ptx_maps.index_map(op.a.format, op.stored_k, settings["selector"], op.index.storage.evidence)
     return replace(op, index=replace(op.index, layout=layout))
@@ -126,12 +129,12 @@ def _mma_sp(k: int, a: Format, b: Format, c: Format, saturate: bool) -> Instruct
 
 
 def _wgmma(n: int, a: Format, b: Format, c: Format, saturate: bool) -> Instruction:
-    k, evidence = 256 // a.bits, RECORDED_MAP if n == 8 else UNRECORDED_N
+    k = 256 // a.bits
     name = f"wgmma.mma_async.sync.aligned.m64n{n}k{k}{'.satfinite' * saturate}.{c}.{a}.{b}"
     maps = {
-        "a": ptx_maps.a_map(a, 64, k, evidence),
-        "b_memory": ptx_maps.b_in_memory(n, k, evidence),
-        "d": ptx_maps.accumulator_map(64, n, evidence),
+        "a": ptx_maps.a_map(a, 64, k, RECORDED_MAP),
+        "b_memory": ptx_maps.b_in_memory(n, k, RECORDED_MAP),
+        "d": ptx_maps.accumulator_map(64, n, RECORDED_MAP),
     }
     return instruction(name, 90, "wgmma", (64, n, k), (a, b, c), saturate, **maps)
 

@@ -22,10 +22,8 @@ HOPPER = Core(25, 256, -133)
 ADA_FP8 = Core(13, 128, -132, result_bits=13)
 HOPPER_FP8 = Core(13, 256, -133, result_bits=13)
 
-OWN = Evidence(
-    "recorded", "80 tiles of directed inputs for each form recorded on an H100, and 17.5 million outputs in all"
-)
-MODEL = Evidence("modelled", "MMA-Sim, checked on silicon by its authors; no recording was found")
+OWN = Evidence("recorded", "directed vectors through every form, run on an H100 with CUDA 13.0")
+MODEL = Evidence("modelled", "MMA-Sim 2.1.1, checked on silicon by its authors; no recording was found")
 PTX_INTEGER = Evidence("documented", "the PTX ISA: exact sums that wrap or saturate; recorded only on an H100")
 PTX_F64 = Evidence(
     "documented", "the PTX ISA: IEEE fused multiply-adds; the order is recorded only on an H100", [NAN_BITS]
@@ -35,23 +33,24 @@ BUILT_ELSEWHERE = Evidence(
 )
 
 
-def published(device: str) -> Evidence:
-    return Evidence(
-        "recorded", f"2,500 dot products for each format recorded on {device} by Khattak and Mikaitis, and MMA-Sim"
-    )
+def published(device: str, rest: str = "") -> Evidence:
+    source = f"Khattak and Mikaitis's recordings on {device}: 2,500 dot products for each format, at one k"
+    return Evidence("recorded", source + rest)
 
 
 EVIDENCE = {
     70: published("a V100"),
     75: MODEL,
-    80: published("an A100"),
-    86: Evidence(
-        "recorded", "Khattak and Mikaitis's recordings on an A2 agree with the A100's; only those are tested here"
-    ),
-    89: published("an Ada GPU"),
+    80: published("an A100", "; other k follow MMA-Sim"),
+    86: Evidence("recorded", "the A100's unit, which Khattak and Mikaitis's A2 recordings show; we have not run those"),
+    89: published("an Ada GPU", "; other k and mixed 8-bit inputs follow MMA-Sim"),
     90: OWN,
-    100: published("a B200"),
+    100: published("a B200", "; other k follow MMA-Sim"),
     120: MODEL,
+}
+WIDENED = {
+    90: OWN,
+    100: published("a B200", "; k = 16 and mixed inputs follow the H100"),
 }
 
 
@@ -89,6 +88,6 @@ def unit(sm: int, opcode: str, a: Format, b: Format, c: Format, k: int, saturate
     if a.bits > 8:
         core = HOPPER if sm >= 90 else VOLTA if a == F16 and k == 4 else AMPERE
         return truncating(core, a, b, c, k).graded(grade)
-    if opcode == "mma" and sm in (90, 100):  # the assembler widens these to f16
-        return truncating(HOPPER, a, b, c, k, WidenedSum).graded(grade)
+    if opcode == "mma" and sm in WIDENED:  # the assembler widens these to f16
+        return truncating(HOPPER, a, b, c, k, WidenedSum).graded(WIDENED[sm])
     return truncating({89: ADA_FP8, 90: HOPPER_FP8}.get(sm, HOPPER), a, b, c, k).graded(grade)

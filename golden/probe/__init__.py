@@ -1,1 +1,1 @@
-"""Running vectors on a real GPU."""
+"""Running generated vectors through a real GPU's registers. See docs/probe.md."""

@@ -1,0 +1,81 @@
+"""What a GPU returned, set against the model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import emu
+from golden.probe.kernel import Kernel
+from golden.probe.selection import describe
+
+Words = dict[str, np.ndarray]  # [tiles, ...] for each operand, as `execute` takes them; "d" is the GPU's
+KEPT_OUTPUTS = 4096  # of each instruction, rounded up to whole tiles
+
+
+def tiles_for(op: emu.Instruction, outputs: int) -> int:
+    return -(-outputs // op.d.size)
+
+
+@dataclass(frozen=True)
+class Finding:
+    kernel: Kernel
+    outputs: int
+    mismatches: int
+    kept: Words  # a few tiles, wrong ones before any other
+    first: str | None  # the first wrong output, in words
+
+    @classmethod
+    def of(cls, kernel: Kernel, words: Words, expected: np.ndarray | None = None) -> "Finding":
+        """Without `expected` registers, today's model computes them."""
+        op = kernel.op
+        if expected is None:
+            a, b, c, *rest = (words[operand.name] for operand in kernel.inputs)
+            expected = op.execute(
+                a, b, c, **{operand.name: x for operand, x in zip(kernel.inputs[3:], rest, strict=True)}
+            )
+        model = op.d.unpack(expected)
+        ours, theirs = emu.to_bits(model), emu.to_bits(op.d.unpack(words["d"]))
+        wrong = (ours ^ theirs) & op.defined_bits(model) != 0
+        tiles = np.argsort(~wrong.reshape(len(wrong), -1).any(axis=1), kind="stable")[: tiles_for(op, KEPT_OUTPUTS)]
+        first = None
+        if wrong.any():
+            tile, *block, row, column = place = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+            lane, slot = op.d.storage.locate(row, column, *block)[0]
+            first = (
+                f"tile {tile}, lane {lane}, slot {slot} (row {row}, column {column}): "
+                f"the model gives {ours[place]:#x} and the GPU {theirs[place]:#x}"
+            )
+        return cls(kernel, wrong.size, int(wrong.sum()), {name: x[tiles] for name, x in words.items()}, first)
+
+    def to_json(self) -> dict[str, Any]:
+        counts = {"outputs": self.outputs, "mismatches": self.mismatches, "first": self.first}
+        evidence = {part: str(grade) for part, grade in self.kernel.op.evidence._asdict().items()}
+        return {"name": self.kernel.name, **describe(self.kernel), **counts, "evidence": evidence}
+
+
+@dataclass(frozen=True)
+class Results:
+    target: str
+    facts: dict[str, str]  # the device, and the versions of its driver, runtime and compiler
+    seed: int
+    findings: list[Finding]
+
+    @property
+    def outputs(self) -> int:
+        return sum(finding.outputs for finding in self.findings)
+
+    @property
+    def mismatches(self) -> int:
+        return sum(finding.mismatches for finding in self.findings)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": not self.mismatches,
+            "target": self.target,
+            "gpu": self.facts,
+            "seed": self.seed,
+            "outputs": self.outputs,
+            "mismatches": self.mismatches,
+            "instructions": [finding.to_json() for finding in self.findings],
+        }

@@ -1,0 +1,104 @@
+"""The folder that a probe program is built and run in, and what it leaves there."""
+
+import json
+import shlex
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+import emu
+from golden.atomic import replacing
+from golden.bringup import Case, generate
+from golden.probe import recording
+from golden.probe.findings import Finding, Results, Words, tiles_for
+from golden.probe.kernel import Kernel, tile_words
+from golden.probe.selection import describe, described
+from golden.probe.source import program
+from golden.probe.toolchains import platform_of
+
+MANIFEST, SCRIPT, FACTS = "probe.json", "run.sh", "device.txt"
+LEAST_TILES = 8  # a tile aims at one corner, however many outputs it has
+Progress = Callable[[int, int], None]
+
+
+def _write(path: Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+def write_program(folder: Path, target: str, architecture: str, kernels: Sequence[Kernel]) -> list[str]:
+    """Return the command that builds it."""
+    toolchain = platform_of(target).toolchain
+    _write(folder / toolchain.source, program(toolchain, architecture, kernels).encode())
+    return toolchain.command(architecture, kernels[0].op.lanes if kernels else 0)
+
+
+def write_vectors(folder: Path, kernel: Kernel, outputs: int, seed: int) -> Case:
+    # Forms that share a unit would otherwise repeat each other's vectors.
+    start = zlib.crc32(kernel.name.encode())
+    case = generate(kernel.op, max(tiles_for(kernel.op, outputs), LEAST_TILES), seed, start=start)
+    words = inputs_of(kernel, case).values()
+    _write(folder / f"{kernel.name}.in", b"".join(x.astype("<u4", copy=False).tobytes() for x in words))
+    return case
+
+
+def inputs_of(kernel: Kernel, case: Case) -> Words:
+    return {operand.name: case.arrays[operand.name] for operand in kernel.inputs}
+
+
+def emit(
+    folder: Path, architecture: str, kernels: Sequence[Kernel], outputs: int, seed: int, progress: Progress
+) -> None:
+    """Write everything that a machine without Python needs, and each case for `wavemu verify`."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        # Results left from other vectors would be taken for these vectors' results.
+        raise emu.Error(f"{folder} exists and is not an empty folder. Name a new or empty one, or remove it first.")
+    folder.mkdir(parents=True, exist_ok=True)
+    target = kernels[0].op.target
+    for done, kernel in enumerate(kernels, 1):
+        write_vectors(folder, kernel, outputs, seed).save(folder / f"{kernel.name}.npz")
+        progress(done, len(kernels))
+    build = shlex.join(write_program(folder, target, architecture, kernels))
+    _write(folder / SCRIPT, f'#!/bin/sh\nset -e\ncd "$(dirname "$0")"\n{build}\n./probe\n'.encode())
+    manifest = {**recording.HEADER, "target": target, "seed": seed, "instructions": [*map(describe, kernels)]}
+    _write(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+
+
+def read_facts(folder: Path) -> dict[str, str]:
+    lines = (line.partition(": ") for line in (folder / FACTS).read_text(errors="replace").splitlines())
+    return {key: value for key, _, value in lines}
+
+
+def read_result(folder: Path, kernel: Kernel, count: int) -> np.ndarray:
+    path, size = folder / f"{kernel.name}.bin", 4 * count * tile_words(kernel.op.d)
+    if not path.is_file() or path.stat().st_size != size:
+        found = f"has {path.stat().st_size:,} bytes" if path.is_file() else "is missing"
+        raise emu.Error(
+            f"{path} {found}, but {count:,} tiles take {size:,}. Run {SCRIPT} to its end, and copy it back."
+        )
+    return np.fromfile(path, "<u4").reshape(count, *kernel.op.d.packed_shape)
+
+
+def _read_words(folder: Path, kernel: Kernel) -> Words:
+    path, sizes = folder / f"{kernel.name}.in", [tile_words(operand) for operand in kernel.inputs]
+    count, left_over = divmod(path.stat().st_size, 4 * sum(sizes))
+    if left_over or not count:
+        raise emu.Error(f"{path} does not hold whole tiles of {4 * sum(sizes):,} bytes. Copy it again.")
+    parts = np.split(np.fromfile(path, "<u4"), count * np.cumsum(sizes[:-1]))
+    words = {x.name: part.reshape(count, *x.packed_shape) for x, part in zip(kernel.inputs, parts, strict=True)}
+    return words | {"d": read_result(folder, kernel, count)}
+
+
+def verify(folder: Path) -> Results:
+    """Check an emitted folder whose program has run."""
+    if not (folder / MANIFEST).is_file():
+        raise emu.Error(f"{folder} has no {MANIFEST}. Name a folder that `wavemu probe --emit` wrote.")
+    with recording.reading(folder / MANIFEST):
+        manifest = recording.parse((folder / MANIFEST).read_bytes())
+        target, seed = manifest["target"], manifest["seed"]
+        kernels = described(target, manifest["instructions"])
+    if not (folder / FACTS).is_file():
+        raise emu.Error(f"{folder} holds no results. Run `sh {SCRIPT}` in it on the GPU's machine, and copy it back.")
+    return Results(target, read_facts(folder), seed, [Finding.of(each, _read_words(folder, each)) for each in kernels])

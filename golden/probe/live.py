@@ -1,0 +1,78 @@
+"""Building and running probe programs on this machine's GPU."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import emu
+from emu.catalog import get_target
+from emu.threads import completed
+from golden.probe import folder
+from golden.probe.findings import Finding, Results
+from golden.probe.kernel import Kernel
+from golden.probe.toolchains import platform_of
+
+MAX_OUTPUTS = 1 << 22  # of one instruction, and of one program, whose vectors are all in memory at once
+MAX_KERNELS = 24  # in one program, so that the compilers share the cores
+ELSEWHERE = "To run the probe on another machine, write it with --emit DIR."
+
+
+def _build_and_run(place: Path, build: list[str]) -> None:
+    built = subprocess.run(build, cwd=place, capture_output=True, text=True, errors="replace")
+    if built.returncode:
+        complaints = [line for line in (built.stdout + built.stderr).splitlines() if "Advisory" not in line]
+        raise emu.Error(
+            f"`{' '.join(build)}` failed. The compiler may be too old or too new for this target; "
+            "--emit DIR writes the source to look at. It said:\n" + "\n".join(complaints[:20])
+        )
+    ran = subprocess.run([place / "probe"], cwd=place, capture_output=True, text=True, errors="replace")
+    if ran.returncode:
+        raise emu.Error(f"{ran.stderr.strip() or f'The probe program ended with status {ran.returncode}.'} {ELSEWHERE}")
+
+
+def find_gpu(target: str, architecture: str) -> dict[str, str]:
+    """Describe the first visible GPU, refusing if there is none, no compiler, or a GPU of another target."""
+    toolchain = platform_of(target).toolchain
+    if not shutil.which(toolchain.compiler):
+        raise emu.Error(f"No compiler: {toolchain.compiler} is not on the PATH. Install {toolchain.kit}. {ELSEWHERE}")
+    with tempfile.TemporaryDirectory() as name:
+        _build_and_run(Path(name), folder.write_program(Path(name), target, architecture, []))
+        facts = folder.read_facts(Path(name))
+    try:
+        found = get_target(facts["architecture"]).name
+    except emu.Error:
+        found = None
+    if found != target:
+        advice = f"Run `wavemu probe {found}`" if found else "wavemu has no model of that"
+        raise emu.Error(
+            f"Wrong GPU: {facts['device']} is {facts['architecture']}, not {target}. {advice}. "
+            f"If the machine has several GPUs, choose one with {toolchain.visible}."
+        )
+    return facts
+
+
+def _run_program(architecture: str, outputs: int, seed: int, kernels: Sequence[Kernel]) -> list[Finding]:
+    with tempfile.TemporaryDirectory() as name:
+        place = Path(name)
+        cases = [folder.write_vectors(place, kernel, outputs, seed) for kernel in kernels]
+        _build_and_run(place, folder.write_program(place, kernels[0].op.target, architecture, kernels))
+        findings = []
+        for kernel, case in zip(kernels, cases, strict=True):
+            words = folder.inputs_of(kernel, case) | {"d": folder.read_result(place, kernel, len(case.d_regs))}
+            findings.append(Finding.of(kernel, words, case.d_regs))
+        return findings
+
+
+def run(architecture: str, kernels: Sequence[Kernel], outputs: int, seed: int, progress: folder.Progress) -> Results:
+    target = kernels[0].op.target
+    facts = find_gpu(target, architecture)
+    share = min(MAX_KERNELS, MAX_OUTPUTS // outputs)
+    jobs = [(start, kernels[start : start + share]) for start in range(0, len(kernels), share)]
+    found: dict[int, list[Finding]] = {}
+    for start, findings in completed(partial(_run_program, facts["architecture"], outputs, seed), jobs, len(jobs)):
+        found[start] = findings
+        progress(sum(map(len, found.values())), len(kernels))
+    return Results(target, facts, seed, [finding for start in sorted(found) for finding in found[start]])
