@@ -168,14 +168,15 @@ class Pointer(CheckedMemory):
             first += pattern.low
         if not memory.writable:
             return pattern, first
-        if writing or (poll := (memory, pattern, first)) != wave.poll:
-            wave.poll, wave.polls = None if writing else poll, 0
-        elif wave.polls == MAX_POLLS:
+        if writing:
+            wave.polls.clear()
+        elif (times := wave.polls.get(load := (memory, pattern, first), 0)) < MAX_POLLS:
+            wave.polls[load] = times + 1
+        else:
             raise Error(
                 f"The wave has loaded the same elements of {memory.name} {MAX_POLLS} times. Waves take turns only at "
                 "barriers, so it would wait for ever. Use a barrier instead of a flag."
             )
-        wave.polls += 1
         if memory.watched and pattern.span:
             size = self._elements.itemsize // memory.data.itemsize
             access = Access(wave.who, wave.phase, here(), writing, pattern, first * size, size)
@@ -189,7 +190,7 @@ class Pointer(CheckedMemory):
         outside = (touched < 0) | (touched >= len(self._elements))
         cells = np.unique(touched[outside] * self.dtype.itemsize // memory.data.itemsize)
         event = self._wave.who.does("store" if writing else "load", here(), pattern.lanes[outside.ravel()])
-        message = f"{memory.describe(cells)} is outside its 0 to {len(memory.data) - 1}. Check offsets and masks."
+        message = f"{memory.describe(cells)} is out of range: its size is {len(memory.data)}. Check offsets and masks."
         self._wave.report(
             Fault(kind="out-of-bounds", message=message, events=(event,), memory=memory.name, address=int(cells[0]))
         )

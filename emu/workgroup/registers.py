@@ -57,6 +57,12 @@ class Registers(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         return bool(self.read())
 
+    def __float__(self) -> float:
+        return float(self.read())
+
+    def __int__(self) -> int:
+        return int(self.read())
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.read(), dtype, copy=copy)
 
@@ -73,9 +79,10 @@ class Registers(NDArrayOperatorsMixin):
         return self._derived(self.values.astype(dtype), self.written.copy())
 
     def view(self, dtype: Any) -> Any:
-        if np.dtype(dtype).itemsize != self.values.itemsize:
-            return self.read().view(dtype)
-        return self._derived(self.values.view(dtype), self.written)
+        values, written = self.values.view(dtype), self.written
+        if values.shape != written.shape:
+            written = written.repeat(self.values.itemsize, axis=-1).reshape(*values.shape, -1).all(axis=-1)
+        return self._derived(values, written)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -1,6 +1,6 @@
 """What the checks keep about one running wave, out of the kernel's sight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,8 +18,7 @@ class WaveState:
     findings: Findings
     phase: int = 0  # barriers passed
     barrier_site: Site = ()
-    poll: object = None  # the last load, if no store or barrier has followed it
-    polls: int = 0
+    polls: dict[object, int] = field(default_factory=dict)  # times of each load since the last store or barrier
 
     def report(self, fault: Fault) -> None:
         self.findings.add(fault, self.who, self.phase)

@@ -95,7 +95,8 @@ class Wave:
 
     def barrier(self) -> None:
         """Wait for every wave of the workgroup: `__syncthreads()`."""
-        self._state.barrier_site, self._state.poll = here(), None
+        self._state.barrier_site = here()
+        self._state.polls.clear()
         self._group.setup.turns.barrier(self.index)
 
     def shared(self, name: str, count: int, format: Any = "u8") -> Pointer:

@@ -121,13 +121,13 @@ def test_an_interrupt_ends_a_wave_that_loops_for_ever():
 
 def test_polling_a_flag_is_stopped(monkeypatch):
     def kernel(wave, flag):
-        while not wave.index and not flag[0]:
+        while not wave.index and not flag[0] + flag[1]:
             pass
         flag[0] = 1
 
     monkeypatch.setattr(pointer, "MAX_POLLS", 50)
     with pytest.raises(KernelError, match="Use a barrier instead of a flag"):
-        launch(kernel, AMD, block=128, args=(inout(np.zeros(1, np.int32)),))
+        launch(kernel, AMD, block=128, args=(inout(np.zeros(2, np.int32)),))
 
 
 def waits_by_yielding(wave):

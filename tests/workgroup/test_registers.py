@@ -26,6 +26,7 @@ USES = {
     "stored": lambda wave, frag, out: emu.store_matrix_sync(out, frag, 16),
     "stored by lane": lambda wave, frag, out: out.store(4 * wave.lane, 2 * frag.x + 1),
     "summed": lambda wave, frag, out: np.sum(frag.x),
+    "viewed": lambda wave, frag, out: out.view(np.uint64).store(2 * wave.lane, frag.x.view(np.uint8).view(np.uint64)),
     "cast": lambda wave, frag, out: emu.cast(frag.x, "f16"),
     "copied": lambda wave, frag, out: copy.copy(frag),
     "transformed": lambda wave, frag, out: rocwmma.apply_data_layout(frag, "col_major"),
@@ -41,8 +42,8 @@ def test_a_fragment_must_be_wholly_written_before_it_is_used(faults_of, source_o
         frag.x[: last_lane + 1, 3] = 0
         USES[use](wave, frag, out)
 
-    faults, _ = run(faults_of, kernel)
-    assert [(fault.kind, fault.lanes, fault.address) for fault in faults] == [("uninitialized", (63,), 3)] * (
+    (faults, _), slot = run(faults_of, kernel), 1 if use == "viewed" else 3
+    assert [(fault.kind, fault.lanes, fault.address) for fault in faults] == [("uninitialized", (63,), slot)] * (
         last_lane == 62
     )
     assert all(source_of(fault.events[1]).startswith("frag = emu.fragment(") for fault in faults)
