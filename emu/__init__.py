@@ -1,6 +1,6 @@
 """What a GPU's matrix unit computes, bit for bit."""
 
-from emu import arithmetic, vortex
+from emu import arithmetic, vortex, workgroup
 from emu.catalog import fragment, instruction, instructions, targets
 from emu.errors import AssumedWarning, Error
 from emu.evidence import Evidence
@@ -46,4 +46,5 @@ __all__ = [
     "targets",
     "to_bits",
     "vortex",
+    "workgroup",
 ]

@@ -27,6 +27,9 @@ class Format:
     def __repr__(self) -> str:
         return self.name
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @cached_property
     def bits(self) -> int:
         return self.signed + self.exponent_bits + self.fraction_bits + self.ignored_bits

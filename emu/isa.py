@@ -79,7 +79,7 @@ class Instruction:
     def k(self) -> int:
         return self.b.shape[-2]
 
-    @property
+    @cached_property
     def stored_k(self) -> int:
         """Products in each output: k, or fewer if A is sparse."""
         return self.a.shape[-1]
@@ -196,14 +196,13 @@ class Instruction:
 
     def present(self, **given: Any) -> dict[str, Any]:
         """Those of these operands that the instruction has, refusing any that is missing or extra."""
-        for name, value in given.items():
-            if value is None and name in self.operands:
-                raise Error(f"{self.name} needs {name}, a {self.operands[name].format} operand, but none was given.")
-            if value is not None and name not in self.operands:
-                raise Error(
-                    f"{self.name} has no {name} operand. Look one up with sparse=True or scales=..., or leave it out."
-                )
-        return {name: value for name, value in given.items() if value is not None}
+        found = {name: value for name, value in given.items() if value is not None}
+        if found.keys() == given.keys() & self.operands.keys():
+            return found
+        for name in sorted(given.keys() & self.operands.keys() - found.keys()):
+            raise Error(f"{self.name} needs {name}, a {self.operands[name].format} operand, but none was given.")
+        extra = listing(sorted(found.keys() - self.operands.keys()))
+        raise Error(f"{self.name} has no {extra} operand. Look one up with sparse=True or scales=..., or leave it out.")
 
     def tiles(self, arrays: Tiles, core: str) -> tuple[tuple[int, ...], Tiles]:
         """The common batch shape, and each array as [tiles, flat]. `core` is "shape" or "packed_shape"."""
@@ -217,6 +216,8 @@ class Instruction:
         return batch, flat
 
     def _batched(self, work: Callable[[Tiles], np.ndarray], arrays: Tiles, core: str) -> np.ndarray:
+        if all(array.ndim == len(getattr(self.operands[name], core)) for name, array in arrays.items()):
+            return work({name: array.reshape(1, -1) for name, array in arrays.items()}).reshape(getattr(self.d, core))
         batch, tiles = self.tiles(arrays, core)
         count, shape = len(tiles["c"]), batch + getattr(self.d, core)
         step = max(1, CHUNK // (self.d.size * self.stored_k))

@@ -94,6 +94,7 @@ class Planes(NamedTuple):
     inside: Vector  # its first line's place in the panel
     line: Vector  # the same, counted over all panels
     places: list[int]  # each lane's line, counted from the first
+    turn: Vector  # from 0 to 7, among the threads that share these lines
 
     @classmethod
     def of(
@@ -104,13 +105,21 @@ class Planes(NamedTuple):
         item: Vector,
         line: Vector,
         places: list[int],
+        turn: Vector,
     ) -> "Planes":
         """`shape` is (batch, lines, K)."""
         batch, lines, count = shape
         rows, (band, inside) = (count + 1) & -2, divide(line, PANEL)
         panel = item * panels(lines) + band
         return cls(
-            emitter, buffer, batch * panels(lines) * rows * PANEL, panel * rows, inside, panel * PANEL + inside, places
+            emitter,
+            buffer,
+            batch * panels(lines) * rows * PANEL,
+            panel * rows,
+            inside,
+            panel * PANEL + inside,
+            places,
+            turn,
         )
 
     def _read(self, name: str, row: Vector, further: int, kind: Kind) -> Vector:
@@ -124,6 +133,10 @@ class Planes(NamedTuple):
     def pairs(self, name: str, k: Vector, further: int = 0) -> Vector:
         """The numbers at k + further, which is even, in the low halves, and their neighbours in the high."""
         return self._read(name, (self.first_row + k) >> 1, further // 2, "i32")
+
+    def prefetch(self, name: str, row: Vector) -> None:
+        """Ask for eight rows of a plane, from this one, taking turns with the other threads."""
+        self.emitter.prefetch(self.buffer + self.size * OFFSETS[name] + ((row + self.turn) * PANEL + self.inside) * 4)
 
     def number(self, name: str, k: Vector) -> Vector:
         shift = (16 - (k & 1) * 16).to("i32")

@@ -45,6 +45,7 @@ class _Outputs:
         band, across = divide(block, divide(n + (wide - 1), wide)[0])
         self.item, down = divide(band, divide(m + (high - 1), high)[0])
         inner_row, inner_column = divide(inside, ACROSS)
+        self.turns = inner_column, inner_row & 7
         self.row, self.column = down * high + inner_row * tile.rows, across * wide + inner_column * tile.columns
 
     def _places(self, row: Vector, column: Vector) -> list[ir.Value]:
@@ -79,8 +80,10 @@ def multiplier(unit: Family, tile: Tile, ordinary: bool, sparsity: tuple[int, in
         emitter = ThreadEmitter(builder, len(tile.cells))
         outputs, everywhere = _Outputs(emitter, tile, thread, m, n), emitter.constant(1, "bool")
         rows, columns = map(list, zip(*tile.cells, strict=True))
-        a = Planes.of(emitter, a_buffer, (batch, m, k), outputs.item, outputs.row, rows)
-        b = Planes.of(emitter, b_buffer, (batch, n, k * spread), outputs.item, outputs.column, columns)
+        a = Planes.of(emitter, a_buffer, (batch, m, k), outputs.item, outputs.row, rows, outputs.turns[0])
+        b = Planes.of(
+            emitter, b_buffer, (batch, n, k * spread), outputs.item, outputs.column, columns, outputs.turns[1]
+        )
 
         def multiply(c: Vector, wanted: Vector) -> None:
             get, put = carried(c)

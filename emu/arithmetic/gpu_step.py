@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 
-from emu.arithmetic import floats
 from emu.arithmetic.family import Family
 from emu.arithmetic.gpu_planes import FRACTION, Planes, divide
 from emu.arithmetic.reading import DEAD
@@ -11,7 +11,8 @@ from emu.arithmetic.routines import WORD, carried, loop, wide_kinds
 from emu.arithmetic.step import Step
 from emu.native.vector import Rounding, Vector, maximum
 
-UNROLL = 8
+XOR = "lop3.b32 $0, $1, $2, $3, 0x96;"  # of three words
+UNROLL = 16  # k in the body of a loop, and also how far ahead of it memory is asked for
 
 
 class ThreadStep(Step):
@@ -45,7 +46,7 @@ class ThreadStep(Step):
         return (planes.pairs(plane, k, offset) << (0 if offset % 2 else 16)) >> 16
 
     def _is_whole(self, ks: Iterable[int]) -> bool:
-        return list(ks) == list(self.ks) and len(self.ks) % min(UNROLL, 8) == 0 and not self.sparsity
+        return list(ks) == list(self.ks) and len(self.ks) % 8 == 0 and not self.sparsity
 
     @contextmanager
     def _unrolled(self) -> Iterator[tuple[Vector, int]]:
@@ -70,15 +71,19 @@ class ThreadStep(Step):
             return super().aligned_total(ks, c, grid, rounding, bits)
         # The sum lives in the fraction of a float whose last bit is worth 2**grid, so a multiply-add that rounds toward
         # zero adds a truncated magnitude. Inverting the fraction negates the sum: we do so wherever the sign changes.
-        middle = (floats.power(grid + 23, "f32").bits | 1 << 22).view("f32")
-        c_sign = c.bits >> 31 & FRACTION
-        state = self.emitter.each_lane("add.rz.f32 $0, $1, $2;", abs(c), (middle.bits ^ c_sign).view("f32"))
-        get, put = carried(state.bits ^ c_sign)
+        middle = (grid * (1 << 23) + ((127 + 23 << 23) + (1 << 22))).view("f32")
+        beside_c = middle.with_sign_of(c)
+        get, put = carried((self.emitter.each_lane("add.rz.f32 $0, $1, $2;", c, beside_c) - beside_c + middle).bits)
         with self._unrolled() as (k, count):
+            for planes, further in product((self.a, self.b), range(0, count, 8)):
+                row = planes.first_row + k + further
+                planes.prefetch("value", row + UNROLL)
+                planes.prefetch("flip", row + UNROLL)
+                planes.prefetch("exponent", (row + len(ks)) >> 1)
             for further in range(count):
                 flips = (planes.words("flip", k, further, "i32") for planes in (self.a, self.b))
                 a, b = (abs(planes.words("value", k, further, "f32")) for planes in (self.a, self.b))
-                flipped = self.emitter.each_lane("lop3.b32 $0, $1, $2, $3, 0x96;", get(), *flips)  # a three-way xor
+                flipped = self.emitter.each_lane(XOR, get(), *flips)
                 put(self.emitter.each_lane("fma.rz.f32 $0, $1, $2, $3;", a, b, flipped.view("f32")).bits)
         a_sign, b_sign = (factor.bits >> 31 & FRACTION for factor in self.factors(ks[-1]))
-        return (get() ^ a_sign ^ b_sign).view("f32") - middle
+        return self.emitter.each_lane(XOR, get(), a_sign, b_sign).view("f32") - middle

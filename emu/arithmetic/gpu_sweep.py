@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from itertools import accumulate as accumulated
 from typing import Any, NamedTuple
 
@@ -15,13 +14,14 @@ from emu.arithmetic.family import Family
 from emu.arithmetic.gpu_planes import OFFSETS, PANEL, decoder, plane_size
 from emu.arithmetic.gpu_routines import Tile, multiplier
 from emu.arithmetic.reading import Reading
-from emu.arithmetic.routines import without_input_formats
+from emu.arithmetic.routines import described, without_input_formats
+from emu.arithmetic.truncating import TruncatingSum
 from emu.formats import U8
 from emu.native import gpu
 
 MAX_K = 1 << 16  # for which the ordinary route's bounds hold
 LARGE = 1 << 24  # multiply-adds from which the ordinary route repays its compilation
-WIDE, NARROW = Tile(4, 8), Tile(2, 4)  # of the ordinary route: long steps gain from sharing loads among more outputs
+WIDE, NARROW = Tile(8, 8), Tile(2, 4)  # of the ordinary route; only the short form of a sum has registers for WIDE
 _scratch: dict[int, Any] = {}  # by GPU
 _lock = threading.Lock()
 
@@ -68,10 +68,17 @@ def accumulate(
     )
     planes = [plane_size(*side.shape) for side in (a, b)]
     element = max(OFFSETS[name] + 2 for name in ("exponent", *(name for name in sources[0] if sources[0][name])))
+    has_short_sum = type(unit) is TruncatingSum and unit.fraction_bits < 15
     bare, description = without_input_formats(unit)
     with _lock:
-        sizes = [batch * m * n + 1, batch * (m + PANEL), batch * (n + PANEL), *(element * plane for plane in planes)]
-        declined, a_flags, b_flags, a_buffer, b_buffer, _ = _workspace(sizes)
+        sizes = [
+            batch * m * n + 1,
+            batch * (m + PANEL),
+            batch * (n + PANEL),
+            *(element * plane for plane in planes),
+            1 << 16,
+        ]
+        declined, a_flags, b_flags, a_buffer, b_buffer, *_ = _workspace(sizes)  # the last is for reading ahead
         scratch = _scratch[cuda.get_current_device().id]
         cuda.driver.device_memset(scratch, 0, a_buffer - declined)
         for reading, given, *places in zip(
@@ -81,10 +88,10 @@ def accumulate(
                 if source:
                     form = (reading if name == "value" else Reading(format=U8), name, unit.depth)
                     arguments = (source.address, *source.strides, *source.shape[1:], *places)
-                    gpu.launch(f"decoder {asdict(form[0])} {form[1:]}", decoder(*form), places[1], *arguments)
+                    gpu.launch(f"decoder {described(form[0])} {form[1:]}", decoder(*form), places[1], *arguments)
 
         def launch(ordinary: bool, marks: int) -> None:
-            tile = Tile(1, 4) if sparsity else Tile(2, 2) if not ordinary else WIDE if unit.depth >= 32 else NARROW
+            tile = Tile(1, 4) if sparsity else Tile(2, 2) if not ordinary else WIDE if has_short_sum else NARROW
             form = (tile, ordinary, sparsity, cuda.get_current_device().compute_capability >= (9, 0))
             arguments = (a_buffer, b_buffer, a_flags, b_flags, d, batch, m, n, k, marks)
             gpu.launch(f"{description} {form}", multiplier(bare, *form), tile.threads(batch, m, n), *arguments)
@@ -101,7 +108,7 @@ def accumulate(
 def _uploaded(bits: np.ndarray | None, k_axis: int) -> Strided | None:
     if bits is None:
         return None
-    array = gpu.runtime().to_device(np.ascontiguousarray(bits))
+    array = gpu.runtime().to_device(bits.ravel())
     axes = (0, 3 - k_axis, k_axis)
     strides = tuple(math.prod(bits.shape[axis + 1 :]) for axis in axes)
     return Strided(array, address_of(array), tuple(bits.shape[axis] for axis in axes), strides)
@@ -110,8 +117,8 @@ def _uploaded(bits: np.ndarray | None, k_axis: int) -> Strided | None:
 def run(unit: Family, factors: Factors, c: np.ndarray) -> np.ndarray:
     """`chain`, for arrays in the host's memory."""
     words = np.ascontiguousarray(c, np.uint64 if c.itemsize == 8 else np.uint32)
-    d = gpu.runtime().to_device(words)
+    d = gpu.runtime().to_device(words.ravel())  # flat: with a leading axis of one, numba-cuda walks every element
     given: dict[str, Any] = {name: _uploaded(getattr(factors, name), 2) for name in ("a", "a_scale", "index")}
     given |= {name: _uploaded(getattr(factors, name), 1) for name in ("b", "b_scale")}
     accumulate(unit, d=address_of(d), sparsity=factors.sparsity, **given)
-    return np.asarray(d.copy_to_host().astype(c.dtype, copy=False))
+    return np.asarray(d.copy_to_host().reshape(c.shape).astype(c.dtype, copy=False))

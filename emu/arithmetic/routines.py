@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
 from llvmlite import ir
@@ -33,6 +34,12 @@ def is_unusual(value: Vector, bounds: tuple[float, float]) -> Vector:
     return (value != 0) & ~((abs(value) >= bounds[0]) & (abs(value) < bounds[1]))
 
 
+@lru_cache(maxsize=1024)
+def described(reading: Reading) -> str:
+    return str(asdict(reading))
+
+
+@lru_cache(maxsize=1024)
 def without_input_formats(unit: Family) -> tuple[Family, str]:
     """A copy to build a kernel from, and its description. Neither has the input formats, so those cannot matter."""
     bare = copy.copy(unit)
@@ -81,7 +88,7 @@ def decoder(reading: Reading) -> int:
         found = [emitter.any(get() != 0) for (emitter, _, _), (get, _) in zip(widths, flags, strict=True)]
         return builder.zext(builder.or_(*found), WORD)
 
-    return routine(f"decoder {asdict(reading)}", emit)
+    return routine(f"decoder {described(reading)}", emit)
 
 
 def tile(unit: Family, columns: int, ordinary: bool, sparsity: tuple[int, int] | None) -> int:

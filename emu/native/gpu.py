@@ -52,6 +52,10 @@ class ThreadEmitter(Emitter):
         shape = ir.FunctionType(number.value.type, [number.value.type])
         return Vector(number.emitter, self.builder.asm(shape, "mov.b64 $0, $1;", "=l,l", [number.value], True), "i64")
 
+    def prefetch(self, address: Vector) -> None:
+        shape = ir.FunctionType(ir.VoidType(), [address.value.type])
+        self.builder.asm(shape, "prefetch.global.L1 [$0];", "l", [address.value], side_effect=True)
+
     def split(self, vector: Vector) -> list[ir.Value]:
         return [self.builder.extract_element(vector.value, _INDEX(lane)) for lane in range(self.lanes)]
 

@@ -1,0 +1,106 @@
+"""wavemu list"""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+import emu
+from emu.catalog import get_target
+from emu.evidence import GRADES
+from golden.cli import options
+from golden.cli.console import out, print_json
+
+
+def run(
+    target: Annotated[str | None, typer.Argument(help="List this target's instructions.", show_default=False)] = None,
+    format: options.FormatName = None,
+    lanes: options.Lanes = None,
+    every_size: Annotated[
+        bool, typer.Option("--all", help="Show every N of wgmma and tcgen05, not just the least.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """List the targets, or one target's instructions, with the evidence for each."""
+    if target is None:
+        if format or lanes:
+            raise emu.Error("--format and --lanes choose among a target's instructions. Name a target too.")
+        summaries = [summary(name) for name in emu.targets()]
+        if as_json:
+            return print_json({"targets": summaries})
+        rows = [
+            (each["name"], each["description"], each["instructions"], _counts(each["evidence"])) for each in summaries
+        ]
+        return _table(("target", "hardware", "instructions", "evidence for their arithmetic"), rows)
+    if target.lower().endswith(".toml"):
+        ops = [options.select_instruction(target, None, format, lanes=lanes)]
+    else:
+        ops = _with_inputs(target, format, lanes) if format else emu.instructions(target, lanes=lanes)
+    if as_json:
+        return print_json({"target": ops[0].target, "instructions": [description(op) for op in ops]})
+    _instruction_table(ops, every_size)
+
+
+def summary(name: str) -> dict[str, Any]:
+    target, ops = get_target(name), emu.instructions(name)
+    grades = [op.evidence.arithmetic for op in ops]
+    return {
+        "name": name,
+        "description": target.description,
+        "aliases": [alias for alias in target.aliases if alias != name],
+        "lanes": list(target.wave_sizes),
+        "instructions": len(ops),
+        "inputs": list(dict.fromkeys(op.a.format.name for op in emu.instructions(name, all_formats=True))),
+        "evidence": {grade: grades.count(grade) for grade in GRADES if grade in grades},
+    }
+
+
+def description(op: emu.Instruction) -> dict[str, Any]:
+    return {key: getattr(op, key) for key in ("name", "m", "n", "k", "blocks", "lanes", "sparse")} | {
+        "formats": {name: operand.format.name for name, operand in op.operands.items()},
+        "registers": {name: operand.registers for name, operand in op.operands.items()},
+        "evidence": {
+            part: {"grade": evidence, "source": evidence.source, "unknown": sorted(evidence.unknown)}
+            for part, evidence in op.evidence._asdict().items()
+        },
+    }
+
+
+def _with_inputs(target: str, format: str, lanes: int | None) -> list[emu.Instruction]:
+    spellings = get_target(target).spellings
+    words = [word.strip().lower() for word in format.split(",")]
+    formats = [spellings[word][0] if word in spellings else emu.get_format(word) for word in words]
+    ops = emu.instructions(target, lanes=lanes, all_formats=True)
+    fitting = [op for op in ops if (op.a.format, op.b.format) == (formats[0], formats[-1])]
+    return fitting or [options.select_instruction(target, None, format, lanes=lanes)]  # which says what the target has
+
+
+def _counts(grades: dict[str, int]) -> str:
+    return ", ".join(f"{count} {grade}" for grade, count in grades.items())
+
+
+def _instruction_table(ops: list[emu.Instruction], every_size: bool) -> None:
+    shown = [op for op in ops if every_size or op.b.layout or op.n == 8]
+    sources = list(dict.fromkeys(evidence.source for op in shown for evidence in op.evidence))
+    rows = [
+        (
+            op.name,
+            f"{op.m}x{op.n}x{op.k}" + f" x{op.blocks}" * (op.blocks > 1),
+            " x ".join(dict.fromkeys((op.a.format.name, op.b.format.name))) + f" -> {op.d.format}",
+            *(f"{evidence} [{sources.index(evidence.source) + 1}]" for evidence in op.evidence),
+        )
+        for op in shown
+    ]
+    _table(("instruction", "MxNxK", "formats", "lane maps", "arithmetic"), rows)
+    out.print("", *(f"[{number}] {source}" for number, source in enumerate(sources, 1)), sep="\n")
+    if len(shown) < len(ops):
+        out.print(f"\n{len(ops) - len(shown)} more differ from these only in N; --all shows them.")
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Never cut or wrapped, so that names can be copied and searched for."""
+    lines = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    head, *body = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    out.print(head, style="bold")
+    out.print("\n".join(body))

@@ -1,0 +1,1 @@
+"""Lane maps for people: as lists, tables and pictures."""
