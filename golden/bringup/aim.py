@@ -38,7 +38,7 @@ class Aim:
 
     @property
     def scale_format(self) -> Format | None:
-        return self.op.a_scale and self.op.a_scale.format
+        return self.op.a_scale.format if self.op.a_scale else None
 
     @property
     def scale_count(self) -> int:
@@ -92,7 +92,24 @@ class Aim:
         if self.parameters.get("packing") == "pair":
             own |= {PAIR_BITS - 1, PAIR_BITS}
         working = max(self.precisions)
-        return sorted(own or {working, working + 1, working + 2, working + 4})
+        return sorted(own or {self.precision + 2, working, working + 1, working + 2, working + 4})
+
+    @cached_property
+    def far_widths(self) -> list[int]:
+        """Those that only a bit which tips the last rounding can show. Past the result's last place they count twice."""
+        far = [width for width in self.widths if width >= self.precision] or self.widths
+        return far + [width for width in far if width > max(self.precisions) + 2]
+
+    @property
+    def headroom(self) -> int:
+        """How much greater than a product's exponent is that of the addend which a first stage makes of it."""
+        return {"pair": 1, "quad": 3}.get(str(self.parameters.get("packing")), 0)
+
+    @property
+    def least_exponent(self) -> int:
+        """The least that the unit's exponents can be before they wrap, or else that scaled products can be."""
+        wraps = self.parameters.get("exponents_wrap")
+        return max(self.op.arithmetic.floor - self.headroom, self.reach.low) if wraps else self.reach.low
 
     @cached_property
     def floor(self) -> int | None:

@@ -15,3 +15,10 @@ def wrong_slots(case: Vectors, results: np.ndarray, unknown: np.ndarray | None =
     """`unknown` marks the bits that a simulator gave as x or z, which equal nothing."""
     differing = results ^ case.arrays["d"]
     return np.asarray(slots(case, (differing if unknown is None else differing | unknown) & case.defined) != 0)
+
+
+def place_of(case: Vectors, position: int) -> str:
+    """A vector is named by its position in the files, unless it came from a line of a trace."""
+    if "numbered" in case.header:
+        return f"{case.header['numbered']} {case.header['numbers'][position]}"
+    return f"{'tile' if case.kind == 'tiles' else 'vector'} {position}"

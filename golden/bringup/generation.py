@@ -13,6 +13,7 @@ from emu.isa import defined_bits
 from emu.threads import completed
 from golden.bringup import identity, outputs, stimulus
 from golden.bringup.archive import Header, require_size
+from golden.bringup.coverage import Coverage, sample_size
 from golden.bringup.vectors import Case, Dots, is_packed
 
 SHARD_ELEMENTS = 1 << 20  # made at once: enough to keep NumPy busy, and few enough to keep memory flat
@@ -71,14 +72,16 @@ class Run:
         }
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return self._dots(self.k) if self.k else self._tiles()
+        if self.k:
+            return self.with_results(stimulus.dot_inputs(self.op, self.k, self.seed, self.start, self.count))
+        return self._tiles()
 
     def _results(self, inputs: outputs.Outputs) -> dict[str, np.ndarray]:
         d = chain(self.op.arithmetic, *inputs)
         return {"d": d, "defined": defined_bits(d, self.op.d.format, self.op.evidence.arithmetic.unknown)}
 
-    def _dots(self, k: int) -> dict[str, np.ndarray]:
-        bits = stimulus.dot_inputs(self.op, k, self.seed, self.start, self.count)
+    def with_results(self, bits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The arrays of dot products with these inputs."""
         return bits | {name: x.ravel() for name, x in self._results(outputs.of_dots(bits)).items()}
 
     def _tiles(self) -> dict[str, np.ndarray]:
@@ -91,6 +94,11 @@ class Run:
             else:
                 arrays[name] = x.reshape(-1, *operand.shape)
         return arrays
+
+    def coverage(self) -> Coverage:
+        """Of the whole run, from a sample of its first vectors."""
+        first = replace(self, count=min(self.count, sample_size(1 if self.k else self.op.d.size)))
+        return (Dots if self.k else Case)(first.header(), first.in_memory(), self.op).coverage_as_first_of(self.count)
 
     def in_memory(self) -> dict[str, np.ndarray]:
         shards, arrays = self.shards(), {}

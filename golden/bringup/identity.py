@@ -1,5 +1,6 @@
 """An instruction as plain data, for a saved case's header, and back."""
 
+import hashlib
 from dataclasses import MISSING, fields, replace
 from typing import Any
 
@@ -10,6 +11,10 @@ from emu.arithmetic.chain import is_compiled
 from emu.catalog import get_target
 from emu.errors import listing, require_choice, suggestion
 from golden.bringup.bare_unit import BARE_TARGET, bare_instruction
+
+
+class NotRebuilt(Error):
+    """A saved case's instruction cannot be made again from its description. The case can still be compared."""
 
 
 def parameters_of(unit: Family) -> dict[str, Any]:
@@ -38,6 +43,7 @@ def describe(op: Instruction) -> dict[str, Any]:
         "modifiers": dict(op.modifiers),
         "scale_block": op.scale_block,
         "formats": {name: operand.format.name for name, operand in op.operands.items()},
+        "layout_sha256": _layout_digest(op),
         "family": type(unit).__name__,
         "depth": int(unit.depth),
         "parameters": parameters_of(unit) if is_compiled(unit) else None,
@@ -46,13 +52,19 @@ def describe(op: Instruction) -> dict[str, Any]:
 
 
 def rebuild(description: dict[str, Any]) -> Instruction:
-    """The instruction that was described. Refuses one with a part that was a user's Python object."""
+    try:
+        return _rebuilt(description)
+    except Error as problem:
+        raise NotRebuilt(
+            f"The instruction of this case is needed to measure or explain it, but cannot be rebuilt. {problem} "
+            "Pass it to golden.load as instruction=."
+        ) from None
+
+
+def _rebuilt(description: dict[str, Any]) -> Instruction:
     target, name, formats = description["target"], description["name"], description["formats"]
     if description["parameters"] is None:
-        raise Error(
-            f"This case was made with the Python unit {description['family']}, which a file cannot hold. "
-            "Pass that instruction to golden.load as instruction=."
-        )
+        raise Error(f"Its unit was the Python object {description['family']}, which a file cannot hold.")
     unit = build_unit(description["family"], description["parameters"])
     if target == BARE_TARGET:
         op = bare_instruction(name, unit, description["shape"], description["scale_block"])
@@ -66,10 +78,12 @@ def rebuild(description: dict[str, Any]) -> Instruction:
             lanes=description["lanes"] if description["lanes"] in get_target(target).wave_sizes else None,
             **description["modifiers"],
         )
-    if op.evidence.layout != "custom" == description["evidence"]["layout"]:
-        raise Error(
-            "This case was made with a lane map of your own, which a file cannot hold. "
-            "Pass that instruction to golden.load as instruction=."
-        )
+    if _layout_digest(op) != description["layout_sha256"]:
+        raise Error("Its lane maps were not the catalogue's, and a file does not hold them.")
     is_stock = op.arithmetic == unit and description["evidence"]["arithmetic"] != "custom"
     return op if is_stock else replace(op, arithmetic=unit)
+
+
+def _layout_digest(op: Instruction) -> str:
+    maps = (storage for operand in op.operands.values() if (storage := operand.layout or operand.memory))
+    return hashlib.sha256(b"".join(storage.table.astype("<i4").tobytes() for storage in maps)).hexdigest()

@@ -51,10 +51,12 @@ class Plan:
         self.exponent = np.zeros(self.live.shape, np.int32)  # scales included
         self.style = np.zeros(self.live.shape, np.int32)
         self.negative = dice.chance(50, self.shape)
+        self.flipped = dice.chance(50)  # all signs at once
         self.subnormal: Any = False  # where to make a factor subnormal although none need be
         self.mirror: tuple[np.ndarray, np.ndarray] | None = None  # the second product is minus the first
         self.lift: Any = 0  # the part of each product's exponent that is to come from the scales
         self.scale_spread: Any = 0  # how far each block's own scale may stray from that
+        self.scale_ones: Any = False  # the scales' significands are all ones
 
     def put(self, where: Any, exponent: Any, style: Any, negative: Any = None) -> None:
         self.live = self.live | where
@@ -124,10 +126,10 @@ def _side(
 ) -> _Side:
     negative, exponent, style, live = plan
     shape = (lines, exponent.shape[2])
-    flipped, shift = dice.chance(50, (lines, 1)), np.zeros((1, 1, 1), np.int32)
+    flipped, shift = np.zeros((1, 1, 1), bool), np.zeros((1, 1, 1), np.int32)
     if lines > 1:  # some lines stray from the plan, to meet its neighbours
         line = np.arange(lines)[:, None]
-        shift = dice.between(-2, 2, (lines, 1)) * (line % 4 == 2)
+        flipped, shift = dice.chance(50, (lines, 1)), dice.between(-2, 2, (lines, 1)) * (line % 4 == 2)
         strays = line % strays_every == strays_every - 1
         exponent = exponent + shift + dice.pick([-1, 0, 0, 0, 0, 1], shape) * strays
         style = np.where(strays & dice.chance(30, shape), dice.between(0, len(Style) - 1, shape), style)
@@ -137,7 +139,7 @@ def _side(
 
 def realise(aim: Aim, dice: Dice, plan: Plan) -> Operands:
     a_format, b_format, c_format = (operand.format for operand in (aim.op.a, aim.op.b, aim.op.c))
-    along_k = (1, aim.k)
+    along_k, negative = (1, aim.k), plan.negative ^ plan.flipped
     wanted, style = plan.exponent[..., :-1] - plan.lift, plan.style[..., :-1]
     live = plan.live[..., :-1] & (wanted >= aim.products.low)
     # A zero product keeps a factor of any size, which must have no say in the alignment.
@@ -145,7 +147,7 @@ def realise(aim: Aim, dice: Dice, plan: Plan) -> Operands:
     style = np.where(live, style, Style.RANDOM)
     zeroed, b_negative = dice.between(0, 2, along_k), dice.chance(50, along_k)
     share = _a_exponents(dice, a_format, b_format, product, plan.subnormal)
-    a_plan = (plan.negative[..., :-1] ^ b_negative, share, style, live | (zeroed == 0))
+    a_plan = (negative[..., :-1] ^ b_negative, share, style, live | (zeroed == 0))
     a = _side(dice, a_format, aim.m, a_plan, min(aim.precision - 1, 4), 2)
     b = _side(dice, b_format, aim.n, (b_negative, product - share, style, live | (zeroed == 1)), 0, 4)
     if plan.mirror:
@@ -153,12 +155,12 @@ def realise(aim: Aim, dice: Dice, plan: Plan) -> Operands:
         _mirror(b.bits, b_format, *plan.mirror, negate=False)
     c = encode(
         c_format,
-        plan.negative[..., -1:] ^ a.flipped ^ b.flipped.swapaxes(1, 2),
+        negative[..., -1:] ^ a.flipped ^ b.flipped.swapaxes(1, 2),
         plan.exponent[..., -1:] + a.shift + b.shift.swapaxes(1, 2),
         _fractions(dice, c_format, plan.style[..., -1:], (aim.m, aim.n), aim.precision - 1),
         plan.live[..., -1:],
     )
-    return Operands(a.bits, b.bits, c, *scales(aim, dice, plan.lift, plan.scale_spread))
+    return Operands(a.bits, b.bits, c, *scales(aim, dice, plan.lift, plan.scale_spread, plan.scale_ones))
 
 
 def _mirror(bits: np.ndarray, format: Format, source: np.ndarray, copy: np.ndarray, negate: bool) -> None:
@@ -170,7 +172,7 @@ def _mirror(bits: np.ndarray, format: Format, source: np.ndarray, copy: np.ndarr
     bits[vectors, :, copy.ravel()[vectors]] = values
 
 
-def scales(aim: Aim, dice: Dice, lift: Any, spread: Any) -> list[np.ndarray]:
+def scales(aim: Aim, dice: Dice, lift: Any, spread: Any, ones: Any = False) -> list[np.ndarray]:
     """A's and B's scales, if there are any, whose exponents add up to `lift`, give or take `spread` each."""
     format = aim.scale_format
     if not format:
@@ -184,5 +186,6 @@ def scales(aim: Aim, dice: Dice, lift: Any, spread: Any) -> list[np.ndarray]:
         # A walk in steps that are never a whole turn, so that neighbouring blocks never share a scale.
         walk = np.cumsum(dice.between(1, 2 * spread, shape), axis=2) + dice.between(0, 2 * spread, (lines, 1))
         own = np.maximum(exponent + walk % (2 * spread + 1) - spread, low)
-        found.append(encode(format, False, own, dice.bits(format.fraction_bits, shape) * (spread > 0)))
+        fraction = dice.bits(format.fraction_bits, shape) * (spread > 0) | ones * ((1 << format.fraction_bits) - 1)
+        found.append(encode(format, False, own, fraction))
     return found

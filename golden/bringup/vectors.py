@@ -1,6 +1,7 @@
 """Golden vectors in memory: whole tiles, or dot products for one unit."""
 
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -11,8 +12,8 @@ from emu import Error, Instruction, Operand, get_format
 from emu.values import as_array
 from golden.bringup import archive, identity, outputs
 from golden.bringup.archive import Header, PathLike, Stream
-
-CASE_FILE = "case.npz"  # in a folder of exports
+from golden.bringup.coverage import Coverage, measure, sample_size
+from golden.bringup.destination import CASE_FILE, Destination
 
 
 def is_packed(operand: Operand) -> bool:
@@ -54,6 +55,20 @@ class Vectors:
     def provenance(self) -> dict[str, Any]:
         return dict(self.header["provenance"])
 
+    @cached_property
+    def coverage(self) -> Coverage:
+        """Measured when first asked for, on a sample if there are many outputs."""
+        return self.coverage_as_first_of(len(self))
+
+    def coverage_as_first_of(self, count: int) -> Coverage:
+        first = self.outputs(slice(sample_size(self.outputs_each)))
+        return measure(self.instruction, first, count * self.outputs_each)
+
+    @property
+    def outputs_each(self) -> int:
+        described = self.header["instruction"]
+        return 1 if self.kind == Dots.kind else int(described["blocks"] * described["shape"][0] * described["shape"][1])
+
     def with_results(self, results: Any, **provenance: Any) -> Self:
         """A recording: these vectors with a device's results, and notes such as device="H100" that JSON can hold."""
         try:
@@ -92,6 +107,10 @@ class Vectors:
     def save(self, path: PathLike, *, compress: bool = False) -> None:
         """Write one .npz file, which `golden.load` reads."""
         archive.write(path, self.header, self.streams(), compress)
+
+    def export(self, path: PathLike, kinds: str | Sequence[str] = (), *, name: str | None = None) -> list[Path]:
+        """Write "hex", "c" or "raw" files and the case itself to a folder, or only a header to a path ending in .h."""
+        return Destination.checked(path, kinds, name).write(self.header, self.streams())
 
     def outputs(self, which: Any = slice(None)) -> outputs.Outputs:
         raise NotImplementedError

@@ -1,29 +1,69 @@
 """A device's results against golden vectors."""
 
-from dataclasses import dataclass
+import os
 from typing import Any
 
 import numpy as np
 
-from emu import Error
-from golden.bringup import comparison
-from golden.bringup.vectors import Vectors
+from emu import Error, Instruction
+from golden.bringup import comparison, vortex_trace
+from golden.bringup.archive import PathLike
+from golden.bringup.diagnosis import SHOWN, diagnose
+from golden.bringup.findings import Failure, Verification
+from golden.bringup.identity import NotRebuilt
+from golden.bringup.results_file import Results, read_results
+from golden.bringup.vectors import Vectors, load
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Verification:
-    outputs: int
-    mismatches: int
-    failing: np.ndarray  # positions of the vectors with a wrong output
+def verify(case: Vectors | PathLike, results: Any = None, *, explain: bool = True) -> Verification:
+    """Compare every defined bit and, with `explain`, give an account of the failures.
 
-    @property
-    def ok(self) -> bool:
-        return not self.mismatches
-
-
-def verify(case: Vectors, results: Any = None, *, explain: bool = True) -> Verification:
-    if results is None and case.results is None:
+    `results` is an array of bits or the path of a $writememh, raw or .npy file. A recording needs none.
+    """
+    if not isinstance(case, Vectors | str | os.PathLike):
+        raise Error(f"case is {case!r:.100}, but must be generated vectors or the path of saved ones.")
+    vectors: Vectors = case if isinstance(case, Vectors) else load(case)
+    if results is None and vectors.results is None:
         raise Error("This case is not a recording: it holds no device's results. Give the results too.")
-    wrong = comparison.wrong_slots(case, case.result_bits(case.results if results is None else results))
-    outputs = int(np.count_nonzero(comparison.slots(case, case.defined)))
-    return Verification(outputs=outputs, mismatches=int(wrong.sum()), failing=np.flatnonzero(wrong.any(axis=1)))
+    if isinstance(results, str | os.PathLike):
+        return compare(vectors, read_results(results, vectors), explain)
+    return compare(vectors, Results(vectors.result_bits(vectors.results if results is None else results)), explain)
+
+
+def verify_trace(op: Instruction, path: PathLike, *, explain: bool = True) -> Verification:
+    """Check each dot product in a trace of Vortex's RTL, which carries its own inputs."""
+    return compare(*vortex_trace.as_dots(op, vortex_trace.read_trace(path)), explain)
+
+
+def compare(case: Vectors, results: Results, explain: bool) -> Verification:
+    wrong, described = comparison.wrong_slots(case, *results), case.header["instruction"]
+    failing, account = np.flatnonzero(wrong.any(axis=1)), {}
+    if explain and len(failing):
+        try:
+            account = diagnose(case, results, failing)
+        except NotRebuilt as problem:
+            account = {"failures": _wrong_slots(case, results, wrong, failing), "notes": [str(problem)]}
+    unknown = 0 if results.unknown is None else np.count_nonzero(comparison.slots(case, results.unknown & case.defined))
+    return Verification(
+        subject=f"{described['target']} {described['name']}",
+        evidence=described["evidence"]["arithmetic"],
+        outputs=int(np.count_nonzero(comparison.slots(case, case.defined))),
+        mismatches=int(wrong.sum()),
+        unknown=int(unknown),
+        failing=failing,
+        **account,
+    )
+
+
+def _wrong_slots(case: Vectors, results: Results, wrong: np.ndarray, failing: np.ndarray) -> list[Failure]:
+    """All that can be said without the instruction."""
+    expected, actual = comparison.slots(case, case.arrays["d"]), comparison.slots(case, results.bits)
+    places = [(vector, int(wrong[vector].argmax())) for vector in failing[:SHOWN].tolist()]
+    return [
+        Failure(
+            place=comparison.place_of(case, at[0]) + f", slot {at[1]}" * (wrong.shape[1] > 1),
+            expected=f"{expected[at]:#x}",
+            actual=f"{actual[at]:#x}",
+        )
+        for at in places
+    ]

@@ -5,8 +5,11 @@ from typing import Annotated, Any
 import typer
 
 import emu
+from golden.bringup.unit_file import read_unit
 
-Target = Annotated[str, typer.Argument(help="A target, such as gfx942, H100 or vortex-tfr.", show_default=False)]
+Target = Annotated[
+    str, typer.Argument(help="A target, such as gfx942, H100 or vortex-tfr, or your unit's .toml.", show_default=False)
+]
 InstructionName = Annotated[
     str | None,
     typer.Option("--instruction", "-i", help="A mnemonic or builtin. Default: the target's usual one for the format."),
@@ -41,6 +44,12 @@ def select_instruction(
     """`inputs` is what --format was given, or formats found in the user's files."""
     if isinstance(inputs, str) and "," in inputs:
         inputs = inputs.split(",")
+    if is_unit_file(target):
+        op = read_unit(target)
+        _require_fit(target, op, inputs, name=name, accumulator=accumulator, scales=scales, sparse=sparse, lanes=lanes)
+        if modifiers:
+            raise emu.Error(f"{target} describes the whole unit, so it takes no modifier. Set its parameters there.")
+        return op
     if name is None and inputs is None:
         raise emu.Error("Say which instruction with --instruction, or which inputs with --format, as in --format f16.")
     chosen = {"inputs": inputs, "accumulator": accumulator, "scales": scales, "sparse": sparse or None, "lanes": lanes}
@@ -50,7 +59,25 @@ def select_instruction(
     return emu.instruction(target, name, **chosen, **settings)
 
 
-def _settings(modifiers: list[str]) -> dict[str, int]:
+def is_unit_file(target: str) -> bool:
+    return target.lower().endswith(".toml")
+
+
+def _require_fit(path: str, op: emu.Instruction, inputs: Any, **options: Any) -> None:
+    """A unit's file leaves nothing to choose, so an option may only repeat what it says."""
+    pair = inputs if isinstance(inputs, tuple | list) else (inputs, inputs)
+    for given, operand in zip(pair, (op.a, op.b), strict=False):
+        if given is not None and emu.get_format(given).dtype != operand.format.dtype:
+            raise emu.Error(f"{path} takes {operand.format} for {operand.name}, not {given}. Change one of the two.")
+    scales = op.a_scale and op.a_scale.format
+    own = {"name": op.name, "accumulator": op.c.format, "scales": scales, "sparse": op.sparse, "lanes": op.lanes}
+    for option, given in options.items():
+        if given and (emu.get_format(given) if option in ("accumulator", "scales") else given) != own[option]:
+            flag = "instruction" if option == "name" else option
+            raise emu.Error(f"{path} has {flag} {own[option]}, not {given}. Leave out --{flag}, or change the file.")
+
+
+def _settings(modifiers: list[str]) -> dict[str, Any]:
     settings = {}
     for setting in ",".join(modifiers).split(",") if modifiers else ():
         key, _, value = setting.partition("=")

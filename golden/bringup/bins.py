@@ -1,0 +1,128 @@
+"""The coverage bins of a unit, and which of them its formats cannot reach."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from emu import Format
+from emu.arithmetic.chain import is_compiled
+from golden.bringup.aim import Aim
+from golden.bringup.observation import bins_of, last_distance
+from golden.bringup.outputs import Dot
+from golden.bringup.plan import encode
+
+Bins = Iterator[tuple[str, str | None]]  # each name, with the reason if it cannot be reached
+
+# These are reached by one of the inputs of `_extremes`, or not at all.
+EXTREME = (
+    *("result: -0", "result: subnormal", "result: underflow to 0", "result: overflow"),
+    *("event: flush", "event: wrap", "event: saturate", "alignment: all terms below the floor"),
+)
+TRACED = ("event", "alignment", "rounding")  # groups that only a built-in family shows
+
+
+def catalogue(aim: Aim) -> dict[str, str | None]:
+    bins = dict([*_inputs(aim), *(_floats(aim) if aim.op.c.format.is_float else _integers(aim))])
+    return {name: why for name, why in bins.items() if is_compiled(aim.op.arithmetic) or not name.startswith(TRACED)}
+
+
+def _unless(possible: object, reason: str) -> str | None:
+    return None if possible else reason
+
+
+def _inputs(aim: Aim) -> Bins:
+    for side in "abc":
+        format = aim.op.operands[side].format
+        yield f"input: {side} is the largest", None
+        yield f"input: {side} is the most negative", _unless(format.signed, f"{format} has no sign")
+        if not format.is_float:
+            yield f"input: {side} is 0", None
+            continue
+        yield f"input: {side} is +0", None
+        yield f"input: {side} is -0", _unless(format.specials != "zero_nan", f"{format} has no -0")
+        yield f"input: {side} is subnormal", None
+        for place in [f"{side}{k}" for k in range(aim.depth)] if side != "c" else "c":
+            for value in ("+Inf", "-Inf"):
+                yield f"special: {value} in {place}", _unless(format.specials == "ieee", f"{format} has no Inf")
+            yield f"special: NaN in {place}", _unless(format.nan_bits, f"{format} has no NaN")
+    if aim.scale_format:
+        yield "special: NaN in a scale", None
+
+
+def _integers(aim: Aim) -> Bins:
+    may_be_negative = aim.op.a.format.signed or aim.op.b.format.signed
+    for result in ("0", "positive", "negative", "the largest", "the most negative", "past the largest"):
+        yield f"result: {result}", None
+    yield "result: past the most negative", _unless(may_be_negative, "no product is negative")
+    yield f"event: {'saturate' if aim.parameters.get('saturate') else 'wrap'}", None
+
+
+def _floats(aim: Aim) -> Bins:
+    a, b, c = (aim.op.operands[side].format for side in "abc")
+    reached = set().union(*(bins_of(aim, dot) for dot in _extremes(aim)))
+    # A subnormal has the exponent of the least normal value.
+    lowest = min(a.min_exponent + b.min_exponent + aim.lifts.low, c.min_exponent)
+    widest, last = max(aim.reach.high, c.max_exponent) - lowest, last_distance(aim)
+    for distance in range(last + 2):
+        name = f"distance: {distance}" if distance <= last else f"distance: over {last}"
+        yield name, _unless(distance <= widest or name in reached, f"no two terms are more than {widest} apart")
+    if "fraction_bits" in aim.parameters:
+        for how in ("kept whole", "a positive term is cut", "a negative term is cut"):
+            yield f"alignment: {how}", None
+        yield from ((f"alignment: {where} the width", None) for where in ("just inside", "just outside", "far outside"))
+    for how in ("exact", "below half", "above half", "a tie above an even value", "a tie above an odd value"):
+        yield f"rounding: {how}", None
+    yield "rounding: just below a power of two", None
+    yield from ((f"sum: carries {bits}", None) for bits in range(1, (aim.depth + 1).bit_length()))
+    yield from ((f"sum: {how} cancellation", None) for how in ("some", "deep", "total"))
+    yield from ((f"result: {result}", None) for result in ("+0", "normal", "in the top binade"))
+    for name in (
+        "result: Inf from Inf",
+        "result: NaN from NaN",
+        "result: NaN from 0 * Inf",
+        "result: NaN from Inf - Inf",
+    ):
+        yield name, _unless(name in reached, "these formats and this unit never give it")
+    for name in EXTREME:
+        if "floor" not in name or "floor" in aim.parameters:
+            yield name, _unless(name in reached, "not even the most extreme inputs cause it in this unit")
+
+
+def _number(format: Format, exponent: int, *, negative: bool = False, fraction: int = 0) -> int:
+    return int(
+        encode(format, negative, np.array([exponent]), np.array([fraction & (1 << format.fraction_bits) - 1]))[0]
+    )
+
+
+def _extremes(aim: Aim) -> Iterator[Dot]:
+    """The least and greatest sums of either sign, the fullest adder, and each way to an Inf or a NaN."""
+    a, b, c = (aim.op.operands[side].format for side in "abc")
+    scale = aim.scale_format
+    scale_bytes = [_number(scale, 0), int(scale.fraction_bits > 0), scale.largest_bits] if scale else [None]
+    for negative in (False, True):
+        a_sign = a.sign_bit * negative
+        a_zero, c_sign = a_sign * (a.specials != "zero_nan"), c.sign_bit * negative
+        least_a, least_b, least_c = (1 << format.ignored_bits for format in (a, b, c))
+        normal_a, normal_b = 1 << a.point, 1 << b.point
+        full_a, full_b = _number(a, 0, negative=negative, fraction=-1), _number(b, 0, fraction=-1)
+        sums = [
+            *((a_zero, 0, c_sign | bits) for bits in (0, least_c, (1 << c.point) - least_c, c.nan_bits or 0)),
+            (a_sign | least_a, least_b, c_sign),
+            (a_sign | normal_a, normal_b, c_sign),
+            *((a_sign | a.largest_bits, b.largest_bits, c_sign | bits) for bits in (0, c.largest_bits)),
+            *((full_a, full_b, _number(c, exponent, negative=negative, fraction=-1)) for exponent in range(4)),
+            (a_zero, 0, c_sign | c.exponent_mask),
+            (a.exponent_mask, 0, 0),
+            (a_zero, b.exponent_mask, 0),
+            (a_sign | a.exponent_mask, b.exponent_mask, (c.sign_bit ^ c_sign) | c.exponent_mask),
+        ]
+        for a_bits, b_bits, c_bits in sums:
+            for count in {1, aim.depth}:
+                rest = aim.depth - count
+                for byte in scale_bytes:
+                    scales = [None if byte is None else [byte] * aim.depth] * 2
+                    yield Dot([a_bits] * count + [a_zero] * rest, [b_bits] * count + [0] * rest, c_bits, *scales)
+    if aim.depth > 1 and "ieee" in (a.specials, b.specials):
+        a_bits, b_bits = a.exponent_mask, b.exponent_mask
+        scales = [None if scale_bytes[0] is None else [scale_bytes[0]] * aim.depth] * 2
+        yield Dot([a_bits | a.sign_bit] + [a_bits] * (aim.depth - 1), [b_bits] * aim.depth, 0, *scales)

@@ -1,0 +1,102 @@
+"""What a set of vectors made a unit do, and what it left out."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from emu import Instruction
+from golden.bringup.aim import Aim
+from golden.bringup.bins import catalogue
+from golden.bringup.observation import bins_of
+from golden.bringup.outputs import Outputs
+
+SAMPLE_STEPS = 10_000  # the plain definition is slow, so no more of its steps than this are watched
+SAMPLE_OUTPUTS = 1 << 21
+SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Bin:
+    name: str  # "group: what happened"
+    hits: int
+    unreachable: str | None  # the reason
+
+    @property
+    def group(self) -> str:
+        return self.name.partition(":")[0]
+
+
+@dataclass(frozen=True, repr=False)
+class Coverage:
+    """Measured on `sampled` of the vectors' `outputs`."""
+
+    bins: tuple[Bin, ...]
+    sampled: int
+    outputs: int
+
+    @property
+    def hit(self) -> dict[str, int]:
+        return {each.name: each.hits for each in self.bins if each.hits}
+
+    @property
+    def missed(self) -> list[str]:
+        """Bins that other vectors could reach."""
+        return [each.name for each in self.bins if not each.hits and not each.unreachable]
+
+    @property
+    def unreachable(self) -> dict[str, str]:
+        return {each.name: each.unreachable for each in self.bins if each.unreachable}
+
+    def _summary(self) -> str:
+        sample = f"a sample of {self.sampled:,} of the" if self.sampled < self.outputs else "all"
+        reachable = len(self.bins) - len(self.unreachable)
+        return f"{len(self.hit)} of {reachable} reachable bins hit, in {sample} {self.outputs:,} outputs"
+
+    def __repr__(self) -> str:
+        return f"<Coverage: {self._summary()}>"
+
+    def __str__(self) -> str:
+        lines = [f"coverage: {self._summary()}"]
+        for group, members in groupby(self.bins, lambda each: each.group):
+            bins = list(members)
+            hit, out = sum(each.hits > 0 for each in bins), [each for each in bins if each.unreachable]
+            lines.append(f"  {group:<10}{hit:>4} of {len(bins) - len(out)}")
+            if missed := [each for each in bins if not each.hits and not each.unreachable]:
+                lines.append(f"      missed: {_names(missed)}")
+            for reason in dict.fromkeys(each.unreachable for each in out):
+                lines.append(f"      unreachable: {_names([x for x in out if x.unreachable == reason])} ({reason})")
+        return "\n".join(lines)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"sampled": self.sampled, "outputs": self.outputs, "bins": [asdict(each) for each in self.bins]}
+
+
+def _names(bins: list[Bin]) -> str:
+    names = ", ".join(each.name.partition(": ")[2] for each in bins[:SHOWN])
+    return names + f" and {len(bins) - SHOWN} more" * (len(bins) > SHOWN)
+
+
+def sample_size(outputs_each: int) -> int:
+    """How many of the first vectors the sample is drawn from."""
+    return min(SAMPLE_STEPS, max(1, SAMPLE_OUTPUTS // outputs_each))
+
+
+def aim_at(op: Instruction) -> Aim:
+    return Aim(op, 1, 1, op.arithmetic.depth)
+
+
+def measure(op: Instruction, outputs: Outputs, total: int) -> Coverage:
+    """`outputs` are the first of `total`."""
+    aim, (items, m, n) = aim_at(op), outputs.c.shape
+    wanted = max(1, SAMPLE_STEPS * aim.depth // outputs.factors.a.shape[2])
+    # Each item in turn, since each has its own recipe; an odd stride then visits all rows and columns alike.
+    rounds, item = np.divmod(np.arange(min(wanted, outputs.c.size)), items)
+    stride = next(step for step in range(n + 1, 2 * m * n + 3) if np.gcd(step, m * n) == 1)
+    numbers = item * m * n + (rounds + item) * stride % (m * n)
+    hits = Counter(name for number in numbers.tolist() for name in bins_of(aim, outputs.dot(number)))
+    bins = [Bin(name, hits[name], None if hits[name] else reason) for name, reason in catalogue(aim).items()]
+    groups = list(dict.fromkeys(each.group for each in bins))
+    return Coverage(tuple(sorted(bins, key=lambda each: groups.index(each.group))), len(numbers), total)

@@ -1,0 +1,179 @@
+"""Which coverage bins one dot product falls in, judged by what the unit's plain definition did with it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from emu import Format
+from emu.arithmetic import Trace, exact
+from emu.arithmetic.chain import is_compiled
+from emu.arithmetic.exact import Term, lg, power
+from emu.arithmetic.family import terms_of
+from emu.arithmetic.trace import Kind
+from golden.bringup.aim import Aim
+from golden.bringup.outputs import Dot
+
+SOME_CANCELLED = 3  # leading bits
+BEYOND_WIDTH = 2  # distances this far past the unit's widest cut still have a bin each
+
+
+class _Event(NamedTuple):
+    subject: str
+    before: Any
+    after: Any
+    exponent: Any
+
+
+class _RawTrace(Trace):
+    """Keeps the definitions' own integers, which is several times quicker than making fractions of them."""
+
+    def __init__(self) -> None:
+        self.of_kind: dict[str, list[_Event]] = {}
+
+    def add(
+        self, kind: Kind, subject: str, before: int | None = None, after: int | None = None, exponent: int | None = None
+    ) -> None:
+        self.of_kind.setdefault(kind, []).append(_Event(subject, before, after, exponent))
+
+    def __getitem__(self, kind: Kind) -> list[_Event]:
+        return self.of_kind.get(kind, [])
+
+
+def last_distance(aim: Aim) -> int:
+    return max(aim.widths) + BEYOND_WIDTH
+
+
+def deep_cancellation(aim: Aim) -> int:
+    return max(aim.precision // 2, SOME_CANCELLED + 1)
+
+
+def bins_of(aim: Aim, dot: Dot) -> set[str]:
+    op, unit, found, c = aim.op, aim.op.arithmetic, set[str](), dot.c
+    for step in dot.steps(aim.depth):
+        trace, sides = _RawTrace(), {"a": step.pop("a"), "b": step.pop("b"), "c": [c]}
+        terms = {side: [exact.decode(op.operands[side].format, x) for x in bits] for side, bits in sides.items()}
+        if is_compiled(unit):
+            d = unit.step(sides["a"], sides["b"], c, **step, trace=trace)
+        else:
+            d = int(unit.step(sides["a"], sides["b"], c, **step))
+            terms_of(terms["a"], terms["b"], terms["c"][0], trace)
+        for side, bits in sides.items():
+            found.update(_inputs(op.operands[side].format, side, bits, terms[side]))
+        found.update(f"{group}: {kind}" for group, kind in _SIGNALS if trace[kind])
+        if op.c.format.is_float:
+            scales = [[exact.decode(aim.scale_format, x) for x in bytes_] for bytes_ in step.values()]
+            found.update(_float_step(aim, terms, scales, exact.decode(op.c.format, d), trace))
+        else:
+            found.update(_integer_step(op.c.format, d, trace))
+        c = d
+    return found
+
+
+_SIGNALS: tuple[tuple[str, Kind], ...] = (("event", "flush"), ("event", "wrap"), ("event", "saturate"))
+
+
+def _inputs(format: Format, side: str, bits: list[int], terms: list[Term]) -> Iterator[str]:
+    for k, (pattern, term) in enumerate(zip(bits, terms, strict=True)):
+        sign = "+" if term.sign > 0 else "-"
+        if term.kind != "finite":
+            yield f"special: {'NaN' if term.kind == 'nan' else sign + 'Inf'} in {side}{k if side != 'c' else ''}"
+        elif not term.significand:
+            yield f"input: {side} is {sign * format.is_float}0"
+        elif term.is_subnormal:
+            yield f"input: {side} is subnormal"
+        elif pattern == format.largest_bits:
+            yield f"input: {side} is the largest"
+        elif pattern == format.sign_bit | format.largest_bits * format.is_float:
+            yield f"input: {side} is the most negative"
+
+
+def _integer_step(format: Format, d: int, trace: _RawTrace) -> Iterator[str]:
+    total, limit = sum(term.before for term in trace["term"]), power(format.bits - 1)
+    if not -limit <= total < limit:
+        yield f"result: past the {'largest' if total > 0 else 'most negative'}"
+    elif total in (0, -limit, limit - power(0)):
+        yield f"result: {'0' if not total else 'the largest' if total > 0 else 'the most negative'}"
+    else:
+        yield f"result: {'negative' if d & format.sign_bit else 'positive'}"
+
+
+def _float_step(
+    aim: Aim, inputs: dict[str, list[Term]], scales: list[list[Term]], d: Term, trace: _RawTrace
+) -> Iterator[str]:
+    given = [term for terms in (*inputs.values(), *scales) for term in terms]
+    if any(term.kind == "nan" for terms in scales for term in terms):
+        yield "special: NaN in a scale"
+    if any(term.kind != "finite" for term in given):
+        yield from _special_result(inputs, given, d)
+        return
+    terms = []
+    for term in trace["term"]:
+        own = [side[int(term.subject[1:])] for side in scales if term.subject != "c"]
+        if term.before and all(scale.significand for scale in own):
+            shift = sum(scale.exponent for scale in own)
+            terms.append((term.exponent + shift, exact.scaled(term.before, shift)))
+    total = trace["round"][-1].before if trace["round"] else d.value
+    yield from _finite_result(aim.op.c.format, d, total)
+    yield from _alignment(aim, [exponent for exponent, _ in terms], trace)
+    yield from _rounding(trace)
+    if terms and d.kind == "finite":
+        yield from _growth(aim, [value for _, value in terms], total)
+
+
+def _special_result(inputs: dict[str, list[Term]], given: list[Term], d: Term) -> Iterator[str]:
+    if d.kind == "inf":
+        yield "result: Inf from Inf"
+    elif d.kind == "nan" and any(term.kind == "nan" for term in given):
+        yield "result: NaN from NaN"
+    elif d.kind == "nan":
+        is_invalid = any(a.times(b).kind == "nan" for a, b in zip(inputs["a"], inputs["b"], strict=True))
+        yield f"result: NaN from {'0 * Inf' if is_invalid else 'Inf - Inf'}"
+
+
+def _finite_result(format: Format, d: Term, total: int) -> Iterator[str]:
+    if d.kind != "finite":
+        yield "result: overflow"
+    elif not d.significand:
+        yield f"result: {'+' if d.sign > 0 else '-'}0"
+        yield from ["result: underflow to 0"] * bool(total)
+    else:
+        yield f"result: {'subnormal' if d.is_subnormal else 'normal'}"
+        yield from ["result: in the top binade"] * (d.exponent == format.max_exponent)
+
+
+def _alignment(aim: Aim, exponents: list[int], trace: _RawTrace) -> Iterator[str]:
+    if not exponents:
+        return
+    *others, top = sorted(exponents)
+    last, floor = last_distance(aim), aim.parameters.get("floor")
+    yield from (f"distance: {top - each}" if top - each <= last else f"distance: over {last}" for each in others)
+    if isinstance(floor, int) and top < floor:
+        yield "alignment: all terms below the floor"
+    for _, before, after, grid in trace["align"]:
+        if before == after:
+            yield "alignment: kept whole"
+        elif before:
+            yield f"alignment: {'a positive' if before > 0 else 'a negative'} term is cut"
+        if before and (lead := lg(before) - grid) <= 0:
+            yield f"alignment: { ({0: 'just inside', -1: 'just outside'}.get(lead, 'far outside')) } the width"
+
+
+def _rounding(trace: _RawTrace) -> Iterator[str]:
+    for _, before, _, grid in trace["round"]:
+        if before:
+            shift = exact.POINT + grid
+            kept, half = abs(before) >> shift, 1 << (shift - 1)
+            rest = abs(before) - (kept << shift)
+            if rest == half:
+                yield f"rounding: a tie above an {'odd' if kept & 1 else 'even'} value"
+            else:
+                yield f"rounding: {'exact' if not rest else 'below half' if rest < half else 'above half'}"
+            if rest and kept and not kept & (kept + 1):
+                yield "rounding: just below a power of two"
+
+
+def _growth(aim: Aim, values: list[int], total: int) -> Iterator[str]:
+    growth = lg(total) - lg(max(values, key=abs))
+    if total and growth > 0:
+        yield f"sum: carries {min(growth, (aim.depth + 1).bit_length() - 1)}"
+    elif min(values) < 0 < max(values) and (not total or growth <= -SOME_CANCELLED):
+        yield f"sum: {'total' if not total else 'deep' if growth <= -deep_cancellation(aim) else 'some'} cancellation"

@@ -1,0 +1,54 @@
+"""Reading the results that a testbench or a device's program wrote."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from emu import Error
+from golden.bringup.archive import PathLike
+from golden.bringup.vectors import Vectors
+from golden.files.memh import Words, read_words
+from golden.files.opening import opened, size_of
+from golden.files.raw import read_bytes
+
+RAW_SUFFIXES, HEX_SUFFIXES = (".bin", ".raw"), (".hex", ".mem", ".memh", ".txt")
+
+
+class Results(NamedTuple):
+    bits: np.ndarray  # like the case's d
+    unknown: np.ndarray | None = None  # likewise: the bits that a simulator gave as x or z
+
+
+def read_results(path: PathLike, case: Vectors) -> Results:
+    """By suffix; a file with some other suffix is raw if it has exactly the size for that."""
+    expected, suffix = case.arrays["d"], Path(path).suffix.lower()
+
+    def shaped(data: np.ndarray) -> np.ndarray:
+        little = np.ascontiguousarray(data).reshape(-1).view(expected.dtype.newbyteorder("<"))
+        return little.astype(expected.dtype, copy=False).reshape(expected.shape)
+
+    if suffix == ".npy":
+        return Results(case.result_bits(_npy(path)))
+    if suffix in RAW_SUFFIXES or (suffix not in HEX_SUFFIXES and size_of(path) == expected.nbytes):
+        return Results(shaped(read_bytes(path, count=expected.nbytes)))
+    words = _hex_words(path, expected)
+    return Results(shaped(words.values), None if words.unknown is None else shaped(words.unknown))
+
+
+def _hex_words(path: PathLike, expected: np.ndarray) -> Words:
+    try:
+        return read_words(path, bits=8 * expected.itemsize, count=expected.size)
+    except Error:
+        wide = read_words(path)  # a lane or a whole tile in each word, with its first register lowest
+        if wide.padded and wide.values.size == expected.nbytes and wide.digits % (2 * expected.itemsize) == 0:
+            return wide
+        raise
+
+
+def _npy(path: PathLike) -> np.ndarray:
+    with opened(path) as file:
+        try:
+            return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
+        except (ValueError, MemoryError) as problem:
+            raise Error(f"{path} cannot be read: {problem}. Save the results' bits as unsigned integers.") from None

@@ -1,0 +1,82 @@
+"""Changes of rule that can be made around any floating-point unit, whatever parameters it has."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emu import Format
+from emu.arithmetic import Arithmetic, Family
+from emu.arithmetic.chain import Factors, chain
+from golden.bringup.outputs import Outputs
+from golden.bringup.plan import with_sign
+
+Change = Callable[[Format, np.ndarray], np.ndarray]
+
+
+def unchanged(format: Format, bits: np.ndarray) -> np.ndarray:
+    return bits
+
+
+def flushed(format: Format, bits: np.ndarray) -> np.ndarray:
+    is_subnormal = (bits & format.exponent_mask == 0) & (bits & (format.sign_bit - 1) != 0)
+    return np.where(is_subnormal, with_sign(format, bits & 0, bits >= format.sign_bit), bits)
+
+
+def unsigned_zero(format: Format, bits: np.ndarray) -> np.ndarray:
+    return np.where(bits == format.sign_bit, 0, bits)
+
+
+def saturated(format: Format, bits: np.ndarray) -> np.ndarray:
+    is_infinite = (bits & (format.sign_bit - 1) == format.exponent_mask) & (format.specials == "ieee")
+    return np.where(is_infinite, bits & format.sign_bit | format.largest_bits, bits)
+
+
+@dataclass(frozen=True)
+class Altered:
+    """A unit with something done to what enters and leaves each step."""
+
+    unit: Family
+    factors: Change = unchanged
+    accumulator: Change = unchanged
+    result: Change = unchanged
+
+    @property
+    def depth(self) -> int:
+        return self.unit.depth
+
+    def step(self, a_bits: Sequence[int], b_bits: Sequence[int], c_bits: int, **scales: Any) -> int:
+        def changed(change: Change, format: Format, bits: Any) -> Any:
+            return change(format, np.array(bits, format.bits_dtype)).tolist()
+
+        unit = self.unit
+        a, b = changed(self.factors, unit.a, a_bits), changed(self.factors, unit.b, b_bits)
+        bits = unit.step(a, b, changed(self.accumulator, unit.accumulator, c_bits), **scales)
+        return int(changed(self.result, unit.accumulator, bits))
+
+    def chain(self, factors: Factors, c: np.ndarray) -> np.ndarray:
+        """The same for many outputs, on the unit's compiled path."""
+        unit, steps = self.unit, factors.a.shape[2] // self.depth
+        factors = factors._replace(a=self.factors(unit.a, factors.a), b=self.factors(unit.b, factors.b))
+        for step in range(steps):
+            parts = (
+                x if x is None else np.split(x, steps, axis)[step]
+                for x, axis in zip(factors, (2, 1, 2, 1, 2), strict=False)
+            )
+            c = chain(unit, Factors(*parts, factors.sparsity), self.accumulator(unit.accumulator, c))  # type: ignore[arg-type, call-arg]
+            c = self.result(unit.accumulator, c)
+        return c
+
+
+RULES: dict[str, dict[str, Change]] = {
+    "reads subnormal factors as zero": {"factors": flushed},
+    "reads a subnormal c as zero": {"accumulator": flushed},
+    "flushes subnormal results to zero": {"result": flushed},
+    "gives +0 where the model gives -0": {"result": unsigned_zero},
+    "gives the largest finite value in place of Inf": {"result": saturated},
+}
+
+
+def results_of(unit: Arithmetic, outputs: Outputs) -> np.ndarray:
+    return unit.chain(*outputs) if isinstance(unit, Altered) else chain(unit, *outputs)

@@ -1,0 +1,69 @@
+"""wavemu verify"""
+
+import zipfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import emu
+from emu.catalog import get_target
+from golden import bringup
+from golden.bringup import vortex_trace
+from golden.bringup.destination import CASE_FILE
+from golden.bringup.verification import compare
+from golden.cli import options
+from golden.cli.console import out, print_json
+
+
+def run(
+    case: Annotated[
+        str, typer.Argument(help="A saved case or folder of exports; for a trace, the target.", show_default=False)
+    ],
+    results: Annotated[
+        Path | None,
+        typer.Argument(help="$writememh, raw .bin or .npy results, or a Vortex RTL trace. None for a recording."),
+    ] = None,
+    instruction: options.InstructionName = None,
+    format: options.FormatName = None,
+    lanes: options.Lanes = None,
+    explain: Annotated[bool, typer.Option(help="Search for what causes the failures.")] = True,
+    as_json: options.Json = False,
+) -> None:
+    """Compare a device's or a testbench's results with a saved case, or check a Vortex RTL trace."""
+    if results is not None and _names_a_unit(case):
+        trace = vortex_trace.read_trace(results)
+        sizes = [lanes] if lanes or options.is_unit_file(case) else get_target(case).wave_sizes
+        ops = [options.select_instruction(case, instruction, format, lanes=size) for size in sizes]
+        report = compare(*vortex_trace.as_dots(vortex_trace.fitting(trace, ops), trace), explain)
+    elif instruction or format or lanes:
+        raise emu.Error(
+            "--instruction, --format and --lanes are for a trace, which needs its target first, "
+            "as in `wavemu verify vortex-tfr run.log --format f16`. A saved case names its own instruction."
+        )
+    elif results is None and _is_a_probes(Path(case)):
+        from golden.cli.probe_command import verify_saved
+
+        return verify_saved(Path(case), as_json)
+    else:
+        report = bringup.verify(case, results, explain=explain)
+    print_json(report.to_json()) if as_json else out.print(str(report))
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def _names_a_unit(word: str) -> bool:
+    if options.is_unit_file(word):
+        return True
+    path = Path(word)
+    return not (path.is_file() or (path / CASE_FILE).is_file() or path.suffix or len(path.parts) > 1)
+
+
+def _is_a_probes(path: Path) -> bool:
+    """A folder or archive that is not one saved case."""
+    if path.is_dir():
+        return not (path / CASE_FILE).is_file()
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "header.npy" not in archive.namelist()
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+        return False
