@@ -68,7 +68,9 @@ def specials(aim: Aim, dice: Dice) -> Operands:
         kind = (kind + position) % SPECIAL_KINDS
         bits = np.where((position == ks + (1 - side) * aim.k) & dice.chance(25, (lines, 1)), 0, found[name])
         second = _special(dice, op.operands[name], dice.pick([0, 0, 1, 1, 2], (lines, 1)), (lines, 1))
-        bits = np.where(chosen & others & dice.chance(50) & (ks == dice.between(0, aim.k - 1)), second, bits)
+        bits = np.where(
+            chosen & others & dice.chance(50) & (ks == dice.among(dice.between(0, aim.k - 1), aim.k - 1)), second, bits
+        )
         first = _special(dice, op.operands[name], kind, (lines, 1))
         found[name] = np.where(chosen & (position == ks + side * aim.k), first, bits)
         if aim.scale_format:

@@ -57,6 +57,7 @@ class Plan:
         self.lift: Any = 0  # the part of each product's exponent that is to come from the scales
         self.scale_spread: Any = 0  # how far each block's own scale may stray from that
         self.scale_ones: Any = False  # the scales' significands are all ones
+        self.scale_tilt: Any = 0  # each scale of an even block is this much greater, and of an odd block smaller
 
     def put(self, where: Any, exponent: Any, style: Any, negative: Any = None) -> None:
         self.live = self.live | where
@@ -145,7 +146,7 @@ def realise(aim: Aim, dice: Dice, plan: Plan) -> Operands:
     # A zero product keeps a factor of any size, which must have no say in the alignment.
     product = np.where(live, np.minimum(wanted, aim.products.high), dice.between(*aim.products, along_k))
     style = np.where(live, style, Style.RANDOM)
-    zeroed, b_negative = dice.between(0, 2, along_k), dice.chance(50, along_k)
+    zeroed, b_negative = np.where(dice.chance(40), 2, dice.between(0, 2, along_k)), dice.chance(50, along_k)
     share = _a_exponents(dice, a_format, b_format, product, plan.subnormal)
     a_plan = (negative[..., :-1] ^ b_negative, share, style, live | (zeroed == 0))
     a = _side(dice, a_format, aim.m, a_plan, min(aim.precision - 1, 4), 2)
@@ -160,7 +161,9 @@ def realise(aim: Aim, dice: Dice, plan: Plan) -> Operands:
         _fractions(dice, c_format, plan.style[..., -1:], (aim.m, aim.n), aim.precision - 1),
         plan.live[..., -1:],
     )
-    return Operands(a.bits, b.bits, c, *scales(aim, dice, plan.lift, plan.scale_spread, plan.scale_ones))
+    return Operands(
+        a.bits, b.bits, c, *scales(aim, dice, plan.lift, plan.scale_spread, plan.scale_ones, plan.scale_tilt)
+    )
 
 
 def _mirror(bits: np.ndarray, format: Format, source: np.ndarray, copy: np.ndarray, negate: bool) -> None:
@@ -172,7 +175,7 @@ def _mirror(bits: np.ndarray, format: Format, source: np.ndarray, copy: np.ndarr
     bits[vectors, :, copy.ravel()[vectors]] = values
 
 
-def scales(aim: Aim, dice: Dice, lift: Any, spread: Any, ones: Any = False) -> list[np.ndarray]:
+def scales(aim: Aim, dice: Dice, lift: Any, spread: Any, ones: Any = False, tilt: Any = 0) -> list[np.ndarray]:
     """A's and B's scales, if there are any, whose exponents add up to `lift`, give or take `spread` each."""
     format = aim.scale_format
     if not format:
@@ -185,6 +188,7 @@ def scales(aim: Aim, dice: Dice, lift: Any, spread: Any, ones: Any = False) -> l
         shape = (lines, aim.scale_count)
         # A walk in steps that are never a whole turn, so that neighbouring blocks never share a scale.
         walk = np.cumsum(dice.between(1, 2 * spread, shape), axis=2) + dice.between(0, 2 * spread, (lines, 1))
+        exponent = exponent + tilt * (1 - np.arange(aim.scale_count, dtype=np.int32) % 2 * 2)
         own = np.maximum(exponent + walk % (2 * spread + 1) - spread, low)
         fraction = dice.bits(format.fraction_bits, shape) * (spread > 0) | ones * ((1 << format.fraction_bits) - 1)
         found.append(encode(format, False, own, fraction))

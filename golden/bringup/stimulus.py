@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from emu import Instruction
-from golden.bringup import bit_recipes, float_recipes
+from golden.bringup import bit_recipes, edge_recipes, float_recipes
 from golden.bringup.aim import Aim
 from golden.bringup.dice import Dice
 from golden.bringup.plan import Operands
@@ -20,13 +20,14 @@ Bits = dict[str, np.ndarray]
 FLOAT_SHARES: dict[Recipe, int] = {
     bit_recipes.distinguishable: 1,
     float_recipes.realistic: 2,
-    float_recipes.tipped: 10,
-    float_recipes.cancelled: 7,
+    edge_recipes.tipped: 10,
+    edge_recipes.cancelled: 7,
     float_recipes.answered: 2,
     float_recipes.absorbed: 1,
-    float_recipes.rescaled: 3,
+    float_recipes.extreme: 3,
+    float_recipes.tilted: 1,
     float_recipes.scattered: 3,
-    float_recipes.floored: 3,
+    edge_recipes.floored: 3,
     bit_recipes.specials: 3,
     float_recipes.carrying: 3,
     float_recipes.subnormal: 2,
