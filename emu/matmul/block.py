@@ -71,15 +71,16 @@ class Block:
             bits = chain(self.op.arithmetic, self.factors(ks[at : at + length]), bits, self.device)
         return bits.view(self.op.d.format.dtype)
 
+    @property
+    def is_one_chain(self) -> bool:
+        """Whether nothing happens outside the matrix unit."""
+        scaled = any(name in self.arrays for name in ("scale_a", "scale_b", "bias"))
+        converted = self.output != self.op.d.format or self.epilogue.saturate
+        return not (scaled or converted or self.schedule.settings.keys() - {"k_order", "remainder_first"})
+
     def compute(self) -> np.ndarray:
-        schedule, arrays, accumulator = self.schedule, self.arrays, self.op.d.format
-        c = arrays.get("c")
-        scaled = any(name in arrays for name in ("scale_a", "scale_b", "bias"))
-        if (
-            not (scaled or schedule.settings.keys() - {"k_order"})
-            and self.output == accumulator
-            and not self.epilogue.saturate
-        ):
+        schedule, accumulator, c = self.schedule, self.op.d.format, self.arrays.get("c")
+        if self.is_one_chain:
             return self.chained(self.runs[0][0], c)
         with float_mode.ieee_mode():
             parts = [

@@ -11,8 +11,11 @@ from golden.checking import wording
 from golden.checking.kernel import Kernel, Move, Points
 from golden.checking.outcome import Outcome, spacing
 from golden.checking.reals import Reals, real_type, reals, relative_noise, values_of
+from golden.checking.search import Way, Witnesses, search
 
 PROBE = 48  # outputs that a candidate must give before it is emulated in full
+PATCH = 1 << 14  # and those that a schedule must
+MOST_REFUSALS = 32  # of schedules that gave every witness, but not the patch
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -107,6 +110,30 @@ class Case:
         size = self.expected.size
         return np.unravel_index(np.random.default_rng(0).choice(size, min(count, size), False), self.expected.shape)
 
+    def ways(self, points: Points, among: np.ndarray, fault: Fault | None = None, **options: Any) -> Iterator[Way]:
+        """The schedule search from `points`, keeping the ways that also give a patch of the outputs `among`."""
+        inject, reads = (fault.inject, fault.reads) if fault else (lambda kernel: kernel, {})
+        witnesses = Witnesses(self.outcome, points, lambda some: inject(self.kernel.at(some, reads)))
+        same_op, patch, refusals = witnesses.kernel.op is self.kernel.op, None, 0
+        for way in search(witnesses, any_sibling=same_op, **options):
+            way = way if same_op else way._replace(op=self.kernel.op)
+            if patch is None:
+                span = Focus(among).patch(points)
+                patch = self.kernel.reading(reads).cut(*span)
+            failed = among[np.ix_(*span)] & ~self.outcome[np.ix_(*span)].agrees(inject(way.apply(patch)).compute())
+            if not failed.any():
+                yield way
+            elif (refusals := refusals + 1) > MOST_REFUSALS:
+                return
+            else:
+                witnesses.add(tuple(index[at] for index, at in zip(span, Focus(failed).sample(2), strict=True)))
+
+    def place(self, points: Any) -> str:
+        """'rows 0 to 15, column 3', for some items, rows and columns."""
+        items, rows, columns = points
+        item = f"{self.unit} {wording.item_name(int(items[0]), self.batch)}, " * (len(self.expected) > 1)
+        return f"{item}{wording.numbered('row', rows)}, {wording.numbered('column', columns)}"
+
     def region(self, mask: np.ndarray) -> str:
         return wording.region(mask, self.batch, self.unit)
 
@@ -134,6 +161,17 @@ class Focus:
         """The items, the rows and the columns that hold any."""
         plane = self.mask.any(axis=0)
         return tuple(map(np.flatnonzero, (self.mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))))
+
+    def patch(self, points: Points) -> Points:
+        """Some of its items, rows and columns, including those of the first few of these points."""
+        items, rows, columns = self.span
+        width = min(len(columns), max(128, PATCH // len(rows)))
+        height = min(len(rows), PATCH // width + 1)
+        counts = (PATCH // (width * height) + 1 if width * height < PATCH // 2 else 1, height, width)
+        return tuple(
+            np.union1d(np.random.default_rng(0).permutation(index)[:count], own[: min(count, 4)])
+            for index, count, own in zip((items, rows, columns), counts, points, strict=True)
+        )
 
     def and_narrower(self, tile: tuple[int, int]) -> Iterator["Focus"]:
         """Itself, and then ever smaller parts, in case it holds the work of several faults."""

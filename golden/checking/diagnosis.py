@@ -9,16 +9,15 @@ import numpy as np
 
 from emu import Error
 from golden.checking.case import PROBE, Case, Fault, Focus, cell_sums, closure, spread
-from golden.checking.hypotheses import HYPOTHESES
+from golden.checking.hypotheses import HYPOTHESES, LAST_RESORTS
 from golden.checking.kernel import Kernel, Points, gathered, moved
-from golden.checking.outcome import Outcome
 from golden.checking.report import Cause
-from golden.checking.search import FIRST, TRIES, Way, search
+from golden.checking.search import FIRST, TRIES, Way, Witnesses, search
 
 MOST_ROUNDS = 6  # each names the causes of one region
 MOST_EMULATIONS = 8  # of the whole product, or of the rows and columns that are wrong
+MOST_SEARCHES = 4  # for a schedule under a fault
 FREE_WORK = 1 << 22  # multiply-adds of an emulation that does not count as one
-SECOND_PROBE = 384
 BITS_AN_OUTPUT = 16  # the most evidence that one output can give
 
 
@@ -57,19 +56,14 @@ class Diagnosis:
         if not (sound & case.wrong).any():
             few_gross = np.count_nonzero(case.gross) < 0.6 * np.count_nonzero(case.wrong)
             sound = ~case.gross if few_gross else np.ones_like(sound)
-        points, others = Focus(sound & case.wrong).probe, Focus(sound).sample(SECOND_PROBE)
-        known: list[Points] = []  # where earlier candidates failed
-        for way in search(case.kernel.at(points), _at(case.outcome, points)):
-            if not all(_gives(way.apply(case.kernel.at(each)), case, each).all() for each in [*known, others]):
-                continue
+        for way in case.ways(Focus(sound & case.wrong).probe, sound):
             trial = self._under(way)
             if trial is None:
                 return
-            failed = trial.wrong & sound
-            if np.count_nonzero(failed & ~trial.gross) <= np.count_nonzero(trial.gross) // 16 if failed.any() else True:
+            failed = trial.wrong & sound  # a fault may still reach a few outputs that looked sound
+            if not failed.any() or np.count_nonzero(failed & ~trial.gross) <= np.count_nonzero(trial.gross) // 16:
                 self.case, self.way, self.left = trial, way, trial.wrong
                 return
-            known.append(Focus(failed).probe)
 
     def _under(self, way: Way) -> Case | None:
         if not self._afford(self.case.expected.size):
@@ -107,7 +101,9 @@ class Diagnosis:
         small = case.kernel.at(few)
         fits: list[Fit] = []
         close: list[tuple[Fault, Points]] = []
-        for hypothesis in HYPOTHESES:
+        for hypothesis in (*HYPOTHESES, *LAST_RESORTS):
+            if hypothesis in LAST_RESORTS and any(fit.extent is None for fit in fits):
+                break
             for fault in hypothesis(case, focus):
                 settled = [fit.fault for fit in fits if (fit.explained == self.left).all()]
                 if any(fault.is_fallback or fault.message == other.message for other in settled):
@@ -157,7 +153,7 @@ class Diagnosis:
         case = self.case
         if fault.result or fault.source:
             return fault.result() if fault.result else moved(case.expected, fault.source)  # type: ignore[arg-type]
-        others = case.anywhere(SECOND_PROBE)
+        others = case.anywhere(2 * PROBE)
         sampled = self._sampled(fault, others)
         spoilt = ~case.wrong[others] & ~case.outcome[others].agrees(sampled)
         span = Focus(self.left).span if spoilt.any() else None
@@ -220,26 +216,32 @@ class Diagnosis:
         return False
 
     def _ways(self, fault: Fault, points: Points) -> Iterator[Way]:
-        case = self.case
+        case, source = self.case, fault.source
         self.searches += 1
-        if self.searches > 4:
-            return
-        if fault.source:
-            sources = np.broadcast_arrays(*fault.source(*points))
-            inside = np.all([(x >= 0) & (x < size) for x, size in zip(sources, case.wrong.shape, strict=True)], axis=0)
-            points, kernel = tuple(x[inside] for x in points), case.kernel.at(tuple(x[inside] for x in sources))
-        else:
-            kernel = fault.inject(case.kernel.at(points, fault.reads))
-        same_op, tries = kernel.op is case.kernel.op, TRIES // self.searches
-        for way in (
-            search(kernel, _at(case.outcome, points), any_sibling=same_op, tries=tries) if len(points[0]) else ()
-        ):
-            yield way if same_op else way._replace(op=case.kernel.op)
+        if self.searches > MOST_SEARCHES:
+            return iter(())
+        if source is None:
+            return case.ways(points, self._sphere(fault), fault, tries=TRIES // self.searches)
+        sources = np.broadcast_arrays(*source(*points))
+        inside = np.all([(x >= 0) & (x < size) for x, size in zip(sources, case.wrong.shape, strict=True)], axis=0)
+        if not inside.any():
+            return iter(())
+        witnesses = Witnesses(
+            case.outcome, tuple(x[inside] for x in points), lambda some: case.kernel.at(source(*some))
+        )
+        return search(witnesses, tries=TRIES // self.searches)
+
+    def _sphere(self, fault: Fault) -> np.ndarray:
+        """Where a fault must hold: everywhere, if a sample shows it close to the outputs that look right too."""
+        case, others = self.case, self.case.anywhere(PROBE)
+        errors = np.abs(case.as_real(self._sampled(fault, others)) - case.theirs[others])
+        spoilt = ~case.gross[others] & (errors > 4 * case.tolerance[others])
+        return case.gross if spoilt.any() else np.ones(case.wrong.shape, bool)
 
     def _passes(self, fault: Fault, kernel: Kernel, points: Points) -> bool:
         return all(
             _gives(fault.inject(kernel.at(each, fault.reads)), self.case, each).all()
-            for each in (points, self.case.anywhere(SECOND_PROBE))
+            for each in (points, self.case.anywhere(PROBE))
         )
 
     def _name_if_everywhere(self, faults: list[Fault], kernel: Kernel) -> bool:
@@ -271,11 +273,6 @@ class Diagnosis:
             self.left = self.left & ~explained
         self.near_misses = []
         return True
-
-
-def _at(outcome: Outcome, points: Points) -> Outcome:
-    """Shaped as `Kernel.at` shapes its outputs."""
-    return outcome[tuple(index[:, None, None] for index in points)]
 
 
 def _gives(kernel: Kernel, case: Case, points: Points) -> np.ndarray:

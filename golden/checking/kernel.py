@@ -31,6 +31,8 @@ class Kernel(Block):
     k: int
     ks: np.ndarray | None = None  # the k that its loop visits, if not each of them once
     narrowing: Narrowing | None = None
+    adds_c_again: bool = False  # to the finished sum
+    c_in_each_part: bool = False
 
     @classmethod
     def of(cls, whole: Gemm) -> Self:
@@ -115,6 +117,22 @@ class Kernel(Block):
         for cut, values in completed(Kernel.compute, ((cut, self.cut(*cut)) for cut in cuts), len(cuts)):
             d[cut] = values
         return d
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether its schedule and its arrays say all that it does."""
+        return not (self.narrowing or self.adds_c_again or self.c_in_each_part)
+
+    @property
+    def is_one_chain(self) -> bool:
+        return super().is_one_chain and not self.adds_c_again
+
+    def finish(self, total: np.ndarray) -> np.ndarray:
+        c = self.arrays["c"].view(self.op.c.format.dtype).astype(total.dtype) if self.adds_c_again else None
+        return super().finish(total if c is None else total + c)
+
+    def _part_maker(self, at: int, c: np.ndarray | None) -> Callable[[], np.ndarray]:
+        return super()._part_maker(at, self.arrays["c"] if self.c_in_each_part else c)
 
     def chained(self, ks: np.ndarray, start: np.ndarray | None) -> np.ndarray:
         if self.narrowing is None or not len(ks):

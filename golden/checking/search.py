@@ -1,6 +1,6 @@
 """Looking for a schedule, a sibling instruction or an order of scaling that gives some outputs' bits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -12,12 +12,13 @@ from emu.arithmetic.chain import Factors, chain, is_compiled
 from emu.matmul.block import total_format
 from emu.matmul.epilogue import SCALE_ORDERS
 from emu.matmul.schedule import SPLIT_ORDERS
-from golden.checking.kernel import Kernel
+from golden.checking.kernel import Kernel, Points
 from golden.checking.outcome import Outcome, spacing
 from golden.checking.reals import reals, relative_noise
 from golden.checking.schedules import Settings, siblings, tiers
 
 FIRST = 4  # outputs that every candidate is tried on
+MOST_WITNESSES = 64
 TRIES = 2000  # ways of cutting K, in one search
 PLAIN_WORK = 1 << 19  # multiply-adds, in one search with an arithmetic written in Python
 Formats = tuple[str | None, str | None]  # a schedule's partial_format and total_format
@@ -34,40 +35,61 @@ class Way(NamedTuple):
         return replace(kernel.running(self.op, self.schedule), epilogue=replace(kernel.epilogue, **self.scaling))
 
 
+class Witnesses:
+    """The outputs that candidates are tried on, as a batch of 1 x 1 products. The most telling come first."""
+
+    def __init__(self, outcome: Outcome, points: Points, kernel_at: Callable[[Points], Kernel]) -> None:
+        self._whole, self._kernel_at, self.points = outcome, kernel_at, tuple(index[:0] for index in points)
+        self.add(points)
+
+    def arrays(self, op: Instruction, count: int) -> dict[str, np.ndarray]:
+        if id(op) not in self._by_op:
+            self._by_op[id(op)] = self.kernel.running(op, Schedule())
+        return {name: array[:count] for name, array in self._by_op[id(op)].arrays.items()}
+
+    def add(self, points: Points) -> None:
+        """Rounded outputs agree with most schedules, so those that have just refuted one go to the front."""
+        self.points = tuple(np.r_[new, old][:MOST_WITNESSES] for new, old in zip(points, self.points, strict=True))
+        self.kernel = self._kernel_at(self.points)
+        self.outcome = self._whole[tuple(index[:, None, None] for index in self.points)]
+        self._by_op: dict[int, Kernel] = {}
+
+
 def search(
-    points: Kernel,
-    outcome: Outcome,
-    *,
-    any_sibling: bool = True,
-    formats: Sequence[Formats] | None = None,
-    tries: int = TRIES,
+    witnesses: Witnesses, *, any_sibling: bool = True, formats: Sequence[Formats] | None = None, tries: int = TRIES
 ) -> Iterator[Way]:
-    """Ways that give `outcome` on a batch of 1 x 1 products. Only with `formats` are sums narrowed."""
+    """Ways that give every witness. Only with `formats` are sums narrowed."""
+    points = witnesses.kernel
     if not points.working.is_float and not getattr(points.op.arithmetic, "saturate", False):
         return  # wrapping integer sums are the same in any order
     given = (points.schedule.partial_format, points.schedule.total_format)
     start = Schedule(promote_every=points.schedule.promote_every if points.scales_each_run else None)
-    kernels = []
-    for op in siblings(points.op) if any_sibling else [points.op]:
-        if (start.promote_every or op.k) % op.k == 0:
-            kernel = points.running(op, start)
-            if formats or any(given) or is_near(kernel, outcome):
-                kernels.append(kernel.cut(slice(FIRST)))
+    ops = siblings(points.op) if any_sibling else [points.op]
+    kernels = [points.running(op, start) for op in ops if (start.promote_every or op.k) % op.k == 0]
+    kernels = [kernel for kernel in kernels if formats or any(given) or is_near(kernel, witnesses.outcome)]
     if not is_compiled(points.op.arithmetic):
         tries = min(tries, 1 + PLAIN_WORK // (FIRST * points.k + 1))
-    formats, first = formats or list(dict.fromkeys([given, (None, None)])), outcome[:FIRST]
+    is_slow = points.scales_each_run or not points.is_ordinary
+    formats = formats or list(dict.fromkeys([given, (None, None)]))
     for kernel, settings in _candidates(kernels):
         try:
             candidate = kernel.scheduled(Schedule(**settings | start.settings))
         except Error:
             continue
-        if not _keeps_blocks(candidate):
-            continue
-        for way in _screened(candidate, first, formats):
-            if outcome.agrees(way.apply(points).compute()).all():
-                yield way
-            tries -= 1
-        tries -= 1 + len(candidate.runs) * len(candidate.runs[0]) * candidate.scales_each_run // 4
+        ways: list[Way] | None = None
+        for count in (FIRST, 4 * FIRST, MOST_WITNESSES) if _keeps_blocks(candidate) else ():
+            some = replace(candidate, arrays=witnesses.arrays(kernel.op, count))
+            ways = [way for way in _screened(some, witnesses.outcome[:count], formats) if ways is None or way in ways]
+            tries -= 1 + len(candidate.runs) * len(candidate.runs[0]) * is_slow // 2
+            if not ways or count >= len(witnesses.outcome.bits):
+                break
+        before = witnesses.kernel
+        for way in ways or ():
+            if witnesses.kernel is not before:
+                newest = replace(candidate, arrays=witnesses.arrays(kernel.op, FIRST))
+                if way not in _screened(newest, witnesses.outcome[:FIRST], formats):
+                    continue
+            yield way
         if tries <= 0:
             return
 
@@ -114,7 +136,7 @@ def _screened(kernel: Kernel, outcome: Outcome, formats: Sequence[Formats]) -> I
         ending: Settings = {"c_last": c_last, "split_order": order}
         return replace(kernel.schedule, partial_format=narrowed[0], total_format=narrowed[1], **ending)
 
-    if kernel.scales_each_run:
+    if kernel.scales_each_run or not kernel.is_ordinary:
         for choice, scaling in product(choices, _scalings(kernel)):
             way = Way(kernel.op, schedule(*choice), scaling)
             yield from [way] * bool(outcome.agrees(way.apply(kernel).compute()).all())

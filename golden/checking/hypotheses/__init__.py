@@ -1,11 +1,32 @@
 """Each hypothesis looks at some wrong outputs and proposes faulty kernels. It need not be right: the engine checks."""
 
-from golden.checking.hypotheses import encoding, other_target, precision, transposed, unwritten
-
-HYPOTHESES = (
-    unwritten.propose,
-    transposed.propose,
-    encoding.propose,
-    precision.propose,
-    other_target.propose,
+from golden.checking.hypotheses import (
+    accumulator,
+    carried,
+    encoding,
+    k_mismatch,
+    missing_k,
+    other_target,
+    permuted,
+    precision,
+    transposed,
+    unwritten,
 )
+
+# A fallback comes after what would say the same more plainly: a transposed D is also a permuted one.
+HYPOTHESES = tuple(
+    module.propose
+    for module in (
+        unwritten,
+        transposed,
+        accumulator,
+        missing_k,
+        encoding,
+        permuted,
+        carried,
+        k_mismatch,
+        precision,
+        other_target,
+    )
+)
+LAST_RESORTS = (precision.propose_splits,)  # tried only if nothing else fits

@@ -11,11 +11,12 @@ from emu import Instruction
 from emu.arithmetic.chain import is_compiled
 from emu.catalog import get_target
 from emu.errors import listing
-from golden.checking.case import Case, Fault, Focus
+from golden.checking.case import Case, Fault, Focus, closure
 from golden.checking.kernel import Kernel
+from golden.checking.reals import reals
 from golden.checking.schedules import catalogue, same_extras
 
-ROUGH = 2.0**-5  # of the sum of the products' magnitudes: no unit is further off than this on ordinary values
+ROUGH = 2.0**-4  # of an output's usual size: no unit is further off than this on ordinary values
 
 
 def propose(case: Case, focus: Focus) -> Iterator[Fault]:
@@ -27,15 +28,21 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
     has_subnormals = any(
         (_flushed(points, name) != points.arrays[name]).any() for name in "abc" if name in points.arrays
     )
-    errors, sizes = np.abs(case.residual[focus.probe]), np.abs(case.reals.terms(focus.probe)).sum(axis=1)
-    is_small = ~(errors > ROUGH * (sizes + np.abs(case.ours[focus.probe]))) | (sizes < 2.0**-100)
+    terms, theirs = case.reals.terms(focus.probe), case.theirs[focus.probe]
+    exact, sizes = terms.sum(axis=1) + case.reals.addend[focus.probe], np.sqrt((terms * terms).sum(axis=1))
+    flushed = reals(_flushing("ab", points))
+    guesses = (exact, case.ours[focus.probe], (flushed.a @ flushed.b + flushed.addend).ravel())
+    is_small = np.any([~(np.abs(theirs - x) > ROUGH * (sizes + np.abs(x))) for x in guesses], axis=0)
+    # A defect, such as a sum that wraps, is far off, but only here and there.
+    is_rare = np.count_nonzero(case.gross) < case.gross.size // 4 and closure(case.gross).sum() > case.gross.sum()
+    if np.mean(is_small | (sizes < 2.0**-100)) < 0.5 and not is_rare and not _mostly_subnormal(points):
+        return
     for name, repair in (unit.repairs() if is_compiled(unit) else {}).items():
         mended = replace(op, arithmetic=replace(unit, **repair))
         yield _fault(f"The bits are those of {op.target} with its known defect {name!r} mended", mended)
-    if is_small.mean() >= 0.5 or has_subnormals or (is_compiled(unit) and unit.repairs()):
-        for other, where in _other_units(op) if is_compiled(unit) else ():
-            flushes = ", which flushes subnormals" * (has_subnormals and _flushes(other) and not _flushes(op))
-            yield _fault(f"The bits are those of {where} ({other.name}){flushes}, not of {op.target}", other)
+    for other, where in _other_units(op) if is_compiled(unit) else ():
+        flushes = ", which flushes subnormals" * (has_subnormals and _flushes(other) and not _flushes(op))
+        yield _fault(f"The bits are those of {where} ({other.name}){flushes}, not of {op.target}", other)
     for names in ("ab", "abc", "a", "b") if has_subnormals else ():
         if set(names) <= points.arrays.keys():
             message = (
@@ -92,6 +99,10 @@ def _flushed(kernel: Kernel, name: str) -> np.ndarray:
     bits, format = kernel.arrays[name], kernel.op.operands[name].format
     zero = bits & (0 if format.specials == "zero_nan" else format.sign_bit)
     return np.where((bits & format.exponent_mask == 0) & (bits != format.sign_bit), zero, bits)
+
+
+def _mostly_subnormal(kernel: Kernel) -> bool:
+    return any(np.mean(_flushed(kernel, name) != kernel.arrays[name]) > 1 / 8 for name in "ab")
 
 
 def _flushing(names: str, kernel: Kernel) -> Kernel:

@@ -12,7 +12,7 @@ from emu.formats import BF16, E4M3, E5M2, F16, F32, TF32
 from golden.checking.case import Case, Fault, Focus
 from golden.checking.kernel import Kernel, Narrowing
 from golden.checking.schedules import catalogue, same_extras
-from golden.checking.search import TRIES, Way, search
+from golden.checking.search import TRIES, Way
 
 NARROW = (F32, F16, BF16, TF32, E4M3, E5M2)
 Rounder = Callable[[np.ndarray], np.ndarray]
@@ -50,8 +50,6 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
                 )
     for words, rounder in roundings:
         yield from _along_k(case, focus, words, rounder)
-    if case.may_reorder and op.d.format.is_float and len(focus.places) > case.wrong.size // 64:
-        yield from _partial_sums(case, focus, [each for each in formats if each in (F32, F16, BF16)])
 
 
 def _fault(message: str, inject: Callable[[Kernel], Kernel]) -> Fault:
@@ -60,7 +58,7 @@ def _fault(message: str, inject: Callable[[Kernel], Kernel]) -> Fault:
 
 def _fits(case: Case, focus: Focus, format: Format) -> bool:
     """Whether the errors are about as large as this format's would be, or its range could have been passed."""
-    points = Focus(focus.mask & case.wrong).probe
+    points = focus.probe
     ours, errors = np.abs(case.ours[points]), np.abs(case.residual[points])
     if not np.isfinite(errors).all():
         return format.max_exponent < F32.max_exponent
@@ -89,21 +87,16 @@ def _along_k(case: Case, focus: Focus, words: str, rounder: Rounder) -> Iterator
             yield _fault(f"The accumulator was {words} after every {every} k", inject)
 
 
-def _partial_sums(case: Case, focus: Focus, formats: list[Format]) -> Iterator[Fault]:
-    names = [each.name for each in formats]
+def propose_splits(case: Case, focus: Focus) -> Iterator[Fault]:
+    """A schedule search with narrow partial sums, which costs enough to be a last resort."""
+    if not case.may_reorder or not case.kernel.op.d.format.is_float or len(focus.places) < case.gross.sum():
+        return
+    kept = case.kernel.op.d.format.fraction_bits
+    names = [each.name for each in (F32, F16, BF16) if each.fraction_bits < kept and _fits(case, focus, each)]
     pairs = [pair for name in names for pair in product((name, None), (None, name)) if any(pair)]
-    points = focus.probe
-    outcome = case.outcome[tuple(index[:, None, None] for index in points)]
-    for way in islice(search(case.kernel.at(points), outcome, formats=pairs, tries=TRIES // 4), 2) if pairs else ():
-        if (
-            way.schedule.split_k > 1
-            or way.schedule.k_order
-            or way.schedule.promote_every
-            or way.op is not case.kernel.op
-        ):
-            yield Fault(
-                kind="precision", message=_split_words(way), inject=way.apply, is_schedule=True, is_fallback=True
-            )
+    everywhere = np.ones(case.wrong.shape, bool)
+    for way in islice(case.ways(focus.probe, everywhere, formats=pairs, tries=TRIES // 3), 1) if pairs else ():
+        yield Fault(kind="precision", message=_split_words(way), inject=way.apply, is_schedule=True)
 
 
 def _split_words(way: Way) -> str:

@@ -1,0 +1,137 @@
+"""Part of K is skipped or repeated. The errors are then a sum of some of each output's own products."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from golden.checking import wording
+from golden.checking.case import Case, Fault, Focus
+from golden.checking.kernel import Kernel
+
+MOST_TERMS = 1 << 21  # products that are gathered
+MOST_UNKNOWNS = 256
+LEFT_OVER = 0.05  # the share of the squared error that a proposal may leave
+
+
+def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+    k = case.kernel.k
+    points = focus.sample(max(32, min(2 * MOST_UNKNOWNS, MOST_TERMS // (k + 1))))
+    terms, errors = case.reals.terms(points), case.residual[points].astype(np.float64)
+    usable = np.isfinite(errors) & np.isfinite(terms).all(axis=1) & terms.any(axis=1)
+    if not usable.any():
+        return
+    sizes = np.sqrt(np.einsum("pk,pk->p", terms, terms))[usable]
+    terms, errors = terms[usable] / sizes[:, None], errors[usable] / sizes
+    sums = np.concatenate([np.zeros((len(terms), 1)), terms.cumsum(axis=1)], axis=1)
+    scored = {}
+    for weights in (*_one_range(sums, errors), *_groups(terms, sums, errors)):
+        left = np.mean((errors - terms @ weights) ** 2) / np.mean(errors**2) if weights.any() else 1
+        if left <= LEFT_OVER and weights.min() >= -1 and weights.max() <= 16:
+            scored[weights.astype(np.int8).tobytes()] = left
+    for key in sorted(scored, key=scored.__getitem__)[:2]:
+        counts = np.frombuffer(key, np.int8).astype(int) + 1
+        if counts.any() or "bias" in case.kernel.arrays or not _is_plain(case):
+            yield from _faults(case, counts, np.ptp(terms, axis=1).any())
+            if scored[key] < 1e-9:
+                break
+
+
+def _is_plain(case: Case) -> bool:
+    """Whether a kernel that skipped all of K would leave just what `unwritten` finds."""
+    return not ("c" in case.kernel.arrays and case.kernel.arrays.keys() & {"scale_a", "scale_b"})
+
+
+def _one_range(sums: np.ndarray, errors: np.ndarray) -> Iterator[np.ndarray]:
+    """One stretch of k, missing or doubled, found from the running sums of a few outputs. Later ones first."""
+    k, few = sums.shape[1] - 1, slice(32)
+    for sign in (-1, 1):
+        wanted, known = sums[few] + sign * errors[few, None], sums[few]
+        order = np.argsort(known[0], kind="stable")
+        window = np.arange(-8, 9) if k > 256 else np.arange(-k, k + 1)
+        ends = order[(np.searchsorted(known[0, order], wanted[0])[:, None] + window).clip(0, k)]
+        # A rounded output blurs one value, so the two ends of K, where loops go wrong, are always tried.
+        ends = np.c_[ends, np.full(k + 1, k), np.minimum(np.arange(k + 1) + 1, k)]
+        starts = np.broadcast_to(np.arange(k + 1)[:, None], ends.shape)
+        starts, ends = np.r_[starts.ravel(), np.zeros(k + 1, int)], np.r_[ends.ravel(), np.arange(k + 1)]
+        starts, ends = starts[starts < ends][::-1], ends[starts < ends][::-1]
+        misfit = np.zeros(len(starts))
+        for at in range(len(known)):
+            misfit += (known[at, ends] - wanted[at, starts]) ** 2
+            if at == 3:
+                best = np.sort(np.argsort(misfit, kind="stable")[:2048])
+                starts, ends, misfit = starts[best], ends[best], misfit[best]
+        best_at = np.argmax(misfit <= misfit.min() * 1.000001 + 1e-18)
+        yield sign * ((np.arange(k) >= starts[best_at]) & (np.arange(k) < ends[best_at]))
+
+
+def _groups(terms: np.ndarray, sums: np.ndarray, errors: np.ndarray) -> Iterator[np.ndarray]:
+    """How often each k was added, less one, by least squares: over blocks, over places in a block, over single k."""
+    count, k = terms.shape
+    most = min(MOST_UNKNOWNS, count * 3 // 4)
+    if most < 1:
+        return
+    size = 1 << (-(-k // most) - 1).bit_length()
+    edges = np.r_[0:k:size, k]
+    blocks = _solved(np.diff(sums[:, edges]), errors).repeat(np.diff(edges))
+    yield np.rint(blocks)
+    if size == 1:
+        return
+    for period in (1 << (most.bit_length() - 1), 96):
+        if period <= most:
+            folded = np.pad(terms, [(0, 0), (0, -k % period)]).reshape(count, -1, period).sum(axis=1)
+            yield np.resize(np.rint(_solved(folded, errors)), k)
+    # Whole blocks that are certain stay. Of the rest, the likeliest single k are solved for, twice over.
+    weights = np.rint(blocks) * (np.abs(blocks - np.rint(blocks)) < 0.15)
+    partly = np.abs(blocks - weights) * size
+    for _ in range(3):
+        rest = errors - terms @ weights
+        likeness = np.abs(rest @ terms) / np.sqrt(np.einsum("pk,pk->k", terms, terms) + 1e-300)
+        likeliest = np.argsort(-likeness * (1 + np.minimum(partly, 2)))[: most // 2]
+        weights = weights.copy()
+        weights[likeliest] += np.rint(_solved(terms[:, likeliest], rest))
+        yield weights
+
+
+def _solved(features: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    gram = features.T @ features
+    gram[np.diag_indices_from(gram)] += 1e-10 * gram.max() + 1e-300  # k that these inputs cannot show come out as 0
+    return np.asarray(np.linalg.solve(gram, features.T @ errors))
+
+
+def _faults(case: Case, counts: np.ndarray, varies: bool) -> Iterator[Fault]:
+    """A loop can come to these counts in several orders, which round differently."""
+    kernel, k = case.kernel, np.arange(len(counts))
+    clauses = []
+    for times in np.unique(counts[counts != 1]).tolist():
+        chosen = k[counts == times]
+        how = {0: "never added", 2: "added twice"}.get(times, f"added {times} times")
+        verb = "was" if len(chosen) == 1 else "were"
+        which = wording.numbered("k", chosen, len(k)) if varies else f"{len(chosen)} of the {len(k)} k"
+        clauses.append(f"{which} {verb} {how}")
+    fault = partial(Fault, kind="missing-k", message=", and ".join(clauses))
+    if counts.max() <= 1:
+        yield fault(inject=partial(_zeroed, counts == 0))
+    step, whole = kernel.op.k, kernel.op.scale_block or (kernel.op.sparsity or (1, 1))[1]
+    if (counts != counts[k - k % min(whole, step)]).any():
+        return
+    extra = np.concatenate([k[counts > times] for times in range(1, max(2, counts.max()))])
+    once, padding = k[counts > 0], np.full(-len(k) % step, len(k))
+    stretches = np.split(k, np.flatnonzero(np.diff(counts)) + 1)
+    orders = [np.concatenate([np.tile(stretch, counts[stretch[0]]) for stretch in stretches])]
+    if len(extra):
+        for block in (step << shift for shift in range(5)):
+            padded = (np.r_[ks, np.full(-len(ks) % step, len(k))] for ks in np.split(k, k[block::block]))
+            orders.append(np.concatenate([np.tile(ks, counts[ks[0]]) for ks in padded]))
+        orders += [np.r_[once, padding, extra], np.r_[once, extra], np.r_[extra, once]]
+        if (counts == 0).sum() == len(extra):  # a stale buffer: one block stands in for another
+            orders.append(k.copy())
+            orders[-1][counts == 0] = extra
+    for ks in {order.tobytes(): order for order in orders if len(order)}.values():
+        if not kernel.op.sparsity or len(k) % whole == 0:
+            yield fault(inject=partial(Kernel.visiting, ks=ks))
+
+
+def _zeroed(missing: np.ndarray, kernel: Kernel) -> Kernel:
+    a = kernel.arrays["a"]
+    return kernel.holding(a=a if kernel.op.sparsity else a * ~missing, b=kernel.arrays["b"] * ~missing[:, None])

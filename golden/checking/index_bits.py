@@ -1,0 +1,66 @@
+"""Saying in terms of index bits how one set of places maps to another."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from emu.errors import listing
+
+Indices = Mapping[str, np.ndarray]  # by the name of each axis, one number for each place
+Bit = tuple[str, int]
+
+
+def feeds(given: Indices, result: Indices) -> dict[Bit, tuple[list[Bit], bool]] | None:
+    """For each bit of `result`, the one or two bits of `given` whose XOR it is, and whether it is inverted.
+
+    None unless that holds at every place. A bit that never changes has no sources.
+    """
+    widths = {name: int(max(x.max(), result.get(name, x).max())).bit_length() for name, x in given.items()}
+    names = [(name, bit) for name, width in widths.items() for bit in range(width)]
+    signs = np.array([1.0 - 2 * (given[name] >> bit & 1) for name, bit in names]).reshape(len(names), -1)
+    varying = [at for at in range(len(names)) if np.ptp(signs[at])]
+    found: dict[Bit, tuple[list[Bit], bool]] = {}
+    for name, indices in result.items():
+        for bit in range(max(int(indices.max()).bit_length(), widths.get(name, 0))):
+            wanted = 1.0 - 2 * (indices >> bit & 1)
+            own = [names.index((name, bit))] if (name, bit) in names else []
+            singles = [[at] for at in own + varying if abs(signs[at] @ wanted) == len(wanted)]
+            choices = singles or [[]] * (not np.ptp(wanted))
+            choices = choices or np.argwhere(np.abs((signs * wanted) @ signs.T) == len(wanted)).tolist()
+            if not choices:
+                return None
+            found[name, bit] = [names[at] for at in choices[0]], bool(signs[choices[0], 0].prod() != wanted[0])
+    return found
+
+
+def bit_name(bit: Bit) -> str:
+    return f"{bit[0]} bit {bit[1]}"
+
+
+def bit_names(bits: list[Bit]) -> str:
+    if len(bits) > 1 and len({name for name, _ in bits}) == 1:
+        return f"{bits[0][0]} bits {listing((bit for _, bit in bits), 'and')}"
+    return listing(map(bit_name, bits), "and")
+
+
+def crossing(places: Indices, sources: Indices) -> str | None:
+    """'row bits 6 and 7 are exchanged', if each place holds its source's value by a rule of that sort."""
+    found = feeds(places, sources) if len(next(iter(places.values()))) else None
+    if found is None:
+        return None
+    clauses, inverted, done = [], [], set()
+    for bit, (given, is_inverted) in found.items():
+        inverted += [bit] * (is_inverted and bool(given))
+        if given == [bit] or bit in done:
+            continue
+        if not given:
+            clauses.append(f"{bit_name(bit)} is stuck at {int(is_inverted)}")
+        elif len(given) == 1 and found.get(given[0], ([],))[0] == [bit]:
+            clauses.append(f"{bit_names([bit, given[0]])} are exchanged")
+            done.add(given[0])
+        elif bit in given:
+            clauses.append(f"{bit_name(bit)} is XORed with {bit_names([each for each in given if each != bit])}")
+        else:
+            clauses.append(f"{bit_name(bit)} is taken from {' XOR '.join(map(bit_name, given))}")
+    clauses += [f"{bit_names(inverted)} {'is' if len(inverted) == 1 else 'are'} inverted"] * bool(inverted)
+    return listing(clauses, "and") if 0 < len(clauses) <= 8 else None
