@@ -124,3 +124,24 @@ def assert_routes_agree(unit, seed, rows=2):
     expected = chain_plainly(unit, factors, c)
     for large in {False, unit.has_ordinary_route}:
         assert_same_bits(sweep.run(unit, factors, c, large), expected, f"{unit}, ordinary route {large}")
+
+
+def random_index(rng, sparsity, shape):
+    places = rng.random((*shape[:-1], shape[-1] // sparsity.kept, sparsity.group)).argsort()[..., : sparsity.kept]
+    return np.sort(places).reshape(shape).astype(np.uint8)
+
+
+def random_matrices(rng, op):
+    """Benign arguments for `op.mma`."""
+    given = {name: gaussian(rng, x.format, x.shape) for name, x in op.operands.items() if name not in ("d", "index")}
+    given |= {
+        name: emu.cast(2.0 ** rng.integers(-2, 3, x.shape), x.dtype) for name, x in given.items() if "scale" in name
+    }
+    return given | ({"index": random_index(rng, op.sparsity, op.a.shape)} if op.sparsity else {})
+
+
+def execute_on(op, matrices):
+    """D's registers, from the arguments of `op.mma`."""
+    packed = {name: op.operands[name].pack(matrix) for name, matrix in matrices.items()}
+    a, b, c = (packed.pop(name) for name in "abc")
+    return op.execute(a, b, c, **packed)

@@ -4,7 +4,7 @@ import importlib.util
 
 import numpy as np
 import pytest
-from paths import REGIMES, assert_same_bits, catalogue_sample, gaussian, hard_bits, plain
+from paths import REGIMES, assert_same_bits, catalogue_sample, gaussian, hard_bits, plain, random_index
 
 import emu
 from emu.arithmetic import gpu_sweep
@@ -31,8 +31,7 @@ def operands(op, rng, m, n, k):
     stored = k * op.stored_k // op.k
     given = {"a": matrices(op.a.format, m, stored), "b": matrices(op.b.format, k, n), "c": matrices(op.c.format, m, n)}
     if op.sparsity:
-        places = rng.random((m, k // op.sparsity.group, op.sparsity.group)).argsort()[..., : op.sparsity.kept]
-        given["index"] = np.sort(places).reshape(m, stored)
+        given["index"] = random_index(rng, op.sparsity, (m, stored))
     if op.a_scale:
         blocks = -(-k // op.scale_block)
         given |= {"a_scale": matrices(op.a_scale.format, m, blocks), "b_scale": matrices(op.b_scale.format, blocks, n)}
