@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from emu import Error
 from golden.checking import wording
 from golden.checking.kernel import Kernel, Move, Points
 from golden.checking.outcome import Outcome, spacing
@@ -15,6 +16,7 @@ from golden.checking.search import Way, Witnesses, search
 
 PROBE = 48  # outputs that a candidate must give before it is emulated in full
 PATCH = 1 << 14  # and those that a schedule must
+SURE = 10  # bits to spare
 MOST_REFUSALS = 32  # of schedules that gave every witness, but not the patch
 
 
@@ -101,6 +103,10 @@ class Case:
         pairs = counts.sum() * (counts.sum() - 1)
         return float(np.log2((pairs + 1) / ((counts * (counts - 1)).sum() + 1)))
 
+    def identifies(self, witnesses: int, choices: int) -> bool:
+        """Whether so many values tell one of so many places apart. Among few distinct values, any is found somewhere."""
+        return bool(witnesses * self.entropy >= np.log2(choices) + SURE)
+
     @property
     def cell(self) -> tuple[int, int]:
         """A tile so small that any kernel's tiles are made of whole ones."""
@@ -120,7 +126,11 @@ class Case:
             if patch is None:
                 span = Focus(among).patch(points)
                 patch = self.kernel.reading(reads).cut(*span)
-            failed = among[np.ix_(*span)] & ~self.outcome[np.ix_(*span)].agrees(inject(way.apply(patch)).compute())
+            try:
+                values = inject(way.apply(patch)).compute()
+            except Error:  # it suits the faulty kernel's instruction, but not the right one
+                continue
+            failed = among[np.ix_(*span)] & ~self.outcome[np.ix_(*span)].agrees(values)
             if not failed.any():
                 yield way
             elif (refusals := refusals + 1) > MOST_REFUSALS:
@@ -143,6 +153,7 @@ class Focus:
     """Wrong outputs that one fault may account for."""
 
     mask: np.ndarray
+    is_all: bool = True  # or only a part of what is wrong
 
     @cached_property
     def places(self) -> np.ndarray:
@@ -183,7 +194,7 @@ class Focus:
             if 0 < np.count_nonzero(self.mask[window]) < len(self.places):
                 mask = np.zeros(self.mask.shape, bool)
                 mask[window] = self.mask[window]
-                yield Focus(mask)
+                yield Focus(mask, is_all=False)
 
 
 def closure(mask: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The engine: it emulates what the search and the hypotheses propose, and keeps what gives the user's bits."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from emu import Error
 from golden.checking.case import PROBE, Case, Fault, Focus, cell_sums, closure, spread
 from golden.checking.hypotheses import HYPOTHESES, LAST_RESORTS
-from golden.checking.kernel import Kernel, Points, gathered, moved
+from golden.checking.kernel import Kernel, Points, gathered, inside, moved
 from golden.checking.report import Cause
 from golden.checking.search import FIRST, TRIES, Way, Witnesses, search
 
@@ -86,9 +87,8 @@ class Diagnosis:
         gross = self.left & case.gross
         for focus in Focus(gross if gross.any() else self.left).and_narrower((min(op.m, 16), min(op.n, 16))):
             fits, close = self._try(focus)
-            if fits and any(fit.extent is None for fit in fits):
-                return self._name(fits)
-            if close and self._with_another_schedule(close):
+            is_complete = any(fit.extent is None or (fit.explained == self.left).all() for fit in fits)
+            if not is_complete and close and self._with_another_schedule(close):
                 return True
             if fits:
                 return self._name(fits)
@@ -96,29 +96,37 @@ class Diagnosis:
 
     def _try(self, focus: Focus) -> tuple[list[Fit], list[tuple[Fault, Points]]]:
         """The faults that fit, and those that miss only by rounding, with outputs where they do."""
-        case, probe = self.case, focus.probe
-        few = tuple(index[: 2 * FIRST] for index in probe)
-        small = case.kernel.at(few)
         fits: list[Fit] = []
         close: list[tuple[Fault, Points]] = []
+        settled: list[Fault] = []  # those that account for all that is left
+        few = self.case.kernel.at(tuple(index[: 2 * FIRST] for index in focus.probe))
         for hypothesis in (*HYPOTHESES, *LAST_RESORTS):
-            if hypothesis in LAST_RESORTS and any(fit.extent is None for fit in fits):
+            if hypothesis in LAST_RESORTS and settled:
                 break
-            for fault in hypothesis(case, focus):
-                settled = [fit.fault for fit in fits if (fit.explained == self.left).all()]
-                if any(fault.is_fallback or fault.message == other.message for other in settled):
-                    continue
-                is_cheap = bool(fault.source or fault.result)
-                if not is_cheap and not self._is_closer(self._sampled(fault, few, small), few):
-                    continue
-                values = self._sampled(fault, probe)
-                if case.outcome[probe].agrees(values).mean() >= (0.5 if is_cheap else 1):
-                    fit, misses = self._confirm(fault)
-                    fits += [fit] if fit else []
-                    close += [(fault, misses)] if misses else []
-                elif not fault.result and case.gross[probe].all() and self._is_closer(values, probe):
-                    close.append((fault, fault.anchors or probe))
+            for fault in hypothesis(self.case, focus):
+                if fault.is_fallback and settled:
+                    break
+                if all(fault.message != other.message for other in settled):
+                    with suppress(Error):  # no such kernel can be built from these operands
+                        fit, misses = self._test(fault, focus.probe, few)
+                        fits += [fit] if fit else []
+                        close += [(fault, misses)] if misses else []
+                        settled += [fault] if fit and (fit.explained == self.left).all() else []
         return fits, close
+
+    def _test(self, fault: Fault, probe: Points, few: Kernel) -> tuple[Fit | None, Points | None]:
+        """On a few outputs, then on the probe, then on all."""
+        case, is_cheap = self.case, bool(fault.source or fault.result)
+        first = tuple(index[: few.shape[0]] for index in probe)
+        if not is_cheap and not self._is_closer(self._sampled(fault, first, few), first):
+            return None, None
+        values = self._sampled(fault, probe)
+        if fault.source and not inside(fault.source(*probe), case.wrong.shape).mean() >= 0.5:
+            return None, None  # it would only be putting padding where the outputs are zero
+        if case.outcome[probe].agrees(values).mean() >= (0.5 if is_cheap else 1):
+            return self._confirm(fault)
+        is_close = not fault.result and case.gross[probe].all() and self._is_closer(values, probe)
+        return None, fault.anchors or probe if is_close else None
 
     def _sampled(self, fault: Fault, points: Points, kernel: Kernel | None = None) -> np.ndarray:
         if fault.result:
@@ -209,7 +217,7 @@ class Diagnosis:
                 if trial is not None:
                     rest = Diagnosis(trial, way=way, emulations=self.emulations)
                     rest.left = trial.wrong
-                    if rest.left.any() and rest._round():
+                    if rest.left.any() and rest._round() and 2 * rest.left.sum() < self.left.sum():
                         self.case, self.way, self.left, self.causes = trial, way, rest.left, rest.causes
                         return True
         self.near_misses = self.near_misses or [close[0][0].words]
@@ -222,12 +230,11 @@ class Diagnosis:
             return iter(())
         if source is None:
             return case.ways(points, self._sphere(fault), fault, tries=TRIES // self.searches)
-        sources = np.broadcast_arrays(*source(*points))
-        inside = np.all([(x >= 0) & (x < size) for x, size in zip(sources, case.wrong.shape, strict=True)], axis=0)
-        if not inside.any():
+        usable = inside(source(*points), case.wrong.shape)
+        if not usable.any():
             return iter(())
         witnesses = Witnesses(
-            case.outcome, tuple(x[inside] for x in points), lambda some: case.kernel.at(source(*some))
+            case.outcome, tuple(x[usable] for x in points), lambda some: case.kernel.at(source(*some))
         )
         return search(witnesses, tries=TRIES // self.searches)
 

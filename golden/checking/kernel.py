@@ -145,16 +145,17 @@ class Kernel(Block):
         return values
 
 
+def inside(points: Points, shape: tuple[int, ...]) -> np.ndarray:
+    item, row, column = ((index >= 0) & (index < size) for index, size in zip(points, shape, strict=True))
+    return np.asarray(item & row & column)
+
+
 def gathered(array: np.ndarray, points: Points) -> np.ndarray:
     """array[points], with zero bits outside the array, as a kernel that pads its tiles has."""
-    inside: Any = True
-    for index, size in zip(points, array.shape, strict=True):
-        if index.min() < 0 or index.max() >= size:
-            inside = inside & (index >= 0) & (index < size)
-    if inside is True:
+    if all(index.min() >= 0 and index.max() < size for index, size in zip(points, array.shape, strict=True)):
         return np.asarray(array[points])
-    taken = array[tuple(np.where(inside, index, 0) for index in points)]
-    taken.view(f"u{taken.itemsize}")[~np.broadcast_to(inside, taken.shape)] = 0
+    taken = array[tuple(index.clip(0, size - 1) for index, size in zip(points, array.shape, strict=True))]
+    taken.view(f"u{taken.itemsize}")[~inside(points, array.shape)] = 0
     return np.asarray(taken)
 
 

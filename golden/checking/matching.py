@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from golden.checking.case import Case
 from golden.checking.kernel import Points
 
 MOST_PAIRS = 1 << 26
@@ -21,7 +22,7 @@ def nearest(wanted: np.ndarray, known: np.ndarray, slack: np.ndarray) -> np.ndar
     changed = np.flatnonzero((np.abs(wanted - known) > slack).any(axis=1))
     if not len(changed) or len(changed) * len(known) > MOST_PAIRS:
         return None
-    trial = changed[:: max(1, len(changed) // 4)][:4]
+    trial = changed[:: max(1, len(changed) // 8)][:8]
     if np.mean([(np.abs(known - wanted[at]) <= 2 * slack[at] + slack).all(axis=1).any() for at in trial]) < 0.5:
         return None
     found, sizes = np.arange(len(known)), (known * known).sum(axis=1)
@@ -31,6 +32,10 @@ def nearest(wanted: np.ndarray, known: np.ndarray, slack: np.ndarray) -> np.ndar
         else:
             found[rows] = (sizes - 2 * wanted[rows] @ known.T).argmin(axis=1)
     return found
+
+
+def mark_count(case: Case) -> int:
+    return min(MARKS, min(case.cell[0], case.wrong.shape[1]) * min(case.cell[1], case.wrong.shape[2]))
 
 
 def marks(values: np.ndarray, cell: tuple[int, int]) -> np.ndarray:

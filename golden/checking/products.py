@@ -19,7 +19,7 @@ from golden.checking.kernel import Kernel
 from golden.checking.outcome import Outcome
 from golden.checking.report import Report
 from golden.checking.search import Way
-from golden.checking.tally import tally
+from golden.checking.tally import by_index, tally
 from golden.checking.verdicts import judge
 
 
@@ -42,7 +42,7 @@ def check(
     options = {"schedule": schedule, "epilogue": epilogue, "index": index, "a_scale": a_scale, "b_scale": b_scale}
     whole = Gemm(op, a, b, c, **options)
     shape = (math.prod(whole.batch), whole.m, whole.n)
-    bits = _result_bits(actual, whole.output, whole.shape).reshape(shape)
+    bits = result_bits(actual, whole.output, whole.shape).reshape(shape)
     expected = emu.gemm(op, a, b, c, **options, device=device, progress=progress)
     asked = schedule or Schedule()
     fields: dict[str, Any] = {"instruction": op, "schedule": asked, "epilogue": epilogue, "expected": expected}
@@ -60,10 +60,6 @@ def check(
         found = {"schedule": way.schedule, "epilogue": epilogue and replace(epilogue, **way.scaling)}
         return emu.gemm(way.op, x, y, c, **options | found, device=device)
 
-    def name(item: int, row: int, column: int) -> tuple[tuple[int, ...], str]:
-        index = (*map(int, np.unravel_index(item, whole.batch)), row, column) if whole.batch else (row, column)
-        return index, str(list(index))
-
     wrong = case.wrong
     verdict, way = judge(case, wrong, strict=schedule is not None, recompute=recompute)
     if way:
@@ -72,7 +68,7 @@ def check(
         fields |= {"instruction": way.op, "schedule": way.schedule, "epilogue": found}
         fields |= {"reproduce": wording.recipe(op, way.op, way.schedule, changes)}
     if wrong.any():
-        fields |= tally(outcome, case.expected, wrong, name) | {"region": case.region(wrong)}
+        fields |= tally(outcome, case.expected, wrong, by_index(whole.batch)) | {"region": case.region(wrong)}
         fields["ulps"] = fields["ulps"].reshape(whole.shape)
     return Report(outputs=wrong.size, wrong=wrong.reshape(whole.shape), **fields, **verdict)
 
@@ -86,7 +82,7 @@ def assert_matches(op: Instruction, a: Any, b: Any, actual: Any, c: Any = None, 
     return report
 
 
-def _result_bits(actual: Any, output: Format, shape: tuple[int, ...]) -> np.ndarray:
+def result_bits(actual: Any, output: Format, shape: tuple[int, ...]) -> np.ndarray:
     array = as_array(np.asarray(actual) if hasattr(actual, "interval") else actual, "actual")
     if array.shape != shape:
         swapped = array.shape == (*shape[:-2], shape[-1], shape[-2])

@@ -75,7 +75,7 @@ class Report:
         if self.causes:
             lines += ["", *(_wrapped(f"cause ({cause.kind}): {cause.message}") for cause in self.causes)]
         if self.reproduce:
-            lines += ["", "The kernel's order of work:", f"  {self.reproduce['python']}"]
+            lines += ["", "An order of work that gives these bits:", f"  {self.reproduce['python']}"]
             lines += [f"  {self.reproduce['flags']}"] * bool(self.reproduce["flags"])
         if self.differences and not self.ok:
             lines += ["", _wrapped(f"Where: {self.region}"), *self._table()]

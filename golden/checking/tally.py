@@ -44,6 +44,16 @@ def tally(outcome: Outcome, expected: np.ndarray, wrong: np.ndarray, name: Namer
     return {"mismatches": int(np.count_nonzero(wrong)), "ulps": ulps, "max_ulps": most, "differences": differences}
 
 
+def by_index(batch: tuple[int, ...], core: int = 2) -> Namer:
+    """Names an output by its index in the user's array, which has `core` axes after the batch."""
+
+    def name(item: int, *place: int) -> tuple[tuple[int, ...], str]:
+        index = (*map(int, np.unravel_index(item, batch) if batch else ()), *place[:core])
+        return index, str(list(index))
+
+    return name
+
+
 def _first(flags: np.ndarray, count: int) -> list[int]:
     found: list[int] = []
     while len(found) < count and flags[(start := found[-1] + 1 if found else 0) :].any():

@@ -15,6 +15,7 @@ from golden.checking.reals import summation_bound
 from golden.checking.search import Way
 
 PRINTED = "The result came as decimal text too short to fix its bits, which proves less than bits do."
+ROUNDED = "Rounding the output hides most of the order of work, so other orders may give the same bits."
 ASSUMED = "This arithmetic is only assumed, so a difference may be the model's: "
 
 
@@ -39,6 +40,7 @@ def judge(
         if diagnosis.way and not diagnosis.causes and not diagnosis.left.any():
             asked = "the one that was given" if strict else "the default"
             summary = f"{agreement}, under another order of work than {asked} (under that, {differ})."
+            notes += [ROUNDED] * (case.kernel.output.bits < 32 or is_text)
             verdict = "reordered" if not is_text else "mismatch" if strict else "consistent"
             return _fields(not strict, verdict, summary, notes), diagnosis.way
 

@@ -10,6 +10,7 @@ from emu.errors import listing
 
 EPILOGUE_SETTINGS = ("output", "saturate", "scale_order", "fused")
 MOST_RANGES = 6
+Nouns = tuple[str, str]
 
 
 def count(number: int, noun: str) -> str:
@@ -48,7 +49,9 @@ def item_name(item: int, batch: tuple[int, ...]) -> str:
     return str(item if len(batch) < 2 else tuple(map(int, np.unravel_index(item, batch))))
 
 
-def region(mask: np.ndarray, batch: tuple[int, ...] = (), unit: str = "batch item") -> str:
+def region(
+    mask: np.ndarray, batch: tuple[int, ...] = (), unit: str = "batch item", nouns: Nouns = ("row", "column")
+) -> str:
     """Where a mask [items, rows, columns] is set."""
     items, plane = np.flatnonzero(mask.any(axis=(1, 2))), mask.any(axis=0)
     parts = []
@@ -57,25 +60,25 @@ def region(mask: np.ndarray, batch: tuple[int, ...] = (), unit: str = "batch ite
             [item_name(item, batch) for item in items[:MOST_RANGES]] + ["more"] * (len(items) > MOST_RANGES), "and"
         )
         parts.append(numbered(unit, items, len(mask)) if len(batch) < 2 else f"{unit}{'s' * (len(items) > 1)} {names}")
-    parts += _rectangles(plane)
+    parts += _rectangles(plane, nouns)
     if not parts:
         return "every output" if mask.all() else "all over D"
     return ", ".join(parts)
 
 
-def _rectangles(plane: np.ndarray) -> list[str]:
+def _rectangles(plane: np.ndarray, nouns: Nouns) -> list[str]:
     rows = np.flatnonzero(plane.any(axis=1))
     groups: dict[bytes, list[int]] = {}
     for row, pattern in zip(rows.tolist(), np.packbits(plane, axis=1)[rows], strict=True):
         groups.setdefault(pattern.tobytes(), []).append(row)
     if 1 < len(groups) <= 3:
-        found = (_rectangle(same, np.flatnonzero(plane[same[0]]), plane.shape) for same in groups.values())
+        found = (_rectangle(same, np.flatnonzero(plane[same[0]]), plane.shape, nouns) for same in groups.values())
         return ["; ".join(found)]
-    return list(filter(None, [_rectangle(rows, np.flatnonzero(plane.any(axis=0)), plane.shape)]))
+    return list(filter(None, [_rectangle(rows, np.flatnonzero(plane.any(axis=0)), plane.shape, nouns)]))
 
 
-def _rectangle(rows: Any, columns: Any, shape: tuple[int, ...]) -> str:
-    axes = zip(("row", "column"), (rows, columns), shape, strict=True)
+def _rectangle(rows: Any, columns: Any, shape: tuple[int, ...], nouns: Nouns) -> str:
+    axes = zip(nouns, (rows, columns), shape, strict=True)
     return ", ".join(numbered(noun, indices, size) for noun, indices, size in axes if len(indices) < size)
 
 

@@ -29,4 +29,4 @@ HYPOTHESES = tuple(
         other_target,
     )
 )
-LAST_RESORTS = (precision.propose_splits,)  # tried only if nothing else fits
+LAST_RESORTS = (precision.propose_splits, other_target.propose_reordered)  # tried only if nothing else fits

@@ -10,7 +10,7 @@ import numpy as np
 from emu.matmul.block import total_format
 from golden.checking.case import Case, Fault, Focus, cell_sums
 from golden.checking.kernel import Points, gathered
-from golden.checking.matching import marks, origins, outputs_of, rectangles
+from golden.checking.matching import mark_count, marks, origins, outputs_of, rectangles
 from golden.checking.outcome import spacing
 from golden.checking.reals import last_scale, values_of
 
@@ -66,6 +66,7 @@ def _sources(case: Case, focus: Focus) -> Iterator[np.ndarray]:
         c = marks(values_of(kernel.arrays["c"], kernel.op.c.format, np.float64), case.cell)
         tries += [(theirs - ours + c, theirs), (theirs - ours + c, ours), (theirs - ours, ours - c)]
     cells = cell_sums(focus.mask, case.cell) > 0
+    tries = tries if case.identifies(mark_count(case), cells.size) else []
     found = (origins(gained, known, slack, cells) for gained, known in tries)
     return iter(sorted((each for each in found if each is not None), key=lambda each: int((each < 0).sum())))
 

@@ -59,6 +59,9 @@ def _words(name: str, other: str, partners: np.ndarray, k: int) -> str:
     first = wrong[:length]
     example = f"{name}'s k {wording.spans(partners[first])} met {other}'s k {wording.spans(first)}"
     rule = crossing({"k": own[paired]}, {"k": partners[paired]})
+    if len(wrong) > 4 and len(set(shifts % len(own))) == 1 and len(wrong) == paired.sum() and 2 * shifts[0] % len(own):
+        shift = int(min(shifts, key=abs))
+        rule = f"they run {abs(shift)} {'ahead' if shift > 0 else 'behind'}"
     if rule is None and length < len(wrong):
         rule = f"k {wording.spans(wrong)} are out of place"
     repeats = f", in every {len(own)} k" * (len(own) < k)

@@ -87,7 +87,7 @@ def _groups(terms: np.ndarray, sums: np.ndarray, errors: np.ndarray) -> Iterator
     for _ in range(3):
         rest = errors - terms @ weights
         likeness = np.abs(rest @ terms) / np.sqrt(np.einsum("pk,pk->k", terms, terms) + 1e-300)
-        likeliest = np.argsort(-likeness * (1 + np.minimum(partly, 2)))[: most // 2]
+        likeliest = np.argsort(-likeness * (1 + np.minimum(partly, 2)))[: most // 2 + 1]
         weights = weights.copy()
         weights[likeliest] += np.rint(_solved(terms[:, likeliest], rest))
         yield weights

@@ -1,13 +1,15 @@
 """The bits are another unit's: another target's, or this one's with subnormals flushed or a defect mended."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import islice
 
 import numpy as np
 
 import emu
-from emu import Instruction
+from emu import Error, Instruction
 from emu.arithmetic.chain import is_compiled
 from emu.catalog import get_target
 from emu.errors import listing
@@ -16,6 +18,7 @@ from golden.checking.kernel import Kernel
 from golden.checking.reals import reals
 from golden.checking.schedules import catalogue, same_extras
 
+COMMONEST = 24  # schedules
 ROUGH = 2.0**-4  # of an output's usual size: no unit is further off than this on ordinary values
 
 
@@ -54,6 +57,20 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
             flushing = replace(op, arithmetic=replace(unit, flush_inputs=inputs, flush_result=True))  # type: ignore[type-var]
             message = f"Subnormal {'inputs and ' * inputs}results were flushed to zero, which {op.target} does not do"
             yield replace(_fault(message, flushing), is_fallback=True)
+
+
+def propose_reordered(case: Case, focus: Focus) -> Iterator[Fault]:
+    """Each other unit under the commonest schedules, which costs enough to be a last resort."""
+    op, everywhere = case.kernel.op, np.ones(case.wrong.shape, bool)
+    if not (case.may_reorder and is_compiled(op.arithmetic) and op.a.format.is_float and focus.is_all):
+        return
+    if np.median(np.abs(case.residual[focus.probe]) / np.abs(case.ours[focus.probe])) < ROUGH / 4:
+        for other, where in _other_units(op):
+            fault = _fault(f"The bits are those of {where} ({other.name}), not of {op.target}", other)
+            with suppress(Error):
+                for way in islice(case.ways(focus.probe, everywhere, fault, tries=COMMONEST), 1):
+                    inject = partial(Kernel.running, op=other, schedule=way.schedule)
+                    yield replace(fault, message=f"{fault.words}, under {way.schedule}", inject=inject)
 
 
 def _fault(message: str, other: Instruction) -> Fault:

@@ -9,10 +9,9 @@ from golden.checking import wording
 from golden.checking.case import Case, Fault, Focus, cell_sums
 from golden.checking.index_bits import crossing
 from golden.checking.kernel import Move, Points, gathered
-from golden.checking.matching import marks, nearest, origins
+from golden.checking.matching import mark_count, marks, nearest, origins
 
 WITNESSES = 16  # values that identify a row, or a place in a tile
-SURE = 12  # bits by which those must outweigh the number of choices, unless each value is used once
 
 
 def propose(case: Case, focus: Focus) -> Iterator[Fault]:
@@ -29,8 +28,7 @@ def _fault(case: Case, focus: Focus, move: Move, anchors: Points | None = None, 
 
 
 def _is_sure(case: Case, table: np.ndarray, witnesses: int) -> bool:
-    """Among few distinct values, any output can be found somewhere."""
-    return len(np.unique(table)) == len(table) or witnesses * case.entropy >= np.log2(len(table)) + SURE
+    return len(np.unique(table)) == len(table) or case.identifies(witnesses, len(table))
 
 
 def _along_axes(case: Case, focus: Focus) -> Iterator[Fault]:
@@ -88,8 +86,9 @@ def _by_tile(rows: np.ndarray, columns: np.ndarray, item: np.ndarray, row: np.nd
 
 def _whole_cells(case: Case, focus: Focus) -> Iterator[Fault]:
     """Tiles are stored in each other's places."""
-    views = (marks(x, case.cell) for x in (case.theirs, case.ours, 2 * case.tolerance))
-    found = origins(*views, cell_sums(focus.mask, case.cell) > 0) if case.entropy > 0.5 else None  # type: ignore[call-arg]
+    cells = cell_sums(focus.mask, case.cell) > 0
+    wanted, known, slack = (marks(x, case.cell) for x in (case.theirs, case.ours, case.tolerance))
+    found = origins(wanted, known, 2 * slack, cells) if case.identifies(mark_count(case), cells.size) else None
     if found is not None:
         own = np.arange(found.size).reshape(found.shape)
         yield _fault(case, focus, partial(_by_cell, np.where(found < 0, own, found), case.cell))

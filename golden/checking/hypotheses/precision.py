@@ -89,7 +89,7 @@ def _along_k(case: Case, focus: Focus, words: str, rounder: Rounder) -> Iterator
 
 def propose_splits(case: Case, focus: Focus) -> Iterator[Fault]:
     """A schedule search with narrow partial sums, which costs enough to be a last resort."""
-    if not case.may_reorder or not case.kernel.op.d.format.is_float or len(focus.places) < case.gross.sum():
+    if not case.may_reorder or not case.kernel.op.d.format.is_float or not focus.is_all:
         return
     kept = case.kernel.op.d.format.fraction_bits
     names = [each.name for each in (F32, F16, BF16) if each.fraction_bits < kept and _fits(case, focus, each)]

@@ -1,0 +1,105 @@
+"""A compiler's index map, however it is written, as a list of which element it puts in which slot."""
+
+import inspect
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emu import Error, Layout
+
+LANE_WORDS = ("lane", "thread", "tid", "tx")  # how the first parameter of a function from slots to elements begins
+LIMIT = 1 << 20  # on an index that a map gives
+
+
+class Claim(NamedTuple):
+    places: np.ndarray  # [entries, (lane, slot)]
+    elements: np.ndarray  # [entries, (block, row, column)]
+    lanes: int | None = None  # if it describes a whole wave; a function from elements need not list copies
+    reading: str = ""  # how it was read, if not as it is documented first
+
+    def transposed(self) -> "Claim":
+        return self._replace(elements=self.elements[:, [0, 2, 1]])
+
+
+def claims(name: str, given: Any, truth: np.ndarray, b_indexed: str | None) -> list[Claim]:
+    """Each way in which `given` can be read, the plainest first. `truth` is the hardware's table."""
+    shape = tuple((truth.max(axis=(0, 1)) + 1).tolist())
+    words = _parameters(given)
+    if name == "b" and not b_indexed and len(words) == 2 and "k" in words:
+        b_indexed = "kn" if words[0] == "k" else "nk"
+    flips = {"kn": [False], "nk": [True], None: [False, True]}[b_indexed if name == "b" else "kn"]
+    found, failure = [], None
+    for read, flipped in product(_readers(given, words, truth), flips):
+        try:
+            claim = read((shape[0], shape[2], shape[1]) if flipped else shape)
+        except Exception as problem:  # the user's function, outside its domain
+            failure = failure or problem
+            continue
+        reading = " and ".join(filter(None, [claim.reading, "indexed (n, k)" * flipped]))
+        found.append((claim.transposed() if flipped else claim)._replace(reading=reading))
+    if not found:
+        raise Error(
+            f"{name} cannot be read as a lane map: {failure!r}. Give an emu.Layout, or a function from (row, column) "
+            f"of a {shape[1]}x{shape[2]} tile to (lane, slot)."
+        ) from failure
+    return found
+
+
+def _parameters(given: Any) -> list[str]:
+    with suppress(TypeError, ValueError):
+        parameters = inspect.signature(given).parameters.values()
+        return [each.name.lower() for each in parameters if each.default is each.empty]
+    return []
+
+
+def _readers(given: Any, words: list[str], truth: np.ndarray) -> Iterator[Callable[[tuple[int, ...]], Claim]]:
+    if not callable(given):
+        yield lambda shape: _of_layout(given if isinstance(given, Layout) else Layout(given))
+        return
+    if not (words and words[0].startswith(LANE_WORDS)):
+        yield lambda shape: _of_elements(given, shape, len(words) == 3)
+    yield lambda shape: _of_slots(given, truth)
+
+
+def _of_layout(layout: Layout) -> Claim:
+    if not layout.used.any() or layout.table.max() >= LIMIT:
+        raise Error("it uses no slot, or names an element far outside any tile")
+    return Claim(np.argwhere(layout.used), layout.table[layout.used], layout.lanes)
+
+
+def _of_elements(function: Callable[..., Any], shape: tuple[int, ...], takes_block: bool) -> Claim:
+    """It gives (lane, slot), or a list of them for copies, or None for nowhere."""
+    entries = []
+    for element in np.ndindex(shape[0] if takes_block else 1, *shape[1:]):
+        result = function(*element[not takes_block :])
+        copies = [] if result is None else result if not len(result) or np.iterable(result[0]) else [result]
+        entries += [(*_indices(place, (2,)), *element) for place in copies]
+    return _claim(entries)
+
+
+def _of_slots(function: Callable[..., Any], truth: np.ndarray) -> Claim:
+    """It gives (row, column) or (block, row, column), or None for a slot that holds nothing."""
+    entries = []
+    for place in np.ndindex(truth.shape[:2]):
+        result = function(*place)
+        element = (-1,) if result is None else (0, *_indices(result, (2, 3)))[-3:]
+        entries += [(*place, *element)] * (min(element) >= 0)
+    return _claim(entries)._replace(lanes=len(truth), reading="a function from (lane, slot) to (row, column)")
+
+
+def _indices(result: Any, lengths: tuple[int, ...]) -> tuple[int, ...]:
+    indices = tuple(map(operator.index, result))
+    if len(indices) not in lengths or max(map(abs, indices)) >= LIMIT:
+        raise Error(f"it gave {result!r}, not a pair of indices")
+    return indices
+
+
+def _claim(entries: list[tuple[int, ...]]) -> Claim:
+    if not entries:
+        raise Error("it puts no element in any slot")
+    table = np.unique(entries, axis=0)
+    return Claim(table[:, :2], table[:, 2:])

@@ -1,0 +1,183 @@
+"""Checking a compiler's index maps against an instruction's lane maps. See docs/index-maps.md."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from emu import Error, Instruction, Layout, Schedule
+from emu.errors import listing, require_choice, whole_number
+from golden.checking import wording
+from golden.checking.claims import claims
+from golden.checking.map_faults import AXES, Comparison
+from golden.checking.report import Cause, Report
+from golden.checking.units import require_instruction
+
+MOST_INSTRUCTIONS = 64  # whose k one map may cover
+SHARED = {"k": "ab", "row": "ad", "column": "bd", "block": "abd"}  # the operands that have each axis
+
+
+def check_layouts(
+    op: Instruction,
+    a: Any = None,
+    b: Any = None,
+    d: Any = None,
+    *,
+    swapped: bool = False,
+    b_indexed: str | None = None,
+    k: int | None = None,
+) -> Report:
+    """Whether a kernel that fills and reads registers by these maps gets A times B.
+
+    Each is an `emu.Layout` or its table, or a function from (row, column) to (lane, slot) or the other way. `swapped`
+    says that the kernel passes B first and A second, `b_indexed` that B's map is in "kn" or "nk" order, and `k` that
+    the maps of A and B cover several instructions' k, whose slots follow each other in a lane.
+    """
+    require_instruction(op)
+    if b_indexed is not None:
+        require_choice("b_indexed", b_indexed, ("kn", "nk"))
+    given = {name: each for name, each in zip("abd", (a, b, d), strict=True) if each is not None}
+    if not given:
+        raise Error("No map was given. Pass at least one of a=, b= and d=.")
+    count = _instruction_count(op, given, k)
+    found = {
+        name: _compared(op, name, each, _truth(op, name, swapped, count), b_indexed) for name, each in given.items()
+    }
+    tables = {name: each.relabelling() for name, each in found.items()}
+    renumbered = {axis: _renumbering(axis, tables) for axis in SHARED}
+    causes = [
+        cause for name, each in found.items() for cause in _causes(each, tables[name], renumbered, found, swapped)
+    ]
+    mismatches, outputs = (
+        sum(counts) for counts in zip(*((each.mismatches, len(each.held)) for each in found.values()), strict=True)
+    )
+    fields: dict[str, Any] = {"instruction": op, "outputs": outputs, "mismatches": mismatches, "max_ulps": None}
+    fields["notes"] = [note for each in found.values() for note in _notes(each, b_indexed)]
+    names = listing(map(str.upper, found), "and")
+    if causes:
+        summary = f"{mismatches:,} of {outputs:,} slots in the map{'s' * (len(found) > 1)} of {names} differ from the hardware's."
+        return Report(ok=False, verdict="mismatch", summary=summary, causes=causes, **fields)
+    if not mismatches:
+        return Report(ok=True, verdict="exact", summary=f"every slot of {names} is the hardware's.", **fields)
+    moved = [axis for axis, table in renumbered.items() if table is not None and (np.diff(table) != 1).any()]
+    summary = listing(
+        (
+            f"{listing(SHARED[axis].upper(), 'and')} share a permutation of {axis}{'s' * (axis != 'k')}"
+            for axis in moved
+        ),
+        "and",
+    )
+    if "k" in moved:
+        schedule = Schedule(k_order=renumbered["k"])
+        fields |= {"schedule": schedule, "reproduce": wording.recipe(op, op, schedule, {})}
+    ending = ", so the product is right" + ", but floats are summed in another order" * ("k" in moved)
+    return Report(ok=True, verdict="reordered", summary=f"{summary}{ending}.", **fields)
+
+
+def _instruction_count(op: Instruction, given: dict[str, Any], k: int | None) -> int:
+    if k is not None:
+        if whole_number("k", k, op.k, MOST_INSTRUCTIONS * op.k) % op.k:
+            raise Error(f"k is {k}, but must be a multiple of the instruction's {op.k}.")
+        return k // op.k
+    for name, axis in (("a", 2), ("b", 1)):
+        layout, operand = given.get(name), op.operands[name]
+        if isinstance(layout, Layout) and operand.layout and layout.lanes == operand.layout.lanes:
+            count = layout.slots // operand.layout.slots
+            if 1 < count <= MOST_INSTRUCTIONS and count * operand.layout.shape[axis] in layout.shape[1:]:
+                return count
+    return 1
+
+
+def _truth(op: Instruction, name: str, swapped: bool, count: int) -> np.ndarray:
+    """With the operands swapped, the instruction computes the transposed product, of transposed operands."""
+    operand = op.operands[{"a": "b", "b": "a"}.get(name, name) if swapped else name]
+    if operand.layout is None:
+        raise Error(f"{op.name} does not keep {operand.name.upper()} in registers, so it has no lane map to check.")
+    table = operand.layout.table[..., [0, 2, 1] if swapped else [0, 1, 2]]
+    if name == "d":
+        return table
+    step = (np.array(AXES[name]) == "k") * (table.max(axis=(0, 1)) + 1)
+    return np.concatenate([np.where(table < 0, -1, table + at * step) for at in range(count)], axis=1)
+
+
+def _compared(op: Instruction, name: str, given: Any, truth: np.ndarray, b_indexed: str | None) -> Comparison:
+    """Under the reading that makes the most sense of it. One that makes none never displaces the plainest."""
+
+    def sense(each: Comparison) -> tuple[bool, bool, bool, int]:
+        is_whole = not each.flaws
+        is_near = (
+            is_whole
+            or (not any(flaw.kind == "other-target" for flaw in each.flaws)
+            and 2 * each.differing.sum() <= len(each.held))
+        )
+        agreeing = int((each.held == each.claim.elements).all(axis=0).sum()) * is_near
+        return is_whole and not each.differing.any(), each.relabelling() is not None, is_near, agreeing
+
+    return max((Comparison(op, name, claim, truth) for claim in claims(name, given, truth, b_indexed)), key=sense)
+
+
+def _renumbering(axis: str, tables: dict[str, list[np.ndarray] | None]) -> np.ndarray | None:
+    """How the kernel renumbers an axis, if every operand that has it is known to do so alike."""
+    found = [table[AXES[name].index(axis)] for name in SHARED[axis] if (table := tables.get(name))]
+    return found[0] if len(found) == len(SHARED[axis]) and all(np.array_equal(x, found[0]) for x in found) else None
+
+
+def _causes(
+    each: Comparison,
+    tables: list[np.ndarray] | None,
+    renumbered: dict[str, np.ndarray | None],
+    found: dict[str, Comparison],
+    swapped: bool,
+) -> Iterator[Cause]:
+    flipped = Comparison(each.op, each.name, each.claim.transposed(), each.truth)
+    if each.mismatches and not flipped.mismatches:
+        order = (
+            "A first, so leave out swapped=True"
+            if swapped
+            else "B first, as in mfma(B, A); if it does, pass swapped=True"
+        )
+        hint = f". That is right only if the kernel passes {order}" * (each.name == "d")
+        yield each.cause(
+            "transposed",
+            f"the map is the hardware's transposed, with its operands swapped{hint}"
+            if hint
+            else "the map is the hardware's transposed",
+            each.mismatches,
+        )
+    elif each.flaws:
+        yield from each.flaws
+    else:
+        differs = (each.held != each.claim.elements).any(axis=0)
+        axes = [
+            axis
+            for axis, flag in zip(AXES[each.name], differs, strict=True)
+            if flag and (not tables or renumbered[axis] is None)
+        ]
+        if axes == ["k"]:
+            other = "b" if each.name == "a" else "a"
+            ending = (
+                f". {other.upper()} does not order k in the same way"
+                if other in found
+                else f". That is right only if {other.upper()} orders k in the same way: pass both"
+            )
+            yield each.cause("k-mismatch", each.first_difference() + ending * bool(tables))
+        elif axes:
+            yield each.cause("permuted", each.first_difference())
+
+
+def _notes(each: Comparison, b_indexed: str | None) -> Iterator[str]:
+    name, claim = each.name.upper(), each.claim
+    if claim.reading:
+        doubt = ' If it is meant as (k, n), it is transposed: pass b_indexed="kn".' * (
+            "(n, k)" in claim.reading and not b_indexed
+        )
+        yield f"The map of {name} was read as {claim.reading}.{doubt}"
+    used = int((each.truth[..., 0] >= 0).sum())
+    if each.shape[0] < each.op.blocks:
+        yield f"Only block 0 of {name} was checked. For all {each.op.blocks}, give a function of (block, row, column)."
+    elif not claim.lanes and not each.flaws and len(claim.places) < used:
+        copies = used // int(np.prod(each.shape))
+        yield (
+            f"The hardware needs {copies} copies of each element of {name}, in replicated lanes, and the function names "
+            "only some. The kernel must fill the others alike."
+        )

@@ -1,0 +1,154 @@
+"""What is wrong with one operand's index map."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from emu import Instruction
+from emu.catalog import get_target
+from emu.errors import listing
+from golden.checking import wording
+from golden.checking.claims import Claim
+from golden.checking.index_bits import Bit, bit_name, bit_names, feeds
+from golden.checking.report import Cause
+from golden.checking.schedules import catalogue
+
+AXES = {"a": ("block", "row", "k"), "b": ("block", "k", "column"), "d": ("block", "row", "column")}
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """A claim beside the hardware's table [lanes, slots, (block, row, column)]."""
+
+    op: Instruction
+    name: str
+    claim: Claim
+    truth: np.ndarray
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        blocks, rows, columns = (self.truth.max(axis=(0, 1)) + 1).tolist()
+        return blocks if self.claim.lanes or self.claim.elements[:, 0].any() else 1, rows, columns
+
+    @cached_property
+    def held(self) -> np.ndarray:
+        """For each entry, the element that the hardware has in its slot, or -1."""
+        exists = ((self.claim.places >= 0) & (self.claim.places < self.truth.shape[:2])).all(axis=1)
+        return np.where(exists[:, None], self.truth[tuple((self.claim.places * exists[:, None]).T)], -1)
+
+    @cached_property
+    def differing(self) -> np.ndarray:
+        return np.asarray((self.held != self.claim.elements).any(axis=1))
+
+    @cached_property
+    def flaws(self) -> list[Cause]:
+        """Reasons why it is no lane map of this operand at all."""
+        return list(self._wave_size()) or [*self._outside(), *self._collisions(), *self._holes()]
+
+    @property
+    def mismatches(self) -> int:
+        return int(self.differing.sum()) or sum(flaw.outputs for flaw in self.flaws)
+
+    def relabelling(self) -> list[np.ndarray] | None:
+        """For each axis, the claim's index for each of the hardware's, if it only renumbers each axis on its own."""
+        tables = [np.zeros(size, int) for size in self.shape]
+        for table, ours, theirs in (
+            zip(tables, self.held.T, self.claim.elements.T, strict=True) if not self.flaws else ()
+        ):
+            if ours.max() >= len(table):
+                return None
+            table[ours] = theirs
+            if (table[ours] != theirs).any():
+                return None
+        return None if self.flaws else tables
+
+    def element(self, indices: np.ndarray) -> str:
+        named = [f"{axis} {index}" for axis, index in zip(AXES[self.name], indices.tolist(), strict=True)]
+        return ", ".join(named[self.op.blocks == 1 :])
+
+    def first_difference(self) -> str:
+        at = int(self.differing.argmax())
+        (lane, slot), ours, theirs = self.claim.places[at], self.held[at], self.claim.elements[at]
+        words = (
+            f"lane {lane}, slot {slot} is given {self.element(theirs)}, but the hardware has {self.element(ours)} there"
+        )
+        return "; ".join([words, *self._crossed_bits()])
+
+    def _crossed_bits(self) -> Iterator[str]:
+        places = dict(zip(("lane", "slot"), self.claim.places.T, strict=True))
+        theirs, ours = (
+            feeds(places, dict(zip(AXES[self.name], elements.T, strict=True)))
+            for elements in (self.claim.elements, self.held)
+        )
+        if theirs is None or ours is None:
+            return
+
+        def fed(found: dict[Bit, tuple[list[Bit], bool]], source: Bit) -> str:
+            return bit_names([bit for bit, (sources, _) in found.items() if source in sources]) or "nothing"
+
+        for source in sorted({bit for found in (theirs, ours) for sources, _ in found.values() for bit in sources}):
+            if fed(theirs, source) != fed(ours, source):
+                yield f"{bit_name(source)} feeds {fed(theirs, source)}, but the hardware feeds {fed(ours, source)}"
+        if inverted := [bit for bit in theirs if bit in ours and theirs[bit][1] != ours[bit][1]]:
+            yield f"{bit_names(inverted)} {'is' if len(inverted) == 1 else 'are'} inverted"
+
+    def cause(self, kind: str, words: str, outputs: int | None = None) -> Cause:
+        count = int(self.differing.sum()) if outputs is None else outputs
+        return Cause(kind=kind, message=f"{self.name.upper()}: {words}.", outputs=count)
+
+    def _wave_size(self) -> Iterator[Cause]:
+        lanes, slots = (self.claim.places.max(axis=0) + 1).tolist()
+        ours, is_halved = len(self.truth), 2 * lanes == len(self.truth) and slots > self.truth.shape[1]
+        theirs = self.claim.lanes or (1 << (lanes - 1).bit_length() if lanes >= 1.5 * ours or is_halved else ours)
+        if theirs != ours:
+            has_it = bool(catalogue(self.op.target)) and theirs in get_target(self.op.target).wave_sizes
+            advice = f". If the kernel is built for wave{theirs}, look the instruction up with lanes={theirs}" * has_it
+            words = f"the wave size is wrong: the map is for {theirs} lanes, but this instruction runs on {ours} (wave{ours})"
+            yield self.cause("other-target", words + advice, len(self.held))
+
+    def _outside(self) -> Iterator[Cause]:
+        empty, beyond = self.held[:, 0] < 0, (self.claim.elements >= self.shape).any(axis=1)
+        if empty.any():
+            lanes, slots = self.claim.places[empty].T
+            which = [wording.numbered("lane", lanes)] * (len(set(lanes)) < len(self.truth)) + [
+                wording.numbered("slot", slots)
+            ]
+            if len(set(slots)) > wording.MOST_RANGES and len(wording.ranges(slots)) == len(set(slots)) <= 16:
+                which[-1] = f"slots {listing(np.unique(slots), 'and')}"
+            why = ": it writes only one half of each register, which OPSEL chooses" * (
+                self.op.keeps_unused and self.name == "d"
+            )
+            words = f"the map uses {', '.join(which)}, which hold nothing on the hardware{why}"
+            yield self.cause("unwritten" if self.name == "d" else "missing-k", words, int(empty.sum()))
+        if (beyond := beyond & ~empty).any():
+            (lane, slot), element = self.claim.places[beyond][0], self.element(self.claim.elements[beyond][0])
+            words = f"lane {lane}, slot {slot} is given {element}, which is outside the {self.shape[1]}x{self.shape[2]} tile"
+            yield self.cause("permuted", words, int(beyond.sum()))
+
+    def _collisions(self) -> Iterator[Cause]:
+        again = np.flatnonzero((self.claim.places[1:] == self.claim.places[:-1]).all(axis=1))
+        if len(again):
+            (lane, slot), both = self.claim.places[again[0]], self.claim.elements[again[0] : again[0] + 2]
+            words = f"a collision: lane {lane}, slot {slot} is given both ({self.element(both[0])}) and ({self.element(both[1])})"
+            yield self.cause("permuted", words + f", and {len(again) - 1} more collide" * (len(again) > 1), len(again))
+
+    def _holes(self) -> Iterator[Cause]:
+        kind = "unwritten" if self.name == "d" else "missing-k"
+        elements = self.claim.elements[(self.claim.elements < self.shape).all(axis=1)]
+        missing, idle = np.ones(self.shape, bool), self.truth[..., 0] >= 0
+        missing[tuple(elements.T)] = False
+        idle[tuple(self.claim.places[self.held[:, 0] >= 0].T)] = False
+        if missing.any():
+            count = int(missing.sum())
+            words = f"a hole: no slot holds {self.element(np.argwhere(missing)[0])}"
+            yield self.cause(kind, words + f", nor {count - 1} more elements" * (count > 1), count)
+        elif self.claim.lanes and idle.any():
+            lane, slot = np.argwhere(idle)[0]
+            twin = np.argwhere((self.truth == self.truth[lane, slot]).all(axis=2))[0, 0]
+            words = (
+                f"the map leaves {wording.numbered('lane', np.flatnonzero(idle.any(axis=1)))} without a copy, but the hardware "
+                f"needs replicated lanes: lane {lane}, slot {slot} must repeat lane {twin}"
+            )
+            yield self.cause(kind, words, int(idle.sum()))
