@@ -104,7 +104,7 @@ class Case:
         return float(np.log2((pairs + 1) / ((counts * (counts - 1)).sum() + 1)))
 
     def identifies(self, witnesses: int, choices: int) -> bool:
-        """Whether so many values tell one of so many places apart. Among few distinct values, any is found somewhere."""
+        """Whether so many values single out one of so many places. Common values are found anywhere."""
         return bool(witnesses * self.entropy >= np.log2(choices) + SURE)
 
     @property
@@ -170,7 +170,7 @@ class Focus:
     @cached_property
     def span(self) -> Points:
         """The items, the rows and the columns that hold any."""
-        plane = self.mask.any(axis=0)
+        plane = np.asarray(self.mask.any(axis=0))
         return tuple(map(np.flatnonzero, (self.mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))))
 
     def patch(self, points: Points) -> Points:

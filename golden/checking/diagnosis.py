@@ -178,8 +178,12 @@ class Diagnosis:
         """Agreement counts only where it is too solid to be chance: on all that is wrong, or whole rows or tiles."""
         case, explained = self.case, agree & self.left
         everywhere = bool(agree.all())
-        if everywhere and (agree.size >= 16 or self._evidence(explained) >= BITS_AN_OUTPUT):
-            return Fit(fault, explained, None if not fault.result or self.left.all() else explained)
+        if everywhere:
+            # A map or a fill that was read off the outputs fits them by construction, so that alone shows nothing.
+            is_fitted = bool(fault.result or fault.source)
+            least = fault.least_evidence if is_fitted else BITS_AN_OUTPUT * (agree.size < BITS_AN_OUTPUT)
+            extent = explained if fault.result and not self.left.all() else None
+            return Fit(fault, explained, extent) if self._evidence(explained) >= least else None
         if (missed := self.left & ~agree).any():
             weights = np.zeros(agree.shape, np.int16)
             weights[explained] = self._weights(explained)

@@ -55,7 +55,7 @@ def check_layouts(
     fields["notes"] = [note for each in found.values() for note in _notes(each, b_indexed)]
     names = listing(map(str.upper, found), "and")
     if causes:
-        summary = f"{mismatches:,} of {outputs:,} slots in the map{'s' * (len(found) > 1)} of {names} differ from the hardware's."
+        summary = f"{mismatches:,} of {outputs:,} slots of {names} differ from the hardware's lane maps."
         return Report(ok=False, verdict="mismatch", summary=summary, causes=causes, **fields)
     if not mismatches:
         return Report(ok=True, verdict="exact", summary=f"every slot of {names} is the hardware's.", **fields)
@@ -105,10 +105,8 @@ def _compared(op: Instruction, name: str, given: Any, truth: np.ndarray, b_index
 
     def sense(each: Comparison) -> tuple[bool, bool, bool, int]:
         is_whole = not each.flaws
-        is_near = (
-            is_whole
-            or (not any(flaw.kind == "other-target" for flaw in each.flaws)
-            and 2 * each.differing.sum() <= len(each.held))
+        is_near = is_whole or (
+            not any(flaw.kind == "other-target" for flaw in each.flaws) and 2 * each.differing.sum() <= len(each.held)
         )
         agreeing = int((each.held == each.claim.elements).all(axis=0).sum()) * is_near
         return is_whole and not each.differing.any(), each.relabelling() is not None, is_near, agreeing
@@ -178,6 +176,6 @@ def _notes(each: Comparison, b_indexed: str | None) -> Iterator[str]:
     elif not claim.lanes and not each.flaws and len(claim.places) < used:
         copies = used // int(np.prod(each.shape))
         yield (
-            f"The hardware needs {copies} copies of each element of {name}, in replicated lanes, and the function names "
-            "only some. The kernel must fill the others alike."
+            f"The hardware needs {copies} copies of each element of {name}, in replicated lanes, and the function "
+            "names only some. The kernel must fill the others alike."
         )

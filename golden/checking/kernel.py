@@ -152,7 +152,10 @@ def inside(points: Points, shape: tuple[int, ...]) -> np.ndarray:
 
 def gathered(array: np.ndarray, points: Points) -> np.ndarray:
     """array[points], with zero bits outside the array, as a kernel that pads its tiles has."""
-    if all(index.min() >= 0 and index.max() < size for index, size in zip(points, array.shape, strict=True)):
+    if all(
+        index.min(initial=0) >= 0 and index.max(initial=-1) < size
+        for index, size in zip(points, array.shape, strict=True)
+    ):
         return np.asarray(array[points])
     taken = array[tuple(index.clip(0, size - 1) for index, size in zip(points, array.shape, strict=True))]
     taken.view(f"u{taken.itemsize}")[~inside(points, array.shape)] = 0
@@ -160,7 +163,8 @@ def gathered(array: np.ndarray, points: Points) -> np.ndarray:
 
 
 def moved(array: np.ndarray, move: Move) -> np.ndarray:
-    return np.broadcast_to(gathered(array, move(*np.indices(array.shape, np.int32, sparse=True))), array.shape)
+    item, row, column = np.ix_(*(np.arange(size, dtype=np.int32) for size in array.shape))
+    return np.broadcast_to(gathered(array, move(item, row, column)), array.shape)
 
 
 def converted(bits: np.ndarray, source: Format, target: Format) -> np.ndarray:

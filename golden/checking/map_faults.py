@@ -35,7 +35,7 @@ class Comparison:
     @cached_property
     def held(self) -> np.ndarray:
         """For each entry, the element that the hardware has in its slot, or -1."""
-        exists = ((self.claim.places >= 0) & (self.claim.places < self.truth.shape[:2])).all(axis=1)
+        exists = np.asarray(((self.claim.places >= 0) & (self.claim.places < self.truth.shape[:2])).all(axis=1))
         return np.where(exists[:, None], self.truth[tuple((self.claim.places * exists[:, None]).T)], -1)
 
     @cached_property
@@ -105,7 +105,7 @@ class Comparison:
         if theirs != ours:
             has_it = bool(catalogue(self.op.target)) and theirs in get_target(self.op.target).wave_sizes
             advice = f". If the kernel is built for wave{theirs}, look the instruction up with lanes={theirs}" * has_it
-            words = f"the wave size is wrong: the map is for {theirs} lanes, but this instruction runs on {ours} (wave{ours})"
+            words = f"the wave size is wrong: the map is for {theirs} lanes, but a wave has {ours} here (wave{ours})"
             yield self.cause("other-target", words + advice, len(self.held))
 
     def _outside(self) -> Iterator[Cause]:
@@ -124,14 +124,15 @@ class Comparison:
             yield self.cause("unwritten" if self.name == "d" else "missing-k", words, int(empty.sum()))
         if (beyond := beyond & ~empty).any():
             (lane, slot), element = self.claim.places[beyond][0], self.element(self.claim.elements[beyond][0])
-            words = f"lane {lane}, slot {slot} is given {element}, which is outside the {self.shape[1]}x{self.shape[2]} tile"
+            words = f"lane {lane}, slot {slot} is given {element}, outside the {self.shape[1]}x{self.shape[2]} tile"
             yield self.cause("permuted", words, int(beyond.sum()))
 
     def _collisions(self) -> Iterator[Cause]:
         again = np.flatnonzero((self.claim.places[1:] == self.claim.places[:-1]).all(axis=1))
         if len(again):
             (lane, slot), both = self.claim.places[again[0]], self.claim.elements[again[0] : again[0] + 2]
-            words = f"a collision: lane {lane}, slot {slot} is given both ({self.element(both[0])}) and ({self.element(both[1])})"
+            first, second = map(self.element, both)
+            words = f"a collision: lane {lane}, slot {slot} is given both ({first}) and ({second})"
             yield self.cause("permuted", words + f", and {len(again) - 1} more collide" * (len(again) > 1), len(again))
 
     def _holes(self) -> Iterator[Cause]:
@@ -148,7 +149,7 @@ class Comparison:
             lane, slot = np.argwhere(idle)[0]
             twin = np.argwhere((self.truth == self.truth[lane, slot]).all(axis=2))[0, 0]
             words = (
-                f"the map leaves {wording.numbered('lane', np.flatnonzero(idle.any(axis=1)))} without a copy, but the hardware "
-                f"needs replicated lanes: lane {lane}, slot {slot} must repeat lane {twin}"
+                f"the map leaves {wording.numbered('lane', np.flatnonzero(idle.any(axis=1)))} without a copy, "
+                f"but the hardware needs replicated lanes: lane {lane}, slot {slot} must repeat lane {twin}"
             )
             yield self.cause(kind, words, int(idle.sum()))

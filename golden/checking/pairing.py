@@ -25,7 +25,7 @@ class Sample:
         wanted = OUTPUTS_EACH * period * (1 + (period > PERIODS[-1]))
         width = min(len(columns), max(int(wanted**0.5), wanted // len(rows)))
         height = min(len(rows), wanted // width + 1)
-        items = items[: wanted // (width * height) + 1] if width * height < wanted // 2 else items[:1]
+        items = items[: wanted // (width * height) + 1] if width * height < wanted else items[:1]
         rows, columns = _some(rows, height), _some(columns, width)
         a = np.stack([case.reals.a[item, rows] for item in items])
         b = np.stack([case.reals.b[item][:, columns] for item in items])
@@ -101,7 +101,7 @@ def _shows_strangers(sample: Sample) -> bool:
 def _by_message_passing(sample: Sample, scores: np.ndarray, powers: np.ndarray) -> np.ndarray | None:
     same, rest = np.eye(sample.period, dtype=np.float32), sample.errors
     belief, odds, start = same, (same - 1) * np.float32(np.log(sample.period)), float(np.mean(rest**2))
-    noise, is_scarce = start, sample.errors.size < OUTPUTS_EACH * sample.period // 2
+    noise, is_scarce = start, sample.errors.size < OUTPUTS_EACH * sample.period * 3 // 4
     for step in range(40 if is_scarce and sample.period <= 64 else 8):
         sharpness = powers / np.float32(noise)
         belief = 0.5 + 0.5 * np.tanh(((belief + scores - 0.5) * sharpness + odds) / 2)
@@ -120,7 +120,7 @@ def _by_message_passing(sample: Sample, scores: np.ndarray, powers: np.ndarray) 
 def _by_rule(sample: Sample, scores: np.ndarray, powers: np.ndarray) -> np.ndarray | None:
     """With too few outputs for that, the best among shifts and maps of index bits, found by climbing."""
     period = sample.period
-    if sample.errors.size >= OUTPUTS_EACH * period // 2:
+    if period > 2 * PERIODS[-1]:
         return None
     k, bits = np.arange(period), period.bit_length() - 1
     steps = [(k + shift) % period for shift in range(period)] + [k[::-1]]

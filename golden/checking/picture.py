@@ -34,8 +34,8 @@ def draw(report: Report, path: str | os.PathLike[str]) -> None:
     errors = np.where(report.wrong, np.maximum(errors, 1), 0)  # zeros of opposite signs are no distance apart
     errors = errors.reshape(-1, *np.atleast_2d(errors).shape[-2:])
     items = np.argsort(~errors.any(axis=(1, 2)), kind="stable")[:MOST_ITEMS]
-    colours = ListedColormap(colormaps["inferno_r"](np.linspace(0.12, 0.9, 256)))
-    colours = colours.with_extremes(under=EQUAL, bad=NO_DISTANCE)
+    shades = colormaps["inferno_r"](np.linspace(0.12, 0.9, 256))
+    colours = ListedColormap(shades).with_extremes(under=EQUAL, bad=NO_DISTANCE)
     scale = LogNorm(1, max(10, report.max_ulps or 0))
     figure = Figure(figsize=(max(7.5, 2 + 3.5 * len(items)), 6.5), layout="constrained")
     panels = figure.subplots(1, len(items), squeeze=False)[0]

@@ -39,7 +39,8 @@ def check(
     progress: Callable[[int, int], None] | None = None,
 ) -> Report:
     """Whether `actual` is what a kernel built from `op` gives, and if not, why. The rest is as for `emu.gemm`."""
-    options = {"schedule": schedule, "epilogue": epilogue, "index": index, "a_scale": a_scale, "b_scale": b_scale}
+    options: dict[str, Any] = {"schedule": schedule, "epilogue": epilogue}
+    options |= {"index": index, "a_scale": a_scale, "b_scale": b_scale}
     whole = Gemm(op, a, b, c, **options)
     shape = (math.prod(whole.batch), whole.m, whole.n)
     bits = result_bits(actual, whole.output, whole.shape).reshape(shape)

@@ -66,7 +66,7 @@ def reals(kernel: Kernel, formats: tuple[Format, ...] = ()) -> Reals:
         a = a * (scale if scale.shape[2] == 1 else scale[:, :, runs])
     if (scale := arrays.get("scale_b")) is not None:
         b = b * (scale if scale.shape[1] == 1 else scale[:, runs])
-    addend = np.zeros((), real_type(kernel))
+    addend: np.ndarray = np.zeros((), real_type(kernel))
     if "c" in arrays:
         addend = values_of(arrays["c"], op.c.format, addend.dtype) * last_scale(kernel)
     return Reals(a, b, np.broadcast_to(addend + arrays["bias"] if "bias" in arrays else addend, kernel.shape))
@@ -87,7 +87,8 @@ def relative_noise(points: Kernel) -> float:
     plain = points if points.scales_each_run else points.scheduled(Schedule())
     a, b, addend = numbers = reals(points)
     if points.ks is not None:
-        a, b = a[:, :, points.ks], b[:, points.ks]
+        ks = points.ks[points.ks < points.k]
+        a, b = a[:, :, ks], b[:, ks]
     exact = a.astype(np.float64) @ b.astype(np.float64) + addend
     errors = np.abs(plain.unrounded().compute() - exact) / (np.multiply(*numbers.norms()) + np.abs(addend))
     least = 2.0**-points.working.fraction_bits / np.sqrt(points.k + 1)

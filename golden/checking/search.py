@@ -142,7 +142,7 @@ def _screened(kernel: Kernel, outcome: Outcome, formats: Sequence[Formats]) -> I
             yield from [way] * bool(outcome.agrees(way.apply(kernel).compute()).all())
         return
     parts = _parts(kernel)
-    totals = np.stack([_added(parts[c_last], *narrowed, order) for c_last, narrowed, order in choices])
+    totals = np.stack([_added(parts[c_last], narrowed, order) for c_last, narrowed, order in choices])
     if "c" in kernel.arrays:
         totals[len(totals) // 2 :] += kernel.arrays["c"].view(kernel.op.c.format.dtype).astype(totals.dtype)
     for scaling in _scalings(kernel):
@@ -192,7 +192,9 @@ def _in_turn(terms: np.ndarray) -> np.ndarray:
     return np.asarray(np.add.accumulate(terms, dtype=terms.dtype)[-1])
 
 
-def _added(parts: np.ndarray, partial: str | None, total: str | None, order: str) -> np.ndarray:
+def _added(parts: np.ndarray, formats: Formats, order: str) -> np.ndarray:
+    partial, total = formats
+
     def through(values: np.ndarray, format: str | None) -> np.ndarray:
         return values if format is None else values.astype(get_format(format).dtype).astype(values.dtype)
 

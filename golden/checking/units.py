@@ -41,7 +41,8 @@ def check_registers(
         )
     given = op.present(a=a_regs, b=b_regs, c=c_regs, index=index, a_scale=a_scale, b_scale=b_scale)
     tiles, flat = op.tiles({name: op.operands[name].words(x) for name, x in given.items()}, "packed_shape")
-    batch, matrices = tiles + op.d.shape[:-2], {}
+    batch = tiles + op.d.shape[:-2]
+    matrices: dict[str, Any] = {}
     for name, registers in flat.items():
         operand = op.operands[name]
         bits = operand.as_read(operand.unpack_bits(registers))

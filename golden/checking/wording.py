@@ -53,7 +53,7 @@ def region(
     mask: np.ndarray, batch: tuple[int, ...] = (), unit: str = "batch item", nouns: Nouns = ("row", "column")
 ) -> str:
     """Where a mask [items, rows, columns] is set."""
-    items, plane = np.flatnonzero(mask.any(axis=(1, 2))), mask.any(axis=0)
+    items, plane = np.flatnonzero(mask.any(axis=(1, 2))), np.asarray(mask.any(axis=0))
     parts = []
     if len(items) < len(mask):
         names = listing(

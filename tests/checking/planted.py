@@ -1,6 +1,7 @@
 """Faulty kernels, built from emu.gemm and NumPy alone, so that they share nothing with the code that diagnoses them."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from paths import gaussian
@@ -104,7 +105,7 @@ def filled(job, value):
 def carried(job, tiles):
     """Each tile starts from the sums of the one before."""
     sums = job.run(epilogue=None)
-    for before, tile in zip(tiles, tiles[1:], strict=False):
+    for before, tile in pairwise(tiles):
         sums[..., tile[0], tile[1]] = job.run(
             a=job.a[..., tile[0], :], b=job.b[..., tile[1]], c=sums[..., before[0], before[1]], epilogue=None
         )
@@ -160,32 +161,56 @@ FAULTS = {
     "B transposed": ("transposed", "B was read", lambda j: j.run(b=other_order(j.b))),
     "D transposed": ("transposed", "D was written", lambda j: other_order(j.run())),
     "D's tiles transposed": ("transposed", "16x16 tile of D", lambda j: each_tile(j.run(), 16, other_order)),
-    "row bits": ("permuted", "row bits 1 and 2 are exchanged", lambda j: j.run()[..., exchanged(j.a.shape[-2], 1, 2), :]),
+    "row bits": (
+        "permuted",
+        "row bits 1 and 2 are exchanged",
+        lambda j: j.run()[..., exchanged(j.a.shape[-2], 1, 2), :],
+    ),
     "rows and columns": ("permuted", "", lambda j: j.run()[..., ::-1, exchanged(j.b.shape[-1], 0, 3)]),
     "tiles shuffled within": ("permuted", "", shuffled_tiles),
     "tiles swapped": ("permuted", "", swapped_tiles),
     "A's k packed": ("k-mismatch", "", lambda j: j.run(a=j.a[..., in_chunks(j.k, PACKED)])),
-    "B's k shuffled": ("k-mismatch", "", lambda j: j.run(b=j.b[..., in_chunks(j.k, np.random.default_rng(2).permutation(16)), :])),
+    "B's k shuffled": (
+        "k-mismatch",
+        "",
+        lambda j: j.run(b=j.b[..., in_chunks(j.k, np.random.default_rng(2).permutation(16)), :]),
+    ),
     "B one block behind": ("k-mismatch", "", lambda j: j.run(b=np.roll(j.b, 32, axis=-2))),
-    "k paired wrongly in a tile": ("k-mismatch", "rows 16 to 31", lambda j: in_region(j, j.run(a=j.a[..., in_chunks(j.k, np.arange(16) ^ 8)]))),
+    "k paired wrongly in a tile": (
+        "k-mismatch",
+        "rows 16 to 31",
+        lambda j: in_region(j, j.run(a=j.a[..., in_chunks(j.k, np.arange(16) ^ 8)])),
+    ),
     "a block skipped": ("missing-k", "k 32 to 63 were never added", lambda j: visiting(j, span(0, 32, 64, j.k))),
     "the tail dropped": ("missing-k", "never added", lambda j: visiting(j, span(0, j.k - 5))),
     "half of each block masked": ("missing-k", "k 8 to 15 of every 16", lambda j: without(j, np.arange(j.k) % 16 >= 8)),
     "a block repeated": ("missing-k", "k 32 to 63 were added twice", lambda j: visiting(j, span(0, 64, 32, j.k))),
     "a stale block": ("missing-k", "k 32 to 63 were never added", lambda j: visiting(j, span(0, 32, 0, 32, 64, j.k))),
-    "a block skipped in a tile": ("missing-k", "rows 16 to 31, columns 8 to 23", lambda j: in_region(j, without(j, span(64, 96)))),
+    "a block skipped in a tile": (
+        "missing-k",
+        "rows 16 to 31, columns 8 to 23",
+        lambda j: in_region(j, without(j, span(64, 96))),
+    ),
     "zeros left": ("unwritten", "rows 32 to", lambda j: filled(j, 0)),
     "a sentinel left": ("unwritten", "-7", lambda j: filled(j, -7)),
     "C dropped": ("accumulator", "C was dropped", lambda j: j.run(c=None)),
     "C doubled": ("accumulator", "C was added twice", lambda j: j.run(c=j.c + j.c)),
-    "one tile carried": ("accumulator", "rows 0 to 15, columns 16 to 31 started", lambda j: carried(j, tiles_of(j)[:2])),
+    "one tile carried": (
+        "accumulator",
+        "rows 0 to 15, columns 16 to 31 started",
+        lambda j: carried(j, tiles_of(j)[:2]),
+    ),
     "never cleared": ("accumulator", "not cleared", lambda j: carried(j, tiles_of(j))),
     "one accumulator for two": ("accumulator", "shared one accumulator", shared),
     "misread": ("encoding", "were read as", misread),
     "bf16 between blocks": ("precision", "bf16 after every 32 k", lambda j: narrowed(j, "bf16", 32)),
-    "f16 partial sums": ("precision", "3 parts", lambda j: j.run(schedule=emu.Schedule(split_k=3, partial_format="f16"))),
+    "f16 partial sums": (
+        "precision",
+        "3 parts",
+        lambda j: j.run(schedule=emu.Schedule(split_k=3, partial_format="f16")),
+    ),
     "another target": ("other-target", "", elsewhere),
-}  # fmt: skip
+}
 
 
 def applies(name, job):

@@ -59,7 +59,7 @@ def _sources(case: Case, focus: Focus) -> Iterator[np.ndarray]:
     )
     ours, theirs, slack = (marks(x, case.cell) for x in (case.ours, case.theirs, case.tolerance))
     slack = 2 * (slack + spacing(theirs, kernel.output) + spacing(theirs, kernel.op.d.format)) / np.abs(scale)
-    slack = slack + np.nanmedian(slack)
+    slack = slack + np.median(np.nan_to_num(slack.ravel()[:: 1 + slack.size // 4096]))
     ours, theirs = (ours - bias) / scale, (theirs - bias) / scale
     tries = [(theirs - ours, theirs), (theirs - ours, ours), (theirs, theirs)]
     if "c" in kernel.arrays:

@@ -31,6 +31,8 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
             scored[weights.astype(np.int8).tobytes()] = left
     for key in sorted(scored, key=scored.__getitem__)[:2]:
         counts = np.frombuffer(key, np.int8).astype(int) + 1
+        if counts.min() > 2:
+            continue  # a wrong scale, which no loop comes to
         if counts.any() or "bias" in case.kernel.arrays or not _is_plain(case):
             yield from _faults(case, counts, np.ptp(terms, axis=1).any())
             if scored[key] < 1e-9:

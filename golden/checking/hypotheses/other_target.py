@@ -54,7 +54,7 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
             yield Fault(kind="other-target", message=message, inject=partial(_flushing, names), is_fallback=True)
     if is_compiled(unit) and hasattr(unit, "flush_result") and (has_subnormals or sizes.min() < 2.0**-100):
         for inputs in (False, True):
-            flushing = replace(op, arithmetic=replace(unit, flush_inputs=inputs, flush_result=True))  # type: ignore[type-var]
+            flushing = replace(op, arithmetic=replace(unit, flush_inputs=inputs, flush_result=True))
             message = f"Subnormal {'inputs and ' * inputs}results were flushed to zero, which {op.target} does not do"
             yield replace(_fault(message, flushing), is_fallback=True)
 

@@ -182,7 +182,7 @@ def _in_lanes(case: Case, places: Points, sources: Points) -> str | None:
 def _examples(case: Case, focus: Focus, move: Move) -> str:
     places = np.unravel_index(focus.places[: 1 << 18], case.wrong.shape)
     offsets = np.array(np.broadcast_arrays(*move(*places))) - places
-    examples = []
+    examples: list[str] = []
     left = offsets.any(axis=0)
     while left.any() and len(examples) < 3:
         offset = offsets[:, left.argmax(), None]

@@ -21,7 +21,7 @@ Rounder = Callable[[np.ndarray], np.ndarray]
 def propose(case: Case, focus: Focus) -> Iterator[Fault]:
     kernel, op = case.kernel, case.kernel.op
     formats = [each for each in NARROW if each.fraction_bits < op.d.format.fraction_bits and _fits(case, focus, each)]
-    roundings = [(f"rounded to {each}", partial(_rounded, each)) for each in formats]
+    roundings: list[tuple[str, Rounder]] = [(f"rounded to {each}", partial(_rounded, each)) for each in formats]
     if op.d.format == F32:
         roundings += [(f"truncated to {each}", partial(_truncated, each)) for each in formats if each.bits >= 16]
     if not op.d.format.is_float:

@@ -14,7 +14,7 @@ SQUARES = (4, 8, 16, 32, 64, 128)
 def propose(case: Case, focus: Focus) -> Iterator[Fault]:
     op, arrays = case.kernel.op, case.kernel.arrays
     tiles = {"a": (op.m, op.k), "b": (op.k, op.n), "c": (op.m, op.n)}
-    names = [name for name in tiles if name in arrays and not (name == "a" and op.sparsity)]
+    names = [name for name in tiles if name in arrays and arrays[name].size and not (name == "a" and op.sparsity)]
     ways = {name: list(_ways(arrays[name].shape[1:], tiles[name])) for name in names}
     for name in names:
         for tile, move in ways[name]:
@@ -25,7 +25,7 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
             yield Fault(kind="transposed", message=message, reads={"a": a_move, "b": b_move})
     for tile, move in _ways(case.expected.shape[1:], (op.m, op.n)):
         swapped = ", as when A and B change places in the instruction" * (tile == (op.m, op.n) and op.m == op.n)
-        yield Fault(kind="transposed", message=_words("D", "written", tile) + swapped, source=move)
+        yield Fault(kind="transposed", message=_words("D", "written", tile) + swapped, source=move, least_evidence=16)
 
 
 def _words(name: str, verb: str, tile: tuple[int, int] | None) -> str:
