@@ -267,7 +267,15 @@ class Diagnosis:
         """Those that account for the most, and of those, any that needs no region."""
         counts = [int(np.count_nonzero(fit.explained)) for fit in fits]
         best = [fit for fit, count in zip(fits, counts, strict=True) if count == max(counts)]
-        best = [fit for fit in best if fit.extent is None] or best
+        best = (
+            [fit for fit in best if fit.extent is None]
+            or [
+                fit
+                for fit in best
+                if fit.fault.kind == "unwritten"  # any fault that wipes out a region would fit it too
+            ]
+            or best
+        )
         best = [fit for fit in best if not fit.fault.is_fallback] or best[:1]
         for fault, explained, extent in best:
             region = None if extent is None or extent.all() else self.case.region(extent)

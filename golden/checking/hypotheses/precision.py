@@ -30,8 +30,9 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
         yield _fault(f"The finished sum was {words}", partial(_narrowing, Narrowing(1 << 40, rounder)))
         if "c" in kernel.arrays:
             yield _fault(f"C was {words}", partial(_operands, "c", rounder))
-        if op.a.format.bits >= 32 or op.a.format == F16:
-            yield _fault(f"A and B were {words}", partial(_operands, "ab", rounder))
+    for format in (each for each in formats if 16 <= each.bits <= op.a.format.bits and op.a.format.is_float):
+        yield _fault(f"A and B were rounded to {format}", partial(_operands, "ab", partial(_rounded, format)))
+        yield _fault(f"A and B were truncated to {format}", partial(_operands, "ab", partial(_truncated, format)))
     for other in {
         each.arithmetic: each for each in catalogue(op.target, op.lanes)[::-1] if each.d.format in formats
     }.values():

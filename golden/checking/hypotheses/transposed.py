@@ -19,7 +19,7 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
     for name in names:
         for tile, move in ways[name]:
             yield Fault(kind="transposed", message=_words(name.upper(), "read", tile), reads={name: move})
-    for (a_tile, a_move), (b_tile, b_move) in product(ways.get("a", ()), ways["b"]):
+    for (a_tile, a_move), (b_tile, b_move) in product(ways.get("a", ()), ways.get("b", ())):
         if a_tile == b_tile:
             message = f"{_words('A', 'read', a_tile)}, and B likewise"
             yield Fault(kind="transposed", message=message, reads={"a": a_move, "b": b_move})
