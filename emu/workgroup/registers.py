@@ -79,10 +79,11 @@ class Registers(NDArrayOperatorsMixin):
         return self._derived(self.values.astype(dtype), self.written.copy())
 
     def view(self, dtype: Any) -> Any:
-        values, written = self.values.view(dtype), self.written
-        if values.shape != written.shape:
-            written = written.repeat(self.values.itemsize, axis=-1).reshape(*values.shape, -1).all(axis=-1)
-        return self._derived(values, written)
+        values = self.values.view(dtype)
+        if values.shape == self.values.shape:
+            return self._derived(values, self.written)
+        by_byte = self.written.repeat(self.values.itemsize, axis=-1)
+        return self._derived(values, by_byte.reshape(*values.shape, -1).all(axis=-1))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -7,6 +7,7 @@ import pytest
 from paths import assert_same_bits, gaussian
 
 import emu
+import golden
 from emu.workgroup import bitblas, ck, launch, rocwmma, tvm
 
 ROW, COL = "row_major", "col_major"
@@ -118,6 +119,17 @@ def test_a_warp_gemm_of_one_instruction_has_its_maps(op):
     gemm = ck.WarpGemm(op, k=op.k)
     assert (gemm.a.layout(), gemm.b.layout(transposed=True), gemm.c.layout()) == (op.a.layout, op.b.layout, op.c.layout)
     assert ck.WarpGemm(op, k=op.k, transposed_c=True).c.layout(transposed=True) == op.c.layout
+
+
+def test_check_layouts_judges_encodings():
+    def verdict(a, b, d):
+        return golden.check_layouts(F16, a=a.layout(), b=b.layout(transposed=True), d=d.layout()).verdict
+
+    plain, split = ck.WarpGemm(F16, k=16), ck.WarpGemm(F16, k=16, accesses=2)
+    assert verdict(plain.a, plain.b, plain.c) == "exact"
+    assert verdict(split.a, split.b, plain.c) == "reordered"
+    assert verdict(split.a, plain.b, plain.c) == "mismatch"
+    assert verdict(plain.a, plain.b, ck.WarpGemm(F16, k=16, transposed_c=True).c) == "mismatch"
 
 
 def test_embedding_interleaves_the_waves_and_r_digits_make_copies():
