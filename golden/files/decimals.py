@@ -12,6 +12,7 @@ from emu.native.deferred import float_mode
 from golden.files.observed import Interval, Observed
 
 C_DEFAULT_DIGITS = 6  # of %g and iostreams, which print 1.00000 as 1
+TYPED_DIGITS = 3  # 2.5e3 means 2500, whereas 1.23457e+07 has lost digits
 NUMPY_LAST_PLACE = -8  # NumPy prints the shortest digits, but none below this
 EXACT = -30000  # the place of a hex float, which is not rounded
 Place = Callable[[int], str]  # from an element's number to where it stands in the file
@@ -65,7 +66,7 @@ def integers(printed: Printed, format: Format, place: Place) -> np.ndarray:
     _refuse(values != np.rint(values), values, place, f"is not a whole number, but the format is {format}.")
     outside = (values < format.lowest) | (values > format.largest)
     _refuse(outside, values, place, f"is outside {format}, which holds {format.lowest:.0f} to {format.largest:.0f}.")
-    rounded = (printed.places > 0) & (printed.digits > 0)
+    rounded = (printed.places > 0) & ((printed.digits > TYPED_DIGITS) | (np.abs(values) >= 10**C_DEFAULT_DIGITS))
     if not rounded.any():
         return emu.cast(values, format)
     interval = _around(values, _significant_places(printed, C_DEFAULT_DIGITS))
@@ -120,8 +121,8 @@ class _Text:
         self.last_place = int(placed.min()) if len(placed) else EXACT
         self.is_fixed_point = EXACT < self.last_place == placed.max(initial=EXACT) < 0 and not printed.scientific.any()
         # d decimals spell a binary number in full if 2**d times it is whole.
-        in_full = (np.ldexp(values, -printed.places.astype(np.int32)) % 1 == 0) & (printed.places <= 0)
-        in_full = in_full & (printed.digits < 16) | ~self.counted
+        in_full = (np.ldexp(values, -printed.places.astype(np.int32)) % 1 == 0) & (printed.digits < 16)
+        in_full = np.where(printed.places > 0, printed.digits <= TYPED_DIGITS, in_full) | ~self.counted
         self.is_literal = bool(((self.wide == values) & in_full)[self.finite].all())
 
     def require_in_range(self, place: Place) -> None:

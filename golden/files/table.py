@@ -33,7 +33,8 @@ class Table:
         self.bracketed = self.decimal_commas = False
         self.ends_abruptly = False  # the last cell is the last thing in the file
         self._separator: str | None = None
-        self._margin = 0  # cells before the numbers: empty columns, or a data frame's index
+        self._margin = 0  # empty columns before the numbers
+        self._labelled = False  # each row starts with a data frame's index
         self._nesting: dict[int, int] = {}  # the length of the lists at each depth of brackets
 
     @property
@@ -160,13 +161,13 @@ class Table:
         for self._separator in SEPARATORS:
             cells = self._split(text)
             self._margin = next((at for at, cell in enumerate(cells) if cell), 0)
-            if above and self._separator and len(header := self._split(above[1])) == len(cells) > 1 and not header[0]:
-                self._margin = self._margin or 1  # a nameless first column holds row labels
+            header = self._split(above[1]) if above else []
+            self._labelled = not self._margin and len(header) == len(cells) > 1 and not header[0]
             if self._separator and _is_frame_header(cells):
                 break
             if NUMBERS.fullmatch("\n".join(self._cells(text))):
                 return True
-        self._margin = 0
+        self._margin, self._labelled = 0, False
         return False
 
     def _split(self, text: str) -> list[str]:
@@ -181,8 +182,8 @@ class Table:
 
     def _cells(self, text: str) -> list[str]:
         cells = self._split(text)
-        if self._margin:
-            cells = cells[self._margin :] if not any(cells[1 : self._margin]) else cells
+        if self._labelled or (self._margin and not any(cells[: self._margin])):
+            cells = cells[self._margin or 1 :]
         if "," in text and (self._separator != "," or '"' in text) and "." not in text:
             pointed = [cell if cell.endswith(",") else cell.replace(",", ".") for cell in cells]
             self.decimal_commas |= pointed != cells
