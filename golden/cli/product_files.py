@@ -12,7 +12,7 @@ from emu.formats import F32, F64, S32, U8
 from emu.values import to_float64
 from golden.cli.console import note
 from golden.cli.file_argument import FileArgument
-from golden.cli.options import select_instruction
+from golden.cli.options import is_unit_file, select_instruction
 from golden.cli.product_options import EpilogueOptions, FileOptions, UnitOptions, settings
 from golden.files.arrangement import parse_shape
 from golden.files.opening import Shape, spelt
@@ -40,6 +40,8 @@ class ProductFiles:
             return self._named(target, unit, unit.format or found, rest)
         if unit.format is not None:
             return select_instruction(target, None, unit.format, **rest)
+        if is_unit_file(target):
+            return select_instruction(target, None, None, **rest)
         emu.instructions(target, lanes=unit.lanes)  # a wrong target is the first thing to say
         if found is None:
             silent = b if a.format else a
@@ -96,9 +98,11 @@ class ProductFiles:
             right = b.shaped(right, (left.shape[-1] // kept * group, -1))
             note(f"{b} does not say its shape; to fit {a}, it is read as {spelt(right.shape)}")
         if left.shape[-1] != -(-right.shape[-2] // group) * kept:
+            columns = "K" if kept == group else "K/2, as --index is given,"
             advice = f" If B is stored as N x K, say {b}:transposed." * (left.shape[-1] == right.shape[-1])
             raise Error(
-                f"{a} is {spelt(left.shape)} and {b} is {spelt(right.shape)}, but A must be M x K and B K x N.{advice}"
+                f"{a} is {spelt(left.shape)} and {b} is {spelt(right.shape)}, "
+                f"but A must be M x {columns} and B K x N.{advice}"
             )
         return {"a": left, "b": right}
 

@@ -69,6 +69,10 @@ class ScheduleOptions:
     total_format: Annotated[
         str | None, _option("--total-format", "FORMAT", SCHEDULE, "Round each sum of parts to this.")
     ] = None
+    remainder_first: Annotated[
+        int | None,
+        _option("--remainder-first", "BLOCK", SCHEDULE, "Start each part with the k that do not fill a block."),
+    ] = None
     c_last: Annotated[bool, _option("--c-last", None, SCHEDULE, "Add C to the finished sum.")] = False
 
     def build(self) -> Schedule | None:

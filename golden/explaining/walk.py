@@ -50,9 +50,10 @@ class Walk:
         total = self._sum(parts[::-1] if schedule.split_order == "reverse" else parts)
         if c and schedule.c_last:
             total = self._operate("add C", total, None, c.widened(total.element.format))
-        a, b, bias = (given(block.arrays[x]) if x in block.arrays else None for x in ("scale_a", "scale_b", "bias"))
+        left = block.arrays.keys() - ({"scale_a", "scale_b"} if block.scales_each_run else set())
+        a, b, bias = (given(block.arrays[name]) if name in left else None for name in ("scale_a", "scale_b", "bias"))
         total = self._convert("convert", total, block.working)
-        total = self._scale_and_add("add the bias", total, *((None, None) if block.scales_each_run else (a, b)), bias)
+        total = self._scale_and_add("add the bias", total, a, b, bias)
         return self._convert("write", total, block.output, block.epilogue.saturate)
 
     def _part(self, at: int, c: Running | None) -> Running:
@@ -74,10 +75,12 @@ class Walk:
             added = self._operate("add parts", total, None, part)
             return self._through("round the total", added, self.block.schedule.total_format)
 
-        if self.block.schedule.split_order == "tree" and len(parts) > 1:
-            half = 1 << ((len(parts) - 1).bit_length() - 1)
-            return add(self._sum(parts[:half]), self._sum(parts[half:]))
-        return reduce(add, parts)
+        if self.block.schedule.split_order != "tree":
+            return reduce(add, parts[1:], self._through("round the total", parts[0], self.block.schedule.total_format))
+        if len(parts) == 1:
+            return parts[0]
+        half = 1 << ((len(parts) - 1).bit_length() - 1)
+        return add(self._sum(parts[:half]), self._sum(parts[half:]))
 
     def _chain(self, ks: np.ndarray, start: Running) -> Running:
         op, depth = self.op, self.op.arithmetic.depth

@@ -142,6 +142,8 @@ class Table:
                 raise self._refusal(
                     below[0], f"{below[1].strip()[:40]!r} stands between rows of numbers. Keep one matrix in a file."
                 )
+            elif self._margin and len(cells) == self.columns + self._margin:
+                raise self._refusal(self.lines[0], f"the first cell is empty, but on line {line} it is not.")
             elif len(cells) != self.columns:
                 raise self._refusal(
                     line,

@@ -1,7 +1,6 @@
 """Files that say what they hold: .npy, .npz, safetensors and PyTorch's."""
 
 import json
-import lzma
 import math
 import re
 import zipfile
@@ -124,7 +123,7 @@ def read_npz(path: FilePath, choice: Choice) -> Tensor:
                 return _npz(path, archive, choice)
         except Error:
             raise
-        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError) as problem:
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as problem:
             raise Error(
                 f"{path} is cut short, damaged or no .npz file ({problem}). Save it again with np.savez."
             ) from None
@@ -136,6 +135,8 @@ def _npz(path: FilePath, archive: zipfile.ZipFile, choice: Choice) -> Tensor:
     }
     if not members and any(name.endswith("data.pkl") for name in archive.namelist()):
         raise Error(f"{path} was saved by PyTorch. Name it .pt.")
+    if any(each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for each in members.values()):
+        raise Error(f"{path} is compressed in a way that NumPy does not use. Save it again with np.savez.")
     name = choice.among(path, [name for name in members if not name.endswith(FORMAT_SUFFIX)])
     member, where = members[name], f"{path}:{name}"
     with archive.open(member) as file:

@@ -89,7 +89,7 @@ def test_a_failed_gemm_leaves_the_output_as_it_was(wavemu, product, fault, monke
         ("gemm H100 a.npy b.npy -o x.npy --shape 6x5x32", "a.npy holds 6x64, but 6x32 is expected"),
         ("gemm H100 a.npy:oder=col b.npy -o x.npy", "Did you mean 'order'"),
         ("gemm H100 a.npy b.npy -o x.npy --k-order one", "--k-order has 'one'"),
-        ("gemm H100 a.npy b.npy -o x.npy --index a.npy", "index must hold integers"),
+        ("gemm H100 a.npy b.npy -o x.npy --index a.npy", "A must be M x K/2, as --index is given"),
         ("gemm H100 a.npy b.npy -o x.npy --a-scale a.npy", "scales"),
         ("check H100 a.npy b.npy a.npy", "a.npy holds 6x64, but 6x5 is expected"),
         ("check H100 a.npy b.npy d.npy --output-format bf16", "of its values are not bf16"),

@@ -79,6 +79,7 @@ def test_every_field_of_a_schedule_and_an_epilogue_is_followed():
         Schedule(k_order=rng.permutation(32), promote_every=32, c_last=True),
         Schedule(split_k=3, split_unit=16, split_interleaved=True, split_order="tree", partial_format="f16"),
         Schedule(split_k=4, split_order="reverse", total_format="bf16"),
+        Schedule(remainder_first=48),
     ]
     epilogues = [
         Epilogue(scale_a=rows, scale_b=0.3, bias=0.7, scale_order="b_first"),
@@ -90,7 +91,7 @@ def test_every_field_of_a_schedule_and_an_epilogue_is_followed():
     pairs = [(s, e) for s in schedules for e in epilogues] + [(schedules[0], Epilogue(scale_a=blocks, scale_b=0.3))]
     for schedule, epilogue in pairs:
         d = emu.to_bits(emu.gemm(OP, **arrays, schedule=schedule, epilogue=epilogue))
-        for at in ((0, 0), (7, 3), (18, 17)):
+        for at in zip(range(0, 19, 2), range(17, 7, -1), strict=True):
             assert explain(OP, **arrays, at=at, schedule=schedule, epilogue=epilogue).history[-1].result.bits == d[at]
     a, b, c = (arrays[name].astype(float) for name in "abc")
     explanation = explain(OP, **arrays, at=(7, 3), schedule=schedules[1], epilogue=epilogues[0])

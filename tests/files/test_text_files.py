@@ -64,7 +64,7 @@ def test_the_shape_comes_from_rows_and_brackets(saved):
         ("1,2,3.O\n4,5,6\n", "f16", "x.csv, line 1, column 3: '3.o' is not a number"),
         ("one,2,3\n4,5,6\n", "f16", "x.csv, line 1, column 1: 'one' is not a number"),
         ("1,2,3\n#NUM!,5,6\n", "f16", "x.csv, line 2, column 1: '#num!' is not a number"),
-        (",2,3\n4,5,6\n", "f16", "x.csv, line [12]"),
+        (",2,3\n4,5,6\n", "f16", "x.csv, line 1: the first cell is empty"),
         ("1,2\n,4\n", "f16", "x.csv, line 2, column 1: the cell is empty"),
         ("1,2\nB:\n3,4\n", "f16", "x.csv, line 2: 'b:' stands between rows of numbers"),
         ("1.0e+03 *\n1.5 2.5 3.5\n", "f16", r"x.csv, line 1, column 2: '\*' is not a number"),
