@@ -12,6 +12,7 @@ from emu.arithmetic.chain import Factors, chain
 from emu.errors import Error, require_choice, whole_number
 from emu.evidence import Evidence
 from emu.formats import Format
+from emu.fragment_plan import plan
 from emu.isa import Instruction
 from emu.layout import Layout
 from emu.native.deferred import moves
@@ -70,9 +71,13 @@ class FragmentType:
         shared = f", shared by {self.share[1]} waves" * (self.share[1] > 1)
         return f"{self.use} {self.m}x{self.n}x{self.k} {self.format} on {self.target} ({self.convention}{shared})"
 
+    @property
+    def role(self) -> str:
+        return ROLES[self.use]
+
     @cached_property
     def shape(self) -> tuple[int, int]:
-        return {"a": (self.m, self.k), "b": (self.k, self.n)}.get(ROLES[self.use], (self.m, self.n))
+        return {"a": (self.m, self.k), "b": (self.k, self.n)}.get(self.role, (self.m, self.n))
 
     @cached_property
     def by_order(self) -> dict[str, Addresses]:
@@ -270,74 +275,10 @@ def store_matrix_sync(memory: Any, frag: Fragment, ldm: int, layout: str | None 
     moves.store(bits, addresses.major, addresses.minor, stride, frag.bits)
 
 
-class _Map(NamedTuple):
-    """A lane map, with its tables shaped so that one `take` applies it."""
-
-    layout: Layout
-    places: np.ndarray  # [blocks, rows, columns]
-    elements: np.ndarray  # [lanes, slots]
-    is_plain: bool  # no copies, and no unused slots
-
-    @classmethod
-    def of(cls, layout: Layout) -> "_Map":
-        places, elements = layout.places.astype(np.intp), layout.elements.astype(np.intp)
-        return cls(
-            layout, places.reshape(layout.shape), elements.reshape(layout.lanes, -1), places.size == elements.size
-        )
-
-    def matrix(self, bits: np.ndarray, name: str) -> np.ndarray:
-        if self.is_plain:
-            return bits.take(self.places)
-        advice = "Write every copy of an element when you change x."
-        return self.layout.collect(bits.reshape(1, -1), name, advice).reshape(self.places.shape)
-
-
-class _Plan(NamedTuple):
-    instruction: Instruction
-    maps: tuple[_Map, ...]  # of A, B, C and D, with k renumbered in the order of consumption
-    assumed: tuple[Evidence, ...]
-
-
-@lru_cache(maxsize=1024)
-def _plan(d: FragmentType, a: FragmentType, b: FragmentType, c: FragmentType) -> _Plan:
-    for name, kind, roles in (("d", d, "cd"), ("a", a, "a"), ("b", b, "b"), ("c", c, "c")):
-        if ROLES[kind.use] not in roles:
-            wanted = {"a": "a matrix_a", "b": "a matrix_b"}.get(name, "an accumulator")
-            raise Error(f"{name} is a {kind.use} fragment, but must be {wanted}. The order is mma_sync(d, a, b, c).")
-        if kind.share[1] > 1:
-            raise Error(f"{name} is {kind}, so it cannot be multiplied. Store it, and load whole fragments from there.")
-        if (kind.target, kind.m, kind.n, kind.k, kind.layout.lanes) != (d.target, d.m, d.n, d.k, d.layout.lanes):
-            raise Error(
-                f"{name} is {kind} with {kind.layout.lanes} lanes, but d is {d} with {d.layout.lanes}. "
-                "Declare all four with one target, shape and wave size."
-            )
-    if c.format != d.format:
-        raise Error(f"c is {c.format} and d is {d.format}, but they must have one format.")
-    if (
-        a.convention != b.convention
-        or c.convention != d.convention
-        or (a.convention not in (c.convention, "instruction") and c.convention != "instruction")
-    ):
-        raise Error(f"The fragments mix conventions: a is {a}, b is {b}, c is {c}, d is {d}. Declare all with one.")
-    op, k_order = a.product(a.format, b.format, c.format)
-    a_map, b_map, c_map, d_map = (kind.multiplied_as or kind.layout for kind in (a, b, c, d))
-    if k_order:
-        a_map, b_map = (_renumbered(layout, axis, np.argsort(k_order)) for layout, axis in ((a_map, 2), (b_map, 1)))
-    grades = (op.evidence.arithmetic, a_map.evidence, b_map.evidence, c_map.evidence)
-    maps = tuple(map(_Map.of, (a_map, b_map, c_map, d_map)))
-    return _Plan(op, maps, tuple(grade for grade in grades if grade == "assumed")[:1])
-
-
-def _renumbered(layout: Layout, axis: int, numbers: np.ndarray) -> Layout:
-    table = layout.table.copy()
-    table[..., axis] = np.where(layout.used, numbers[table[..., axis]], -1)
-    return Layout(table, layout.evidence)
-
-
 def mma_sync(d: Fragment, a: Fragment, b: Fragment, c: Fragment) -> None:
     """d = a b + c, by the instructions that the vendor's library issues. `d` may be `c`."""
     kind = type_of(d, "d")
-    op, (a_map, b_map, c_map, d_map), assumed = _plan(kind, type_of(a, "a"), type_of(b, "b"), type_of(c, "c"))
+    op, (a_map, b_map, c_map, d_map), assumed = plan(kind, type_of(a, "a"), type_of(b, "b"), type_of(c, "c"))
     if assumed:
         op.warn_if_assumed(*assumed)
     a_bits, b_bits, total = a_map.matrix(_read(a), "a"), b_map.matrix(_read(b), "b"), c_map.matrix(_read(c), "c")
