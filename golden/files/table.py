@@ -17,6 +17,7 @@ _NUMBER = rf"[-+]?+(?:{_HEX}|{_DECIMAL}|inf(?:inity)?+|nan)"
 NUMBER = re.compile(_NUMBER, re.ASCII)
 NUMBERS = re.compile(rf"{_NUMBER}(?:\n{_NUMBER})*+", re.ASCII)
 NUMERIC_START = re.compile(r"[-+]?\.?\d|[-+]?(inf|nan)$")
+COUNTING_TITLE = re.compile(r"\s*+\d++(?:\s*+x\s*+\d|[-/]\d++[-/]| (?!nan|inf)[^\W\d]{2})")  # 2 x 3, a date, 16 rows
 COMMENT = re.compile(r"(?:^|\s)(?://|%|#(?![a-z/0]+[!?]|n/a))")  # but a spreadsheet's #NUM! is a cell
 OPENING = re.compile(r"\s*+(?:[\w.]++\s*+=\s*+)?+(?:[\w.]++\(\s*+)?+(?=[\[{][\s\[{]*+(?:$|[-+.\d]|nan|inf))")
 CLOSING = re.compile(r"[\s,;)]*+(?:\w++\s*+=.*)?")  # such as ", dtype=float16)"
@@ -194,12 +195,10 @@ class Table:
 
     def _is_data(self, text: str) -> bool:
         """Whether a line that is not all numbers is more likely a damaged row than a title."""
-        words = re.split(r"[\s,;|]+", text.strip().strip(',;|"'))
-        numeric = sum(bool(NUMERIC_START.match(word)) for word in words)
-        has_word = any(re.search(r"[^\W\d]{3}", word) and not NUMERIC_START.match(word) for word in words)
-        is_shape = re.fullmatch(r"\s*\d+(\s*x\s*\d+)+:?", text)
-        is_header = any(_is_frame_header(text.replace('"', "").split(mark)) for mark in ",;")
-        return bool(NUMERIC_START.match(words[0])) and not (is_shape or is_header) and (not has_word or numeric > 3)
+        bare = text.replace('"', "")
+        is_header = any(_is_frame_header(bare.split(mark)) for mark in ",;")
+        first = re.split(r"[\s,;|]", bare.strip(",;| \t"), maxsplit=1)[0]
+        return bool(NUMERIC_START.match(first)) and not (is_header or COUNTING_TITLE.match(bare))
 
     def _is_damaged_row(self, text: str) -> bool:
         cells = self._cells(text)
