@@ -112,6 +112,9 @@ def assert_routes_agree(unit, seed, rows=2):
     a = np.stack([hard_bits(rng, unit.a, (rows, k), regime) for regime, _ in pairs])
     b = np.stack([hard_bits(rng, unit.b, (k, n), regime) for regime, _ in pairs])
     c = np.stack([hard_bits(rng, unit.accumulator, (rows, n), regime) for _, regime in pairs])
+    largest = REGIMES.index("carries")  # one output whose terms are all as large as they can be, and of one sign
+    for bits, format in ((a[largest, 0], unit.a), (b[largest, :, 0], unit.b), (c[largest, 0, :1], unit.accumulator)):
+        bits[...] = (format.bias + 1 << format.point) - 1
     if not unit.accumulator.is_float:
         c[::2] = rng.integers(-20000, 20000, c[::2].shape) + (1 << 31)
     factors = Factors(a, b)

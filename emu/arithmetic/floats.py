@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Sequence
 from functools import reduce
+from typing import Literal
 
 from emu.formats import BF16, F32, F64, Format
 from emu.native.vector import Kind, Rounding, Vector, maximum, minimum, unless_any, where
@@ -84,6 +85,13 @@ def to_precision(x: Vector, fraction_bits: int, rounding: Rounding, min_exponent
     """Round an f64 to so many bits below the leading one, or below 2**min_exponent if that is greater."""
     unit = binade(x, min_exponent) * 2.0**-fraction_bits
     return (x * reciprocal(unit)).rounded(rounding) * unit
+
+
+def cut(x: Vector, fraction_bits: int, rounding: Literal["toward_zero", "down"]) -> Vector:
+    """`to_precision` by a mask, for zeros and normal numbers."""
+    dropped = (1 << (_FORMATS[x.kind].fraction_bits - fraction_bits)) - 1
+    bits = x.bits + where(x < 0, x.bits.like(dropped), 0) if rounding == "down" else x.bits
+    return (bits & ~dropped).view(x.kind)
 
 
 def whole(x: Vector, rounding: Rounding) -> Vector:

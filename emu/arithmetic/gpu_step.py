@@ -9,7 +9,7 @@ from emu.arithmetic.gpu_planes import FRACTION, Planes, divide
 from emu.arithmetic.reading import DEAD
 from emu.arithmetic.routines import WORD, carried, loop, wide_kinds
 from emu.arithmetic.step import Step
-from emu.native.vector import Rounding, Vector, maximum
+from emu.native.vector import Vector, maximum
 
 XOR = "lop3.b32 $0, $1, $2, $3, 0x96;"  # of three words
 UNROLL = 16  # k in the body of a loop, and also how far ahead of it memory is asked for
@@ -65,10 +65,9 @@ class ThreadStep(Step):
                 put(self.emitter.each_lane("{ .reg .b32 t; add.s16x2 t, $1, $2; max.s16x2 $0, t, $3; }", a, b, get()))
         return maximum(get(), get() << 16) >> 16
 
-    def aligned_total(self, ks: Sequence[int], c: Vector, grid: Vector, rounding: Rounding, bits: int) -> Vector:
-        fits = self.ordinary and rounding == "toward_zero" and (len(ks) + 1) << bits <= 1 << 22
-        if not (fits and self._is_whole(ks)):
-            return super().aligned_total(ks, c, grid, rounding, bits)
+    def truncated_total(self, ks: Sequence[int], c: Vector, grid: Vector, bits: int) -> Vector:
+        if (len(ks) + 1) << bits > 1 << 22 or not self._is_whole(ks):
+            return super().truncated_total(ks, c, grid, bits)
         # The sum lives in the fraction of a float whose last bit is worth 2**grid, so a multiply-add that rounds toward
         # zero adds a truncated magnitude. Inverting the fraction negates the sum: we do so wherever the sign changes.
         middle = (grid * (1 << 23) + ((127 + 23 << 23) + (1 << 22))).view("f32")

@@ -106,13 +106,12 @@ class GroupedSum(Family):
         if self.drops_c_past is not None:
             far = c_exponent < top - self.drops_c_past
             c = where(far if step.ordinary else far & c.is_finite, 0, c)
-        c = (c.to(step.real) * floats.power(self.c_bits - top, step.real)).rounded("down").to("f64")
-        products = (products * floats.power(top_product - top + (self.sum_bits - self.merge_bits), "f64")).rounded(
-            "down"
-        )
-        total = products + c * 2.0 ** (self.sum_bits - self.c_bits)
+        c = (c.to(step.real) * floats.power(self.c_bits - top, step.real)).rounded("down")
+        shift = top_product - top + (self.sum_bits - self.merge_bits)
+        scale = floats.power(maximum(shift, -100) if step.ordinary else shift, step.real).to("f64")
+        total = (products * scale).rounded("down") + (c * 2.0 ** (self.sum_bits - self.c_bits)).to("f64")
         if step.ordinary:
-            total = floats.to_precision(total, self.total_bits, "down", 0 if self.sum_bits >= self.c_bits else -40)
+            total = floats.cut(total, self.total_bits, "down")
             return (total.to("f32") * floats.power(top - self.sum_bits, "f32") + 0).bits
         total = total * floats.power(top - self.sum_bits, "f64")
         result = floats.to_precision(total, self.total_bits, "down", F32.min_exponent).to("f32") + 0

@@ -271,7 +271,7 @@ class _Compiled:
     def scale_values(self, k: int) -> list[Vector]:
         codes = self.step.scales(k - k % self.unit.scale_span)
         if self.unit.scales == E8M0:
-            return [where(code == 0, 2.0**-E8M0.bias, (code << 23).view("f32")) for code in codes]
+            return [where(code == 0, 1 << 22, code << 23).view("f32") for code in codes]  # 2**-127 is subnormal
         return [floats.decode(E4M3, code) for code in codes]
 
     def scaled(self, x: Vector, k: int) -> Vector:

@@ -5,7 +5,7 @@ from functools import cache
 
 from emu.arithmetic import floats
 from emu.formats import Format
-from emu.native.vector import Kind, Rounding, Vector, maximum
+from emu.native.vector import Kind, Rounding, Vector, maximum, unless_any
 
 # The ordinary route may assume that every input and accumulator is zero or has a magnitude within these bounds. Then
 # no product, scale factor or sum within one slice of k can overflow a float32 or underflow to zero.
@@ -55,12 +55,30 @@ class Step:
         return [floats.whole(self.product(k) * scale, rounding) for k in ks]
 
     def aligned_total(self, ks: Sequence[int], c: Vector, grid: Vector, rounding: Rounding, bits: int) -> Vector:
-        """The sum of the products and c, each first rounded to a multiple of 2**grid, below 2**bits of those.
+        """The sum in f64 of the products and c, each first rounded to a multiple of 2**grid, below 2**bits of those.
 
-        It is exact, or past 53 bits rounded to odd, and is f32 only on the ordinary route, where that holds it.
+        It is exact, or past 53 bits rounded to odd.
         """
         scale = floats.power(-grid, self.real)
         terms = [*self.aligned(ks, scale, rounding), floats.whole(c * scale, rounding)]
-        if self.ordinary and len(terms) << bits <= 1 << 24:
-            return floats.total(terms).to("f32") * floats.power(grid, "f32")
         return floats.wide_total(terms, bits) * floats.power(grid, self.real).to("f64")
+
+    def truncated_total(self, ks: Sequence[int], c: Vector, grid: Vector, bits: int) -> Vector:
+        """On the ordinary route: the same with every rounding toward zero, and the sum then truncated to f32."""
+        scale = floats.power(-grid, "f32")
+        products, addend = self.aligned(ks, scale, "toward_zero"), (c * scale).to("i32")
+        count = floats.total(products)
+
+        def in_f64() -> Vector:
+            return floats.cut(floats.wide_total([*products, addend], bits), 23, "toward_zero").to("f32")
+
+        if (len(ks) + 1) << bits <= 1 << 24:
+            total = (count + addend).to("f32")
+        elif len(ks) << bits <= 1 << 31:
+            # Clearing the bit just below the 24 that stay makes the conversion round down.
+            magnitude, sign = abs(count + addend), (count + addend).view("f32")
+            total = (magnitude & ~(magnitude >> 24)).to("f32").with_sign_of(sign)
+            total = unless_any(abs(count) >= (1 << 31) - (1 << bits), total, in_f64)  # c might overflow the i32
+        else:
+            total = in_f64()
+        return total * floats.power(grid, "f32")

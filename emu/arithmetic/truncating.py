@@ -81,11 +81,10 @@ class TruncatingSum(Family):
         else:
             top = maximum(step.top_exponent(ks), where(c == 0, self.floor, step.c_exponent(format, c_bits)), self.floor)
         bits = self.fraction_bits + 2 + (self.alignment != "toward_zero")
+        if step.ordinary and self.alignment == self.rounding == "toward_zero":
+            total = step.truncated_total(ks, c, top - self.fraction_bits, bits)
+            return floats.cut(total, self.kept_bits, "toward_zero").bits
         total = step.aligned_total(ks, c, top - self.fraction_bits, self.alignment, bits)
-        if step.ordinary and self.rounding == "toward_zero":  # with no NaN or subnormal about, a mask will do
-            dropped = (23 if total.kind == "f32" else 52) - self.kept_bits
-            return (total.bits & -(1 << dropped)).view(total.kind).to("f32").bits
-        total = total.to("f64")
         total = floats.to_precision(total, self.kept_bits, self.rounding, format.min_exponent)
         if self.flush_result:
             total = floats.flush(total, 2.0**format.min_exponent)
