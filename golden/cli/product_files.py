@@ -150,6 +150,8 @@ class ProductFiles:
         try:
             return float.fromhex(text) if re.fullmatch(r"[-+]?0x.*p.*", text.lower()) else float(text)
         except (OverflowError, ValueError):
+            if re.fullmatch(r"[-+.,0-9]+", text) and not os.path.exists(text):
+                raise Error(f"{name} is {text!r}, but must be one number, with a decimal point, or a file.") from None
             file = self.files[name] = FileArgument(text, name)
         if file.source.format and not file.stated_format and not self.options.round:
             return file.read(None)  # the epilogue takes any dtype whose values it can hold

@@ -97,7 +97,7 @@ class Arrangement:
             held = f"{array.size:,} elements" if array.ndim < 2 else spelt(array.shape)
             advice = "It may be cut short." if self.counts and array.size < self.counts[0] else "Check the shape."
             if array.ndim > 1 and array.shape[:-3:-1] == self.shape[-2:]:
-                advice = f"If it is stored the other way round, say {self.where}:transposed in a command."
+                advice = "If it is stored the other way round, add or drop :transposed after its name in a command."
             raise Error(f"{self.where} holds {held}, but {self} is expected. {advice}")
         if self.ld:
             starts = np.arange(math.prod(stored[:-1])) * self.ld

@@ -88,6 +88,7 @@ def test_a_failed_gemm_leaves_the_output_as_it_was(wavemu, product, fault, monke
         ("gemm H100 a.npy b.npy -o x.npy --shape 6x5", "must give M, N and K"),
         ("gemm H100 a.npy b.npy -o x.npy --shape 6x5x32", "a.npy holds 6x64, but 6x32 is expected"),
         ("gemm H100 a.npy:oder=col b.npy -o x.npy", "Did you mean 'order'"),
+        ("gemm H100 a.npy b.npy -o x.npy --scale-a 0,5", "must be one number, with a decimal point, or a file"),
         ("gemm H100 a.npy b.npy -o x.npy --k-order one", "--k-order has 'one'"),
         ("gemm H100 a.npy b.npy -o x.npy --index a.npy", "A must be M x K/2, as --index is given"),
         ("gemm H100 a.npy b.npy -o x.npy --a-scale a.npy", "scales"),
