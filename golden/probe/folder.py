@@ -52,18 +52,29 @@ def emit(
     folder: Path, architecture: str, kernels: Sequence[Kernel], outputs: int, seed: int, progress: Progress
 ) -> None:
     """Write everything that a machine without Python needs, and each case for `wavemu verify`."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        # Results left from other vectors would be taken for these vectors' results.
-        raise emu.Error(f"{folder} exists and is not an empty folder. Name a new or empty one, or remove it first.")
-    folder.mkdir(parents=True, exist_ok=True)
     target = kernels[0].op.target
+    _require_room(folder, platform_of(target).toolchain.source, kernels)
+    folder.mkdir(parents=True, exist_ok=True)
+    manifest = {**recording.HEADER, "target": target, "seed": seed, "instructions": [*map(describe, kernels)]}
+    _write(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+    build = shlex.join(write_program(folder, target, architecture, kernels))
+    _write(folder / SCRIPT, f'#!/bin/sh\nset -e\ncd "$(dirname "$0")"\n{build}\n./probe\n'.encode())
     for done, kernel in enumerate(kernels, 1):
         write_vectors(folder, kernel, outputs, seed).save(folder / f"{kernel.name}.npz")
         progress(done, len(kernels))
-    build = shlex.join(write_program(folder, target, architecture, kernels))
-    _write(folder / SCRIPT, f'#!/bin/sh\nset -e\ncd "$(dirname "$0")"\n{build}\n./probe\n'.encode())
-    manifest = {**recording.HEADER, "target": target, "seed": seed, "instructions": [*map(describe, kernels)]}
-    _write(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+
+
+def _require_room(folder: Path, source: str, kernels: Sequence[Kernel]) -> None:
+    """Only an earlier probe that has not run may be written over: results would be taken for the new vectors'."""
+    if folder.exists() and not folder.is_dir():
+        raise emu.Error(f"{folder} is a file, but --emit needs a folder. Give another name.")
+    names = [FACTS, *(f"{kernel.name}.bin" for kernel in kernels)]
+    manifest = folder / MANIFEST
+    if not (manifest.is_file() and recording.KIND.encode() in manifest.read_bytes()):
+        names += [MANIFEST, SCRIPT, source, "probe"]
+        names += [kernel.name + suffix for kernel in kernels for suffix in (".in", ".npz")]
+    if taken := next((name for name in names if (folder / name).exists()), None):
+        raise emu.Error(f"{folder} already holds {taken}, which would be lost. Name another folder, or empty it first.")
 
 
 def read_facts(folder: Path) -> dict[str, str]:

@@ -15,8 +15,9 @@ from golden.atomic import replacing
 from golden.probe.findings import Finding, Results
 from golden.probe.selection import described
 
-HEADER = {"kind": "wavemu probe", "version": 1}
-MAX_BYTES = 1 << 30  # unpacked; every instruction of the largest target takes a twentieth of this
+KIND = "wavemu probe"
+HEADER = {"kind": KIND, "version": 1}
+MAX_BYTES = 1 << 30  # unpacked; every instruction of the largest target takes under a tenth of this
 
 
 def save(results: Results, path: Path) -> None:
@@ -40,7 +41,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def parse(text: bytes) -> dict[str, Any]:
     meta: dict[str, Any] = json.loads(text)
-    if meta["kind"] != HEADER["kind"] or not meta["instructions"]:
+    if meta["kind"] != KIND or not meta["instructions"]:
         raise ValueError
     if meta["version"] != HEADER["version"]:
         raise emu.Error(f"Its version is {meta['version']}, but this wavemu reads {HEADER['version']}. Upgrade wavemu.")
@@ -52,7 +53,7 @@ def verify(path: Path) -> Results:
     with reading(path), np.load(path, allow_pickle=False) as file:
         if (size := sum(member.file_size for member in file.zip.infolist())) > MAX_BYTES:
             raise emu.Error(f"It unpacks to {size:,} bytes, and the limit is {MAX_BYTES:,}.")
-        if "meta" not in file or b"wavemu probe" not in file["meta"].tobytes():
+        if "meta" not in file or KIND.encode() not in file["meta"].tobytes():
             raise emu.Error("If it is a saved case, name the results to check after it.")
         meta = parse(file["meta"].tobytes())
         findings = []

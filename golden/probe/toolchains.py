@@ -57,7 +57,10 @@ HIP = Toolchain(
     visible="HIP_VISIBLE_DEVICES",
     source="probe.hip",
     preamble="""\
-#ifdef KERNELS_ONLY  // for a clang without ROCm's headers
+#if !__has_include(<hip/hip_runtime.h>)  // without ROCm, clang can still compile the kernels
+#define KERNELS_ONLY 1
+#endif
+#ifdef KERNELS_ONLY
 #define __global__ __attribute__((global))
 #define __device__ __attribute__((device))
 #define __launch_bounds__(lanes) __attribute__((amdgpu_flat_work_group_size(1, lanes)))
