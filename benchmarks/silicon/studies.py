@@ -56,6 +56,13 @@ class Study:
             found["bias"] = emu.cast(bell(self.n), self.output)
         return found
 
+    def arguments(self, rows: Any, columns: Any) -> tuple[np.ndarray, np.ndarray, emu.Epilogue | None]:
+        """A, B and the epilogue for part of the output. The epilogue does not say in which order it rounds."""
+        rest = self.operands()
+        a, b = rest.pop("a")[rows], rest.pop("b")[:, columns]
+        rest = {name: x[rows if name == "scale_a" else columns] if x.size > 1 else x for name, x in rest.items()}
+        return a, b, emu.Epilogue(output=self.output, **rest) if rest or self.output not in ("f32", "s32") else None
+
 
 def kept(size: int) -> np.ndarray:
     return np.arange(size) if size <= 4 * EDGE else np.r_[:EDGE, size - EDGE : size]
@@ -88,10 +95,7 @@ def load(path: Path, containing: str = "") -> Iterator[Recorded]:
             if containing not in study.name:
                 continue
             op = emu.instruction(meta["versions"]["target"], inputs=study.formats)
-            rest, rows, columns = study.operands(), kept(study.m), kept(study.n)
-            a, b = rest.pop("a")[rows], rest.pop("b")[:, columns]
-            rest = {name: x[rows if name == "scale_a" else columns] if x.size > 1 else x for name, x in rest.items()}
-            epilogue = emu.Epilogue(output=study.output, **rest) if rest or study.output != op.d.format.name else None
+            a, b, epilogue = study.arguments(kept(study.m), kept(study.n))
             yield Recorded(study, op, a, b, emu.from_bits(file[study.name], study.output), epilogue, entry["ran"])
 
 
@@ -166,6 +170,13 @@ LIBRARY = [
     *library("scaled_mm", "e4m3", "256x256x1024 32x64x8192", "bf16", "row"),
     *library("scaled_mm", "e4m3", "128x256x2048", "bf16", "row", fast=True),
     *library("scaled_mm", "e5m2,e4m3", "128x128x1024 64x32x4096", "f16", "tensor"),
+    *library("mm", "f16", "7x768x3072 96x96x12288 300x17x2047 512x8x20000 1x1x8192 63x129x255", "f16"),
+    *library("mm", "f16", "2x4096x11008 192x192x6000 50x50x9002 1024x16x1028", "f32", b_transposed=True),
+    *library("mm", "bf16", "12x48x50000 160x320x7168 5x333x777 256x1x4096 3000x3000x512", "bf16"),
+    *library("mm", "bf16", "8x8x131072 40x24x3004", "f32"),
+    *library("mm", "tf32", "100x60x3001", "f32"),
+    *library("scaled_mm", "e4m3", "1x512x7168 96x48x32768 640x384x1536 32x16x50000", "f32", "tensor"),
+    *library("scaled_mm", "e4m3", "16x128x14336 200x112x2064", "bf16", "row", fast=True),
 ]
 
 FAULTS = {  # the bug planted in the kernel, and the kind of cause that names it
