@@ -1,6 +1,9 @@
 """What a GPU's matrix unit computes, bit for bit."""
 
-from emu import arithmetic, vortex, workgroup
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from emu import arithmetic, vortex
 from emu.catalog import fragment, instruction, instructions, targets
 from emu.errors import AssumedWarning, Error
 from emu.evidence import Evidence
@@ -14,6 +17,9 @@ from emu.matmul.in_place import gemm_into
 from emu.operand import Operand
 from emu.threads import get_threads, set_threads
 from emu.values import cast, from_bits, to_bits
+
+if TYPE_CHECKING:
+    from emu import workgroup
 
 __version__ = "0.1.0"
 __all__ = [
@@ -48,3 +54,9 @@ __all__ = [
     "vortex",
     "workgroup",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "workgroup":  # large, and most programs never use it
+        raise AttributeError(f"module 'emu' has no attribute {name!r}")
+    return importlib.import_module("emu.workgroup")

@@ -1,6 +1,52 @@
-"""Checking kernels and hardware against `emu`."""
+"""Checking kernels and hardware against `emu`.
 
-from golden.bringup import *  # noqa: F403
-from golden.checking import *  # noqa: F403
-from golden.explaining import *  # noqa: F403
-from golden.files import *  # noqa: F403
+Names are imported at first use, so that a command starts with only the part that it needs.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from golden.bringup import *  # noqa: F403
+    from golden.checking import *  # noqa: F403
+    from golden.explaining import *  # noqa: F403
+    from golden.files import *  # noqa: F403
+
+_PARTS = ("files", "checking", "explaining", "bringup")
+__all__ = [  # noqa: F405
+    "Case",
+    "Cause",
+    "Coverage",
+    "Difference",
+    "Dots",
+    "Explanation",
+    "Observed",
+    "Report",
+    "Verification",
+    "assert_matches",
+    "check",
+    "check_dots",
+    "check_layouts",
+    "check_registers",
+    "explain",
+    "generate",
+    "generate_dots",
+    "load",
+    "read",
+    "read_unit",
+    "verify",
+    "verify_trace",
+    "write",
+    "write_vectors",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for part in _PARTS if name in __all__ else ():
+        if name in (module := importlib.import_module(f"golden.{part}")).__all__:
+            return getattr(module, name)
+    raise AttributeError(f"module 'golden' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

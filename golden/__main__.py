@@ -1,3 +1,17 @@
-from golden.cli import main
+"""The process that runs the command."""
 
-main()
+import atexit
+import gc
+
+
+def start() -> None:
+    # Importing Numba makes many objects and no garbage. Searching them, then and at exit, is a quarter of a small check.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    from golden.cli import main
+
+    main()
+
+
+if __name__ == "__main__":
+    start()

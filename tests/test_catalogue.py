@@ -212,11 +212,11 @@ def test_batches_broadcast_and_strides_never_matter():
 
 def test_listing_and_looking_up_import_no_numba():
     script = """
-import contextlib, sys, emu, golden.cli
+import sys, emu, golden.cli
 [op.evidence for target in emu.targets() for op in emu.instructions(target)]
 emu.instruction("gfx90a", "v_mfma_f32_4x4x4f16", cbsz=2, abid=1).a.layout.table
 for words in (["--help"], ["list"], ["list", "H100"], ["layout", "gfx942", "f16", "A"]):
-    golden.cli.app(words, standalone_mode=False)
+    golden.cli.application(words)(words, standalone_mode=False)
 sys.exit(", ".join({"numba", "matplotlib", "torch", "distributed"} & sys.modules.keys()) or None)
 """
     ran = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)

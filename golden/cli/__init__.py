@@ -1,36 +1,41 @@
 """The `wavemu` command. Exit status: 0 if all is well, 1 if a check failed, 2 on bad input."""
 
 import importlib
-import pkgutil
 import sys
+from typing import Annotated
 
 import typer
 
 import emu
 from golden.cli.console import announcing_waits, fail
 
-app = typer.Typer(
-    help="Say, bit for bit, what a GPU's matrix unit computes.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-)
+COMMANDS = ("demo", "list", "layout", "gemm", "check", "explain", "generate", "verify", "probe")
 
 
-@app.callback()
-def _options() -> None:
-    pass
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"wavemu {emu.__version__}")
+        raise typer.Exit
 
 
-for _module in pkgutil.iter_modules(__path__):
-    if _module.name.endswith("_command"):
-        app.command(_module.name.removesuffix("_command"))(importlib.import_module(f"{__name__}.{_module.name}").run)
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Say, bit for bit, what a GPU's matrix unit computes."""
+
+
+def application(words: list[str]) -> typer.Typer:
+    """Only the command that the words name is imported, if they name one."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, callback=_options)
+    for name in [name for name in COMMANDS if name in words[:1]] or COMMANDS:
+        app.command(name)(importlib.import_module(f"golden.cli.{name}_command").run)
+    return app
 
 
 def main() -> None:
     try:
         with announcing_waits():
-            app(prog_name="wavemu")
+            application(sys.argv[1:])(prog_name="wavemu")
     except (emu.Error, OSError) as problem:
         fail(str(problem))
         sys.exit(2)
