@@ -47,9 +47,8 @@ def batches():
     tiles, whole = interleaved(
         partial(OP.execute, *registers(1 << 15)), partial(emu.gemm, OP, **gaussian_operands(OP, 1024, 1024, 1024))
     )
-    print(
-        f"a batch of tiles takes {tiles / (OP.m * OP.n * OP.k << 15) / (whole / 2**30):.1f}x gemm's time for each multiply-add"
-    )
+    ratio = tiles / (OP.m * OP.n * OP.k << 15) / (whole / 2**30)
+    print(f"a batch of tiles takes {ratio:.1f}x gemm's time for each multiply-add")
 
 
 def start_up():

@@ -31,9 +31,7 @@ def measure(target, inputs, options, x, y):
     in_place = rate(lambda: emu.gemm_into(op, a, b, d.zero_()))
     copying = rate(lambda: emu.gemm(op, a, b, device="cuda"), repeats=2)
     differing = (emu.to_bits(d) != emu.to_bits(emu.gemm(op, a, b))).sum()
-    print(
-        f"{target} {inputs}: gemm_into {in_place:.2f}, gemm with its copies {copying:.2f}; {differing} outputs differ from the CPU's"
-    )
+    print(f"{target} {inputs}: gemm_into {in_place:.2f}, gemm {copying:.2f}; {differing} differ from the CPU's")
     if inputs == "e4m3" and importlib.util.find_spec("mmaemu"):
         import mmaemu
 
@@ -41,9 +39,7 @@ def measure(target, inputs, options, x, y):
         arguments, options = (a, b, one, one), {"out_dtype": torch.float32, "use_fast_accum": True}
         theirs = rate(lambda: mmaemu.scaled_mm(*arguments, **options))
         differing = (d.view(torch.int32) != torch._scaled_mm(*arguments, **options).view(torch.int32)).sum()
-        print(
-            f"  mmaemu {theirs:.2f}, so gemm_into is {in_place / theirs:.2f}x it; {differing} outputs differ from cuBLASLt's"
-        )
+        print(f"  mmaemu {theirs:.2f}, so gemm_into is {in_place / theirs:.2f}x it; {differing} differ from cuBLASLt's")
 
 
 def main():

@@ -5,7 +5,7 @@ import gc
 
 
 def start() -> None:
-    # Importing Numba makes many objects and no garbage. Searching them, then and at exit, is a quarter of a small check.
+    # Importing Numba makes many objects and no garbage. Searching them, then and at exit, is a fifth of a small check.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     from golden.cli import main

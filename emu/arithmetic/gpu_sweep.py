@@ -48,7 +48,7 @@ def owning(device: int) -> Iterator[None]:
 
 
 def _workspace(sizes: list[int]) -> list[int]:
-    """The addresses of scratch areas. The memory is kept for the next product, since getting it takes as long as one."""
+    """The addresses of scratch areas. The memory is kept for the next product, since getting it is slow."""
     cuda, starts = gpu.runtime(), [0, *accumulated(size + -size % 256 for size in sizes)]
     device = cuda.get_current_device().id
     if device not in _scratch or len(_scratch[device]) < starts[-1]:

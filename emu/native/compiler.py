@@ -88,7 +88,7 @@ def typed_as(word: Any, emit: Emit) -> Callable[..., Any]:
 
 
 def _entry(a, b, c, d, e, f, g, h, i, j, k, m):  # type: ignore[no-untyped-def]
-    return body((a, b, c, d, e, f, g, h, i, j, k, m))  # type: ignore[name-defined]  # noqa: F821
+    return body((a, b, c, d, e, f, g, h, i, j, k, m))  # noqa: F821
 
 
 def routine(description: str, emit: Emit) -> int:

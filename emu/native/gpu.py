@@ -101,9 +101,9 @@ class ThreadEmitter(Emitter):
 
 
 def _entry(count, b, c, d, e, f, g, h, i, j, k, m):  # type: ignore[no-untyped-def]
-    thread = grid(1)  # type: ignore[name-defined]  # noqa: F821
+    thread = grid(1)  # noqa: F821
     if thread < count:
-        body((thread, b, c, d, e, f, g, h, i, j, k, m))  # type: ignore[name-defined]  # noqa: F821
+        body((thread, b, c, d, e, f, g, h, i, j, k, m))  # noqa: F821
 
 
 def entry_point(cuda: Any, description: str, emit: compiler.Emit) -> Callable[..., None]:

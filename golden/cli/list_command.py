@@ -43,7 +43,7 @@ def run(
 
 def summary(name: str) -> dict[str, Any]:
     target, ops = get_target(name), emu.instructions(name)
-    grades = [op.evidence.arithmetic for op in ops]
+    grades = [str(op.evidence.arithmetic) for op in ops]
     return {
         "name": name,
         "description": target.description,
