@@ -1,9 +1,9 @@
 """The engine: it emulates what the search and the hypotheses propose, and keeps what gives the user's bits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +17,9 @@ from golden.checking.search import FIRST, TRIES, Way, Witnesses, search
 
 MOST_ROUNDS = 6  # each names the causes of one region
 MOST_EMULATIONS = 8  # of the whole product, or of the rows and columns that are wrong
-MOST_SEARCHES = 4  # for a schedule under a fault
 FREE_WORK = 1 << 22  # multiply-adds of an emulation that does not count as one
 BITS_AN_OUTPUT = 16  # the most evidence that one output can give
+Hypothesis = Callable[[Case, Focus], Iterator[Fault]]
 
 
 class Fit(NamedTuple):
@@ -38,7 +38,7 @@ class Diagnosis:
     causes: list[Cause] = field(default_factory=list)
     near_misses: list[str] = field(default_factory=list)
     emulations: float = 0
-    searches: int = 0
+    tries: int = 0  # of schedules under a fault
 
     def run(self) -> None:
         self.left = self.case.wrong
@@ -86,23 +86,22 @@ class Diagnosis:
         case, op = self.case, self.case.kernel.op
         gross = self.left & case.gross
         for focus in Focus(gross if gross.any() else self.left).and_narrower((min(op.m, 16), min(op.n, 16))):
-            fits, close = self._try(focus)
-            is_complete = any(fit.extent is None or (fit.explained == self.left).all() for fit in fits)
+            fits, close = self._try(focus, HYPOTHESES)
+            is_complete = any((fit.explained == self.left).all() for fit in fits)
             if not is_complete and close and self._with_another_schedule(close):
                 return True
+            fits += [] if is_complete else self._try(focus, LAST_RESORTS)[0]
             if fits:
                 return self._name(fits)
         return False
 
-    def _try(self, focus: Focus) -> tuple[list[Fit], list[tuple[Fault, Points]]]:
+    def _try(self, focus: Focus, hypotheses: Iterable[Hypothesis]) -> tuple[list[Fit], list[tuple[Fault, Points]]]:
         """The faults that fit, and those that miss only by rounding, with outputs where they do."""
         fits: list[Fit] = []
         close: list[tuple[Fault, Points]] = []
         settled: list[Fault] = []  # those that account for all that is left
         few = self.case.kernel.at(tuple(index[: 2 * FIRST] for index in focus.probe))
-        for hypothesis in (*HYPOTHESES, *LAST_RESORTS):
-            if hypothesis in LAST_RESORTS and settled:
-                break
+        for hypothesis in hypotheses:
             for fault in hypothesis(self.case, focus):
                 if fault.is_fallback and settled:
                     break
@@ -209,8 +208,10 @@ class Diagnosis:
     def _with_another_schedule(self, close: list[tuple[Fault, Points]]) -> bool:
         """A fault on top of a legal reordering."""
         case = self.case
-        for fault, points in close if case.may_reorder and self.way is None and not self.causes else ():
-            for way in islice(self._ways(fault, points), 2):
+        # The commonest schedules under each fault, before the rest under any.
+        plans = [*product(close[:8], [TRIES // 8]), *product(close[:2], [TRIES // 2])]
+        for (fault, points), tries in plans if case.may_reorder and self.way is None and not self.causes else ():
+            for way in islice(self._ways(fault, points, tries), 2):
                 if not fault.source:
                     kernel = way.apply(case.kernel)
                     faults = [each for each, _ in close if not each.source and self._passes(each, kernel, points)]
@@ -227,20 +228,20 @@ class Diagnosis:
         self.near_misses = self.near_misses or [close[0][0].words]
         return False
 
-    def _ways(self, fault: Fault, points: Points) -> Iterator[Way]:
+    def _ways(self, fault: Fault, points: Points, tries: int) -> Iterator[Way]:
         case, source = self.case, fault.source
-        self.searches += 1
-        if self.searches > MOST_SEARCHES:
+        self.tries += tries
+        if self.tries > 2 * TRIES:
             return iter(())
         if source is None:
-            return case.ways(points, self._sphere(fault), fault, tries=TRIES // self.searches)
+            return case.ways(points, self._sphere(fault), fault, tries=tries)
         usable = inside(source(*points), case.wrong.shape)
         if not usable.any():
             return iter(())
         witnesses = Witnesses(
             case.outcome, tuple(x[usable] for x in points), lambda some: case.kernel.at(source(*some))
         )
-        return search(witnesses, tries=TRIES // self.searches)
+        return search(witnesses, tries=tries)
 
     def _sphere(self, fault: Fault) -> np.ndarray:
         """Where a fault must hold: everywhere, if a sample shows it close to the outputs that look right too."""

@@ -107,10 +107,10 @@ def interleavings(op: Instruction, k: int, counts: Any = range(2, 17)) -> Iterat
             yield {"split_k": count, "split_interleaved": True} | ({"split_unit": unit} if unit != op.k else {})
 
 
-def remainders_first(op: Instruction, k: int, counts: Any) -> Iterator[Settings]:
+def remainders_first(op: Instruction, k: int, counts: Any, units: Any = (32, 64, 128)) -> Iterator[Settings]:
     """As CUTLASS does. It matters only where a part is not made of whole instructions."""
     seen = set()
-    for count, unit, block in product(counts if k else (), (8, 32, 64, 128), (32, 64, 128, 16, 256)):
+    for count, unit, block in product(counts if k else (), units, (32, 64, 128, 16, 256)):
         length = -(-k // (unit * count)) * unit if count > 1 else k
         heads = tuple(size % block * bool(size % op.k) for size in (length, k % length))
         if any(heads) and max(heads) < length and (length, heads) not in seen:
@@ -131,15 +131,15 @@ def tiers(op: Instruction, k: int) -> list[Iterator[Settings]]:
     return [
         chain([{}], usual, orders, remainders_first(op, k, [1])),
         chain(splits(op, k), interleavings(op, k, USUAL_PARTS), promotions(op, k)[len(usual) :]),
+        remainders_first(op, k, range(2, 129), [128 // op.a.format.bits]),  # its parts are whole 128-bit loads
         chain(
             split_too(usual[:1], range(2, MOST_PARTS + 1)),
             (order | each for order, each in product(orders, usual) if each["promote_every"] >= len(order["k_order"])),
             split_too(usual[1:] + orders, USUAL_PARTS),
             backward_orders(op, k),
-            remainders_first(op, k, range(2, 17)),
         ),
         chain(
-            remainders_first(op, k, range(17, 65)),
+            remainders_first(op, k, range(2, 65)),
             interleavings(op, k, [count for count in range(2, 17) if count not in USUAL_PARTS]),
             split_too(usual[1:] + orders, [count for count in range(2, 17) if count not in USUAL_PARTS]),
             (

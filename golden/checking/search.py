@@ -19,7 +19,7 @@ from golden.checking.schedules import Settings, siblings, tiers
 
 FIRST = 4  # outputs that every candidate is tried on
 MOST_WITNESSES = 64
-TRIES = 2000  # ways of cutting K, in one search
+TRIES = 1200  # ways of cutting K, in one search
 PLAIN_WORK = 1 << 19  # multiply-adds, in one search with an arithmetic written in Python
 Formats = tuple[str | None, str | None]  # a schedule's partial_format and total_format
 
@@ -67,6 +67,7 @@ def search(
     ops = siblings(points.op) if any_sibling else [points.op]
     kernels = [points.running(op, start) for op in ops if (start.promote_every or op.k) % op.k == 0]
     kernels = [kernel for kernel in kernels if formats or any(given) or is_near(kernel, witnesses.outcome)]
+    tries *= 4 if points.k % points.op.k else 2 if points.k > 4096 else 1  # these can be cut in many more ways
     if not is_compiled(points.op.arithmetic):
         tries = min(tries, 1 + PLAIN_WORK // (FIRST * points.k + 1))
     is_slow = points.scales_each_run or not points.is_ordinary

@@ -122,6 +122,8 @@ def _leading_dimension(case: Case, focus: Focus) -> Iterator[Fault]:
 
 def _by_rank(case: Case, focus: Focus) -> Iterator[Fault]:
     """Any shuffle at all: the wrong outputs, sorted, are the values that belong there, sorted."""
+    if np.median(np.abs(case.residual[focus.probe])) < np.std(case.ours[focus.probe]) / 32:
+        return  # values that are only a little off also sort alike
     theirs, ours = (np.nan_to_num(x[focus.mask]) for x in (case.theirs, case.ours))
     slack = 2 * float(case.tolerance[focus.probe].max())
     if len(ours) < 2 or max(abs(theirs.max() - ours.max()), abs(theirs.min() - ours.min())) > 8 * slack:

@@ -96,7 +96,7 @@ def propose_splits(case: Case, focus: Focus) -> Iterator[Fault]:
     names = [each.name for each in (F32, F16, BF16) if each.fraction_bits < kept and _fits(case, focus, each)]
     pairs = [pair for name in names for pair in product((name, None), (None, name)) if any(pair)]
     everywhere = np.ones(case.wrong.shape, bool)
-    for way in islice(case.ways(focus.probe, everywhere, formats=pairs, tries=TRIES // 3), 1) if pairs else ():
+    for way in islice(case.ways(focus.probe, everywhere, formats=pairs, tries=TRIES // 2), 1) if pairs else ():
         yield Fault(kind="precision", message=_split_words(way), inject=way.apply, is_schedule=True)
 
 
