@@ -96,7 +96,7 @@ class Aim:
 
     @cached_property
     def far_widths(self) -> list[int]:
-        """Those that only a bit which tips the last rounding can show. Past the result's last place they count twice."""
+        """Those that a bit shows by tipping the last rounding. The farthest are hardest, so they count twice."""
         far = [width for width in self.widths if width >= self.precision] or self.widths
         return far + [width for width in far if width > max(self.precisions) + 2]
 

@@ -26,7 +26,7 @@ def cancelled(aim: Aim, dice: Dice) -> Operands:
     small = np.where(dice.chance(70), Style.RANDOM, dice.pick([Style.POWER, Style.ONES]))
     crowd = dice.chance(np.where(c_role == 2, 20, 55)) | other & dice.chance(40)
     plan.put(crowd & (plan.terms < aim.k), top - lead + dice.between(-2, 4, plan.shape), small)
-    plan.put(probe, top - lead, small)
+    plan.put(probe, top - lead, small, dice.chance(np.where(c_role == 2, 75, 50)) ^ plan.flipped)
     plan.put(first | second, top, np.where(c_role == 0, Style.POWER, dice.pick([Style.POWER, Style.RANDOM])), first)
     plan.mirror = np.where(second.any(axis=2), first.argmax(axis=2), aim.k), second.argmax(axis=2)
     plan.subnormal = dice.chance(10)

@@ -81,12 +81,14 @@ def extreme(aim: Aim, dice: Dice) -> Operands:
     format, plan = aim.op.c.format, Plan(aim, dice)
     if aim.reach.low > aim.results.low and aim.reach.high < format.max_exponent:
         return tipped(aim, dice)
-    ends = [format.max_exponent - dice.between(0, 4), format.min_exponent + dice.pick([0, 0, 1, -1, -4])]
+    ends = [format.max_exponent - dice.pick([0, 0, 0, 1, 1, 3]), format.min_exponent + dice.pick([0, 0, 1, -1, -4])]
     if aim.parameters.get("exponents_wrap"):
         ends.append(aim.least_exponent + dice.pick([-2, -1, -1, -1, 0, 0]))
     top = np.clip(dice.among(*ends), *aim.reach)
     plan.lift = np.clip(top - dice.between(aim.products.low + 2, aim.products.high - 2), *aim.lifts)
-    plan.put(dice.chance(dice.pick([50, 100, 100]), plan.shape), top, Style.RANDOM)
+    few = min(50, 500 // aim.depth)
+    live = dice.chance(dice.pick([few, few, 100]), plan.shape) | (top <= aim.least_exponent + 2)
+    plan.put(live, top, dice.pick([Style.RANDOM, Style.POWER]))
     c_exponent = np.maximum(top - dice.pick([0, 0, 4]), format.min_exponent)
     plan.put(plan.terms == aim.k, np.where(top < aim.results.low, 0, c_exponent), Style.RANDOM)
     return realise(aim, dice, plan)
