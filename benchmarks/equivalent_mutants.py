@@ -115,7 +115,7 @@ def _network(unit: RoundedNetwork, name: str, new: str) -> str | None:
     if name == "order":
         moved = set(_nodes(unit.tree)) - set(_nodes(parse(new)))
         same_terms = {frozenset(map(str, _leaves(node))) for node in _nodes(parse(new))}
-        lowest = min((x for x in moved if frozenset(map(str, _leaves(x))) in same_terms), key=lambda x: len(x.ks))
+        lowest = min((x for x in moved if frozenset(map(str, _leaves(x))) in same_terms), key=lambda x: len(_nodes(x)))
         if parse(new).count("0") == unit.tree.count("0") and _sums_exactly(unit, lowest):
             return EXACT
     return None

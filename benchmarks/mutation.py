@@ -2,8 +2,8 @@
 
     python benchmarks/mutation.py [--count 2000] [--seed 0] [--target sm_90] [--list]
 
-It compiles every mutant, which takes some minutes the first time. It exits 1 if a mutant survives that is not held to be
-equivalent, or if one that is held to be equivalent is exposed.
+It compiles every mutant, which takes some minutes the first time. It exits 1 if a mutant survives that is not held
+to be equivalent, or if one that is held to be equivalent is exposed.
 """
 
 import argparse

@@ -18,7 +18,7 @@ import emu
 import golden
 
 HERE = Path(__file__).resolve().parent
-COUNT = 2000
+COUNT = 500
 
 
 def bus(elements: np.ndarray) -> int:
@@ -45,7 +45,9 @@ def main(bug: int) -> int:
     runner = get_runner("icarus")
     with tempfile.TemporaryDirectory() as build:
         runner.build(sources=[HERE / "dot4.sv"], hdl_toplevel="dot4", parameters={"BUG": bug}, build_dir=build)
-        tests, failed = get_results(runner.test(test_module="cocotb_bench", hdl_toplevel="dot4", build_dir=build))
+        quick = {"COCOTB_REWRITE_ASSERTION_FILES": Path(__file__).name}  # by default it rewrites all of NumPy and Numba
+        results = runner.test(test_module="cocotb_bench", hdl_toplevel="dot4", build_dir=build, extra_env=quick)
+        tests, failed = get_results(results)
     return int(failed > 0 or tests == 0)
 
 

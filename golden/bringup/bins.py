@@ -1,6 +1,7 @@
 """The coverage bins of a unit, and which of them its formats cannot reach."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from golden.bringup.plan import encode
 
 Bins = Iterator[tuple[str, str | None]]  # each name, with the reason if it cannot be reached
 
-# These are reached by one of the inputs of `_extremes`, or not at all.
+# These are reached by one of the inputs of `_extremes`, or taken to be out of reach.
 EXTREME = (
     *("result: -0", "result: subnormal", "result: underflow to 0", "result: overflow"),
     *("event: flush", "event: wrap", "event: saturate", "alignment: all terms below the floor"),
@@ -66,7 +67,7 @@ def _floats(aim: Aim) -> Bins:
     for distance in range(last + 2):
         name = f"distance: {distance}" if distance <= last else f"distance: over {last}"
         yield name, _unless(distance <= widest or name in reached, f"no two terms are more than {widest} apart")
-    if "fraction_bits" in aim.parameters:
+    if "fraction_bits" in aim.parameters or aim.parameters.get("short_first_level"):
         for how in ("kept whole", "a positive term is cut", "a negative term is cut"):
             yield f"alignment: {how}", None
         yield from ((f"alignment: {where} the width", None) for where in ("just inside", "just outside", "far outside"))
@@ -95,34 +96,37 @@ def _number(format: Format, exponent: int, *, negative: bool = False, fraction: 
 
 
 def _extremes(aim: Aim) -> Iterator[Dot]:
-    """The least and greatest sums of either sign, the fullest adder, and each way to an Inf or a NaN."""
+    """Each extreme sum, as one product and as all of them, under each extreme of the scales."""
+    a, scale = aim.op.a.format, aim.scale_format
+    scale_pairs: Sequence[tuple[int, ...]] = [()]
+    if scale:
+        one, full, least = _number(scale, 0), _number(scale, 0, fraction=-1), int(scale.fraction_bits > 0)
+        scale_pairs = [(x, x) for x in {one, full, least, scale.largest_bits}] + [(scale.largest_bits, one)]
+    for negative, pair in product((False, True), scale_pairs):
+        zero, scales = a.sign_bit * (negative and a.specials != "zero_nan"), [[byte] * aim.depth for byte in pair]
+        for (x, y, c), count in product(_extreme_sums(aim, negative), {1, aim.depth}):
+            rest = aim.depth - count
+            yield Dot([x] * count + [zero] * rest, [y] * count + [0] * rest, c, *scales)
+
+
+def _extreme_sums(aim: Aim, negative: bool) -> Iterator[tuple[int, int, int]]:
+    """(a, b, c) for the least and greatest sums of one sign, the fullest adder, and each way to an Inf or a NaN."""
     a, b, c = (aim.op.operands[side].format for side in "abc")
-    scale = aim.scale_format
-    scale_bytes = [_number(scale, 0), int(scale.fraction_bits > 0), scale.largest_bits] if scale else [None]
-    for negative in (False, True):
-        a_sign = a.sign_bit * negative
-        a_zero, c_sign = a_sign * (a.specials != "zero_nan"), c.sign_bit * negative
-        least_a, least_b, least_c = (1 << format.ignored_bits for format in (a, b, c))
-        normal_a, normal_b = 1 << a.point, 1 << b.point
-        full_a, full_b = _number(a, 0, negative=negative, fraction=-1), _number(b, 0, fraction=-1)
-        sums = [
-            *((a_zero, 0, c_sign | bits) for bits in (0, least_c, (1 << c.point) - least_c, c.nan_bits or 0)),
-            (a_sign | least_a, least_b, c_sign),
-            (a_sign | normal_a, normal_b, c_sign),
-            *((a_sign | a.largest_bits, b.largest_bits, c_sign | bits) for bits in (0, c.largest_bits)),
-            *((full_a, full_b, _number(c, exponent, negative=negative, fraction=-1)) for exponent in range(4)),
-            (a_zero, 0, c_sign | c.exponent_mask),
-            (a.exponent_mask, 0, 0),
-            (a_zero, b.exponent_mask, 0),
-            (a_sign | a.exponent_mask, b.exponent_mask, (c.sign_bit ^ c_sign) | c.exponent_mask),
-        ]
-        for a_bits, b_bits, c_bits in sums:
-            for count in {1, aim.depth}:
-                rest = aim.depth - count
-                for byte in scale_bytes:
-                    scales = [None if byte is None else [byte] * aim.depth] * 2
-                    yield Dot([a_bits] * count + [a_zero] * rest, [b_bits] * count + [0] * rest, c_bits, *scales)
-    if aim.depth > 1 and "ieee" in (a.specials, b.specials):
-        a_bits, b_bits = a.exponent_mask, b.exponent_mask
-        scales = [None if scale_bytes[0] is None else [scale_bytes[0]] * aim.depth] * 2
-        yield Dot([a_bits | a.sign_bit] + [a_bits] * (aim.depth - 1), [b_bits] * aim.depth, 0, *scales)
+    a_sign, c_sign, opposite = a.sign_bit * negative, c.sign_bit * negative, c.sign_bit * (not negative)
+    zero = a_sign * (a.specials != "zero_nan")
+    least_a, least_b, least_c = (1 << format.ignored_bits for format in (a, b, c))
+    for bits in (0, least_c, (1 << c.point) - least_c, c.exponent_mask, c.nan_bits or 0):
+        yield zero, 0, c_sign | bits
+    yield a_sign | least_a, least_b, c_sign
+    yield a_sign | 1 << a.point, 1 << b.point, c_sign
+    for exponent in (aim.results.low - 2, c.min_exponent, 1):
+        share = min(max(exponent // 2, a.min_exponent), a.max_exponent)
+        for bits in (c_sign, opposite | 1 << c.point | least_c, opposite | c.exponent_mask, c_sign | c.largest_bits):
+            yield _number(a, share, negative=negative), _number(b, exponent - share), bits
+    for bits in (0, c.largest_bits):
+        yield a_sign | a.largest_bits, b.largest_bits, c_sign | bits
+    full = _number(a, 0, negative=negative, fraction=-1), _number(b, 0, fraction=-1)
+    yield from ((*full, _number(c, exponent, negative=negative, fraction=-1)) for exponent in range(4))
+    yield a.exponent_mask, 0, 0
+    yield zero, b.exponent_mask, 0
+    yield a_sign | a.exponent_mask, b.exponent_mask, opposite | c.exponent_mask

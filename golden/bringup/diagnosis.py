@@ -17,11 +17,13 @@ from golden.bringup.observation import bins_of
 from golden.bringup.results_file import Results
 from golden.bringup.search import Device, Seen
 from golden.bringup.vectors import Case, Vectors
+from golden.checking import check_registers
 
 SAMPLE_STEPS = 400  # of wrong outputs, and of right ones, whose bins are counted
 SCREEN = 24  # of each, that a candidate must get right before it is compiled
 SHOWN = 6
 MAX_LAG = 16
+CHECKED_OUTPUTS = 1 << 12
 
 
 def diagnose(case: Vectors, results: Results, failing: np.ndarray) -> dict[str, Any]:
@@ -77,7 +79,11 @@ def _slips(case: Vectors, results: Results) -> Iterator[Explanation]:
 
 
 def _register_faults(case: Case, results: Results, failing: np.ndarray) -> list[str]:
-    return []
+    """Misplaced lanes and misread formats, as `check_registers` finds them in the first failing tiles."""
+    part = case.take(failing[: max(1, CHECKED_OUTPUTS // case.outputs_each)])
+    registers = (part.a_regs, part.b_regs, part.c_regs, results.bits[failing[: len(part)]])
+    report = check_registers(case.instruction, *registers, **part.extras)
+    return [f"In the first {len(part):,} failing tiles ({cause.kind}): {cause.message}" for cause in report.causes]
 
 
 def _failing_bins(device: Device, failures: list[Seen], passes: list[Seen]) -> list[FailingBin]:

@@ -85,7 +85,8 @@ class Verification:
         parts = [[f"{self.verdict}: {summary}", f"  on {self.subject} (arithmetic: {self.evidence})"]]
         parts.append([_wrapped(f"explains every result: {each.message}") for each in self.explanations])
         if example := self.smallest:
-            heading = f"The smallest case found that tells the two apart has {len(example.terms)} non-zero terms:"
+            terms = f"{len(example.terms)} non-zero term{'s' * (len(example.terms) != 1)}"
+            heading = f"The smallest case found that tells the two apart has {terms}:"
             results = f"  the model gives {example.expected}, and the device would give {example.actual}"
             parts.append([heading, *(f"  {term}" for term in example.terms), results])
         if self.bins:

@@ -8,7 +8,7 @@ from emu.arithmetic.chain import chain
 from golden.bringup.aim import Aim
 from golden.bringup.dice import Dice
 from golden.bringup.edge_recipes import cancelled, tipped
-from golden.bringup.placing import choose_top
+from golden.bringup.placing import assign_roles, choose_top
 from golden.bringup.plan import Operands, Plan, Style, encode, realise, scales, with_sign
 
 # How often, in 256, the magnitude of a standard normal value lies in each binade.
@@ -111,8 +111,11 @@ def carrying(aim: Aim, dice: Dice) -> Operands:
     # The top binade of some formats lacks the largest significand.
     top = np.minimum(top, aim.products.high + plan.lift - 2 * dice.chance(70))
     style = dice.pick([Style.ONES, Style.ONES, Style.ONES, Style.NEAR_ONES, Style.RANDOM])
-    plan.put(dice.chance(dice.pick([60, 100, 100, 100]), plan.shape), top, style, False)
+    brim = dice.chance(10)  # 1 + 1 + 1.11...1, which falls one bit short of a power of two
+    plan.put(dice.chance(dice.pick([60, 100, 100, 100]), plan.shape) & ~brim, top, style, False)
+    plan.put((assign_roles(aim, dice, np.zeros_like(top)) <= 2) & brim, top, Style.POWER, False)
     plan.put(plan.terms == aim.k, top + dice.pick([0, 1, 2, 3] + [aim.headroom] * 4), style, dice.chance(10))
+    plan.put((plan.terms == aim.k) & brim, top, Style.ONES, False)
     plan.scale_ones = style == Style.ONES
     return realise(aim, dice, plan)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import emu
 from emu import Error
-from emu.arithmetic import Arithmetic, ExactSum, Family, RoundedNetwork
+from emu.arithmetic import Arithmetic, ExactSum, Family, RoundedNetwork, TruncatingSum
 from emu.arithmetic.order import Node, parse
 from emu.errors import listing
 from emu.registry import TARGETS
@@ -124,6 +124,17 @@ def rule_changes(unit: Family) -> Iterator[Neighbour]:
         yield from (Neighbour(behaviour, Altered(unit, **rule), {}) for behaviour, rule in RULES.items())
 
 
+def giving_nan(neighbour: Neighbour, nan: int) -> Neighbour:
+    """The same, but that every NaN result has these bits."""
+    behaviour, unit = f"gives {nan:#x} for every NaN", neighbour.unit
+    behaviour = f"{neighbour.behaviour}, and {behaviour}" if neighbour.behaviour else behaviour
+    is_parameter_change = bool(neighbour.changes) or not neighbour.behaviour
+    if isinstance(unit, TruncatingSum) and is_parameter_change:
+        return Neighbour(behaviour, replace(unit, nan=nan), neighbour.changes | {"nan": nan})
+    assert isinstance(unit, Family | Altered)
+    return Neighbour(behaviour, replace(unit if isinstance(unit, Altered) else Altered(unit), nan=nan), {})
+
+
 def mutants(unit: Family) -> list[Neighbour]:
     """Every change of one parameter or one rule by the least step."""
     return [*parameter_steps(unit), *rule_changes(unit)]
@@ -135,13 +146,12 @@ def other_designs(unit: Family) -> Iterator[Neighbour]:
     if not unit.accumulator.is_float or unit.scale_format:
         return
     yield Neighbour("flushes all subnormals to zero", Altered(unit, flushed, flushed, flushed), {})
-    nan = getattr(unit, "nan_bits", None)
     designs: dict[str, tuple[type[Family], dict[str, Any]]] = {
         "rounds after every product, as a chain of fused multiply-adds": (
             RoundedNetwork,
-            {"depth": 1, "order": "c + p0", "fused": True, "nan": nan},
+            {"depth": 1, "order": "c + p0", "fused": True},
         ),
-        "rounds every product and every addition": (RoundedNetwork, {"depth": 1, "order": "c + p0", "nan": nan}),
+        "rounds every product and every addition": (RoundedNetwork, {"depth": 1, "order": "c + p0"}),
         "adds exactly and rounds once": (ExactSum, {"depth": unit.depth}),
     }
     for behaviour, (family, parameters) in designs.items():

@@ -33,6 +33,14 @@ def saturated(format: Format, bits: np.ndarray) -> np.ndarray:
     return np.where(is_infinite, bits & format.sign_bit | format.largest_bits, bits)
 
 
+def is_nan(format: Format, bits: np.ndarray) -> np.ndarray:
+    return np.asarray((bits & (format.sign_bit - 1) > format.exponent_mask) & (format.specials == "ieee"))
+
+
+def with_nan(format: Format, bits: np.ndarray, nan: int | None) -> np.ndarray:
+    return bits if nan is None else np.where(is_nan(format, bits), format.bits_dtype.type(nan), bits)
+
+
 @dataclass(frozen=True)
 class Altered:
     """A unit with something done to what enters and leaves each step."""
@@ -41,10 +49,14 @@ class Altered:
     factors: Change = unchanged
     accumulator: Change = unchanged
     result: Change = unchanged
+    nan: int | None = None  # the bits of every NaN result
 
     @property
     def depth(self) -> int:
         return self.unit.depth
+
+    def _written(self, format: Format, bits: np.ndarray) -> np.ndarray:
+        return with_nan(format, self.result(format, bits), self.nan)
 
     def step(self, a_bits: Sequence[int], b_bits: Sequence[int], c_bits: int, **scales: Any) -> int:
         def changed(change: Change, format: Format, bits: Any) -> Any:
@@ -53,7 +65,7 @@ class Altered:
         unit = self.unit
         a, b = changed(self.factors, unit.a, a_bits), changed(self.factors, unit.b, b_bits)
         bits = unit.step(a, b, changed(self.accumulator, unit.accumulator, c_bits), **scales)
-        return int(changed(self.result, unit.accumulator, bits))
+        return int(changed(self._written, unit.accumulator, bits))
 
     def chain(self, factors: Factors, c: np.ndarray) -> np.ndarray:
         """The same for many outputs, on the unit's compiled path."""
@@ -65,11 +77,11 @@ class Altered:
                 for x, axis in zip(factors, (2, 1, 2, 1, 2), strict=False)
             )
             c = chain(unit, Factors(*parts, factors.sparsity), self.accumulator(unit.accumulator, c))  # type: ignore[arg-type, call-arg]
-            c = self.result(unit.accumulator, c)
+            c = self._written(unit.accumulator, c)
         return c
 
 
-RULES: dict[str, dict[str, Change]] = {
+RULES: dict[str, dict[str, Any]] = {
     "reads subnormal factors as zero": {"factors": flushed},
     "reads a subnormal c as zero": {"accumulator": flushed},
     "flushes subnormal results to zero": {"result": flushed},

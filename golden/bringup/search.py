@@ -1,6 +1,7 @@
 """Looking for an arithmetic that gives every one of a device's results."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import chain, combinations, islice
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from golden.bringup import neighbours
 from golden.bringup.neighbours import Neighbour
 from golden.bringup.outputs import Dot
 from golden.bringup.results_file import Results
-from golden.bringup.rule_changes import results_of
+from golden.bringup.rule_changes import is_nan, results_of, with_nan
 from golden.bringup.vectors import Vectors
 
 REACH = 8  # steps of one parameter
@@ -38,6 +39,19 @@ class Device:
     def __init__(self, case: Vectors, results: Results) -> None:
         self.case, self.results, self.op = case, results, case.instruction
         self.counterexamples: list[Seen] = []
+
+    def _chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        step = max(1, CHUNK_OUTPUTS // self.case.outputs_each)
+        for start in range(0, len(self.case), step):
+            yield slice(start, start + step), self.case.as_outputs(self.results.bits[start : start + step])
+
+    @cached_property
+    def nan(self) -> int | None:
+        """The device's NaN, if it has only one. Candidates are then tried with it, whatever their own is."""
+        found = {
+            int(x) for _, actual in self._chunks() for x in np.unique(actual[is_nan(self.op.d.format, actual)])[:2]
+        }
+        return found.pop() if len(found) == 1 else None
 
     def differ(self, model: np.ndarray, actual: np.ndarray) -> np.ndarray:
         mask = defined_bits(model, self.op.d.format, self.op.evidence.arithmetic.unknown)
@@ -69,20 +83,27 @@ class Device:
         return found
 
     def agrees(self, unit: Arithmetic, seen: Seen) -> bool:
-        return not self.differ_once(seen.dot.through(unit), seen.actual)
+        bits, format = seen.dot.through(unit), self.op.d.format
+        return bits == seen.actual or not self.differ_once(
+            int(with_nan(format, np.array(bits, format.bits_dtype), self.nan)), seen.actual
+        )
 
-    def is_explained_by(self, unit: Arithmetic, sample: list[Seen]) -> bool:
-        """The sample goes first, plainly, since most candidates fail at once and compiling one takes far longer."""
-        if not all(self.agrees(unit, seen) for seen in chain(self.counterexamples, sample)):
-            return False
-        step = max(1, CHUNK_OUTPUTS // self.case.outputs_each)
-        for start in range(0, len(self.case), step):
-            which = slice(start, start + step)
-            outputs, actual = self.case.outputs(which), self.case.as_outputs(self.results.bits[which])
-            if len(wrong := np.flatnonzero(self.differ(results_of(unit, outputs), actual))):
-                self.counterexamples.append(Seen(start, (), outputs.dot(wrong[0]), 0, int(actual.flat[wrong[0]]), 0))
-                return False
-        return True
+    def confirmed(self, candidate: Neighbour, sample: list[Seen]) -> Neighbour | None:
+        """The candidate, with the device's NaN if it needs that, provided that it gives every result.
+
+        The sample goes first, plainly, since most candidates fail at once and compiling one takes far longer.
+        """
+        if not all(self.agrees(candidate.unit, seen) for seen in chain(self.counterexamples, sample)):
+            return None
+        needs_nan = False
+        for which, actual in self._chunks():
+            outputs = self.case.outputs(which)
+            model = results_of(candidate.unit, outputs)
+            if len(wrong := np.flatnonzero(self.differ(with_nan(self.op.d.format, model, self.nan), actual))):
+                self.counterexamples.append(Seen(0, (), outputs.dot(wrong[0]), 0, int(actual.flat[wrong[0]]), 0))
+                return None
+            needs_nan |= bool(self.differ(model, actual).any())
+        return neighbours.giving_nan(candidate, self.nan) if needs_nan and self.nan else candidate
 
 
 def _spread(numbers: np.ndarray, count: int) -> np.ndarray:
@@ -91,8 +112,11 @@ def _spread(numbers: np.ndarray, count: int) -> np.ndarray:
 
 def explanations(device: Device, failures: list[Seen], passes: list[Seen]) -> list[Neighbour]:
     """Every single change that explains all results or, if there is none, the pairs of changes that were found to."""
-    unit, sample = device.op.arithmetic, failures + passes
-    near = [*neighbours.parameter_steps(unit, REACH), *neighbours.rule_changes(unit)]
+    unit = device.op.arithmetic
+    if only_nan := device.confirmed(Neighbour("", unit, {}), failures + passes):
+        return [only_nan]
+    failures = [seen for seen in device.counterexamples + failures if not device.agrees(unit, seen)]
+    near, sample = [*neighbours.parameter_steps(unit, REACH), *neighbours.rule_changes(unit)], failures + passes
     far = [*neighbours.other_designs(unit), *neighbours.other_targets(unit, len(sample[0].dot.a))]
     found = _nearest(device, near + far, sample)
     return found or _nearest(device, _second_changes(device, unit, near, failures, passes), sample)
@@ -102,10 +126,11 @@ def _nearest(device: Device, candidates: Iterable[Neighbour], sample: list[Seen]
     """Candidates come nearest first, so once a width explains everything, further values of it add nothing."""
     found: dict[object, Neighbour] = {}
     for candidate in candidates:
-        is_width = bool(candidate.changes) and all(type(value) is int for value in candidate.changes.values())
-        key = frozenset(candidate.changes if is_width else candidate.changes.items()) or candidate.behaviour
-        if key not in found and device.is_explained_by(candidate.unit, sample):
-            found[key] = candidate
+        key = (
+            frozenset((name, type(new) is int or new) for name, new in candidate.changes.items()) or candidate.behaviour
+        )
+        if key not in found and (confirmed := device.confirmed(candidate, sample)):
+            found[key] = confirmed
     return list(found.values())
 
 

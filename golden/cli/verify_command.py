@@ -1,6 +1,7 @@
 """wavemu verify"""
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -32,9 +33,8 @@ def run(
 ) -> None:
     """Compare a device's or a testbench's results with a saved case, or check a Vortex RTL trace."""
     if results is not None and _names_a_unit(case):
+        ops = [options.select_instruction(case, instruction, format, lanes=size) for size in _wave_sizes(case, lanes)]
         trace = vortex_trace.read_trace(results)
-        sizes = [lanes] if lanes or options.is_unit_file(case) else get_target(case).wave_sizes
-        ops = [options.select_instruction(case, instruction, format, lanes=size) for size in sizes]
         report = compare(*vortex_trace.as_dots(vortex_trace.fitting(trace, ops), trace), explain)
     elif instruction or format or lanes:
         raise emu.Error(
@@ -56,6 +56,16 @@ def _names_a_unit(word: str) -> bool:
         return True
     path = Path(word)
     return not (path.is_file() or (path / CASE_FILE).is_file() or path.suffix or len(path.parts) > 1)
+
+
+def _wave_sizes(unit: str, lanes: int | None) -> Sequence[int | None]:
+    if options.is_unit_file(unit):
+        return [lanes]
+    try:
+        sizes = get_target(unit).wave_sizes
+    except emu.Error as problem:
+        raise emu.Error(f"There is no saved case at {unit}, and it is no target for a trace. {problem}") from None
+    return sizes if lanes is None else [lanes]
 
 
 def _is_a_probes(path: Path) -> bool:
