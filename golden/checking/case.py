@@ -141,8 +141,10 @@ class Case:
     def place(self, points: Any) -> str:
         """'rows 0 to 15, column 3', for some items, rows and columns."""
         items, rows, columns = points
-        item = f"{self.unit} {wording.item_name(int(items[0]), self.batch)}, " * (len(self.expected) > 1)
-        return f"{item}{wording.numbered('row', rows)}, {wording.numbered('column', columns)}"
+        axes = zip(("row", "column"), (rows, columns), self.expected.shape[1:], strict=True)
+        words = [wording.numbered(noun, index) for noun, index, size in axes if len(np.unique(index)) < size]
+        item = f"{self.unit} {wording.item_name(int(items[0]), self.batch)}"
+        return ", ".join([item] * (len(self.expected) > 1) + words)
 
     def region(self, mask: np.ndarray) -> str:
         return wording.region(mask, self.batch, self.unit)

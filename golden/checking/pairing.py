@@ -1,7 +1,8 @@
 """Inferring which of A's k met which of B's, from the outputs alone.
 
 If A's k = p met B's k = q wherever X[p, q] is 1, then D = A X B, which is linear in X. There are usually fewer outputs
-than unknowns, but X is sparse and holds only 0 and 1, so approximate message passing recovers it in a few steps.
+than unknowns, but X is sparse and holds only 0 and 1, so approximate message passing recovers it in a few steps. Where
+outputs are too few even for that, other guesses assume more: that X is a permutation, or follows a rule.
 """
 
 from collections.abc import Iterator
@@ -10,57 +11,11 @@ from itertools import combinations
 import numpy as np
 
 from golden.checking.case import Case, Focus
+from golden.checking.pairing_sample import LONGEST_PERIOD, OUTPUTS_EACH, Sample
 
-PERIODS = (16, 32, 64, 128, 256)
+PERIODS = (8, 16, 32, 64, 128, LONGEST_PERIOD)
 LONGEST = 4096  # K, for a pairing that does not repeat
-OUTPUTS_EACH = 32  # for each k of a period
 LEFT_OVER = 0.45  # the share of the squared error that a pairing may leave
-
-
-class Sample:
-    """Some rows and columns, scaled alike and centred, so that inputs with a mean do not all resemble each other."""
-
-    def __init__(self, case: Case, focus: Focus, period: int) -> None:
-        items, rows, columns = focus.span
-        wanted = OUTPUTS_EACH * period * (1 + (period > PERIODS[-1]))
-        width = min(len(columns), max(int(wanted**0.5), wanted // len(rows)))
-        height = min(len(rows), wanted // width + 1)
-        items = items[: wanted // (width * height) + 1] if width * height < wanted else items[:1]
-        rows, columns = _some(rows, height), _some(columns, width)
-        a = np.stack([case.reals.a[item, rows] for item in items])
-        b = np.stack([case.reals.b[item][:, columns] for item in items])
-        a, b, errors = (
-            np.nan_to_num(x, posinf=0, neginf=0) for x in (a, b, case.residual[np.ix_(items, rows, columns)])
-        )
-        row_sizes, column_sizes = (np.abs(x).max(axis, keepdims=True) + 1e-37 for x, axis in ((a, 2), (b, 1)))
-        a, b, errors = (
-            x.astype(np.float32) for x in (a / row_sizes, b / column_sizes, errors / row_sizes / column_sizes)
-        )
-        if height >= 4:
-            a, errors = (x - x.mean(axis=1, keepdims=True) for x in (a, errors))
-        if width >= 4:
-            b, errors = (x - x.mean(axis=2, keepdims=True) for x in (b, errors))
-        padding = -a.shape[2] % period
-        self.a = np.pad(a, [(0, 0), (0, 0), (0, padding)]).reshape(len(items), -1, period)
-        self.b = np.pad(b, [(0, 0), (0, padding), (0, 0)])
-        self.errors, self.period = errors, period
-        self.powers = (
-            (self.a.reshape(len(items), height, -1) ** 2).sum(axis=1).reshape(-1, period),
-            (self.b**2).sum(axis=2).reshape(-1, period),
-        )
-
-    def outputs(self, change: np.ndarray) -> np.ndarray:
-        """A X B"""
-        return np.asarray((self.a @ change).reshape(*self.errors.shape[:2], -1) @ self.b)
-
-    def likeness(self, errors: np.ndarray) -> np.ndarray:
-        """Its adjoint: how much each pair's products resemble `errors`."""
-        through_b = (errors @ self.b.swapaxes(1, 2)).reshape(-1, self.period)
-        return np.asarray(self.a.reshape(-1, self.period).T @ through_b)
-
-    def left_over(self, pairs: np.ndarray) -> float:
-        change = pairs - np.eye(self.period, dtype=np.float32)
-        return float(((self.errors - self.outputs(change)) ** 2).sum() / (self.errors**2).sum())
 
 
 def pairings(case: Case, focus: Focus) -> Iterator[np.ndarray]:
@@ -68,27 +23,34 @@ def pairings(case: Case, focus: Focus) -> Iterator[np.ndarray]:
     k = case.kernel.k
     for period in dict.fromkeys([*(each for each in PERIODS if each < 2 * k), *[k] * (1 < k <= LONGEST)]):
         sample = Sample(case, focus, period)
-        if not np.isfinite(sample.errors).all() or not sample.errors.any() or not _shows_strangers(sample):
+        if not np.isfinite(sample.errors).all() or not sample.errors.any():
             continue
-        powers = sample.powers[0].T @ sample.powers[1] + 1e-30
-        scores = sample.likeness(sample.errors) / powers
-        for guess in (_by_message_passing, _by_rule):
-            pairs = guess(sample, scores, powers)
+        for pairs in _guesses(sample, k):
             if pairs is not None and (left := sample.left_over(pairs)) <= LEFT_OVER:
                 yield pairs
                 if left < 1e-3:
                     return
-                break
 
 
-def _some(indices: np.ndarray, count: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).permutation(indices)[:count])
+def _guesses(sample: Sample, k: int) -> Iterator[np.ndarray | None]:
+    if sample.period == k:
+        yield _by_shift(sample)
+    if _shows_strangers(sample):
+        powers = sample.powers[0].T @ sample.powers[1] + 1e-30
+        scores = sample.likeness(sample.errors) / powers
+        yield _by_message_passing(sample, scores, powers)
+        yield _by_rule(sample, scores, powers)
+    if sample.period == k <= 2 * LONGEST_PERIOD and len(sample.errors) == 1:
+        yield _by_swaps(sample)
+    if sample.is_scarce and (sample.period <= 32 or sample.period == k <= LONGEST_PERIOD):
+        for end in dict.fromkeys([k, k - k % sample.period]):
+            yield _by_projections(sample, end) if end else None
 
 
 def _shows_strangers(sample: Sample) -> bool:
     """For a long period, a cheap look first: do the k that lack their own partners clearly have others?"""
-    if sample.period <= PERIODS[-1] or sample.errors.size < OUTPUTS_EACH * sample.period // 4:
-        return sample.period <= 2 * PERIODS[-1]
+    if sample.period <= LONGEST_PERIOD or sample.errors.size < OUTPUTS_EACH * sample.period // 4:
+        return sample.period <= 2 * LONGEST_PERIOD
     a, through_b = (x.reshape(-1, sample.period) for x in (sample.a, sample.errors @ sample.b.swapaxes(1, 2)))
     a_power, b_power = (np.sqrt(power.mean(axis=0)) + 1e-15 for power in sample.powers)
     lonely = np.argsort(np.einsum("rk,rk->k", a, through_b) / (a_power * b_power))[:8]
@@ -101,8 +63,8 @@ def _shows_strangers(sample: Sample) -> bool:
 def _by_message_passing(sample: Sample, scores: np.ndarray, powers: np.ndarray) -> np.ndarray | None:
     same, rest = np.eye(sample.period, dtype=np.float32), sample.errors
     belief, odds, start = same, (same - 1) * np.float32(np.log(sample.period)), float(np.mean(rest**2))
-    noise, is_scarce = start, sample.errors.size < OUTPUTS_EACH * sample.period * 3 // 4
-    for step in range(40 if is_scarce and sample.period <= 64 else 8):
+    noise = start
+    for step in range(8):
         sharpness = powers / np.float32(noise)
         belief = 0.5 + 0.5 * np.tanh(((belief + scores - 0.5) * sharpness + odds) / 2)
         # The Onsager term, without which each step would take its own last guess for evidence.
@@ -111,7 +73,7 @@ def _by_message_passing(sample: Sample, scores: np.ndarray, powers: np.ndarray) 
         noise = float(np.mean(rest**2))
         if noise < 1e-3 * start:
             break
-        if not noise < 4 * start or (step >= 2 and not is_scarce and noise > 0.7 * start):
+        if not noise < 4 * start or (step >= 2 and noise > 0.7 * start):
             return None
         scores = sample.likeness(rest) / powers
     return np.asarray(belief > 0.5)
@@ -120,7 +82,7 @@ def _by_message_passing(sample: Sample, scores: np.ndarray, powers: np.ndarray) 
 def _by_rule(sample: Sample, scores: np.ndarray, powers: np.ndarray) -> np.ndarray | None:
     """With too few outputs for that, the best among shifts and maps of index bits, found by climbing."""
     period = sample.period
-    if period > 2 * PERIODS[-1]:
+    if period > 2 * LONGEST_PERIOD:
         return None
     k, bits = np.arange(period), period.bit_length() - 1
     steps = [(k + shift) % period for shift in range(period)] + [k[::-1]]
@@ -138,3 +100,71 @@ def _by_rule(sample: Sample, scores: np.ndarray, powers: np.ndarray) -> np.ndarr
         choices = partners[np.array(steps)]
         partners = choices[gains[choices, k].sum(axis=1).argmax()]
     return np.asarray(k[:, None] == partners)
+
+
+def _by_shift(sample: Sample) -> np.ndarray:
+    """The best rotation of all K, from one cross-correlation."""
+    a, through_b = (x.reshape(-1, sample.period) for x in (sample.a, sample.errors @ sample.b.swapaxes(1, 2)))
+    scores = np.fft.irfft((np.fft.rfft(a[:64]) * np.fft.rfft(through_b[:64]).conj()).sum(axis=0), sample.period)
+    k = np.arange(sample.period)
+    return np.asarray(k[:, None] == (k + scores.argmax()) % sample.period)
+
+
+def _by_swaps(sample: Sample) -> np.ndarray:
+    """Exchanges of two k, the most helpful first, for as long as they help much."""
+    a, b, rest, partners = sample.a[0].copy(), sample.b[0], sample.errors[0].copy(), np.arange(sample.period)
+    a_gaps, b_gaps = (np.diag(gram)[:, None] + np.diag(gram) - 2 * gram for gram in (a.T @ a, b @ b.T))
+    for _ in range(32):
+        likeness = a.T @ (rest @ b.T)
+        own = np.diag(likeness)
+        gains = 2 * (likeness + likeness.T - own - own[:, None]) - a_gaps[partners][:, partners] * b_gaps
+        p, q = np.unravel_index(gains.argmax(), gains.shape)
+        if not gains[p, q] > (rest * rest).sum() / 24:
+            break
+        rest -= np.outer(a[:, q] - a[:, p], b[p] - b[q])
+        a[:, [p, q]], partners[[p, q]] = a[:, [q, p]], partners[[q, p]]
+    return np.asarray(np.arange(sample.period)[:, None] == partners)
+
+
+def _by_projections(sample: Sample, end: int) -> np.ndarray | None:
+    """Douglas-Rachford between the X that give the outputs and sum to 1 both ways, and those that are not negative.
+
+    The k from `end` up are taken to be paired rightly.
+    """
+    period, (items, height, width) = sample.period, sample.errors.shape
+    a = sample.a.reshape(items, height, -1, period).copy()
+    a.reshape(items, height, -1)[..., end:] = 0
+    b = sample.b.reshape(items, -1, period, width)
+    a, b = a - a.mean(axis=3, keepdims=True), b - b.mean(axis=2, keepdims=True)
+    same = np.eye(period, dtype=np.float32)
+    if items == a.shape[2] == 1:
+        left, right = a[0, :, 0], b[0, 0]
+        undo_left, undo_right = (np.linalg.pinv(x, rtol=1e-4) for x in (left, right))
+        wanted, keep_left, keep_right = undo_left @ sample.errors[0] @ undo_right, undo_left @ left, right @ undo_right
+
+        def misfit(change: np.ndarray) -> np.ndarray:
+            return np.asarray(keep_left @ change @ keep_right - wanted)
+    elif period <= 32:
+        some = np.random.default_rng(0).permutation(sample.errors.size)[: 12 * period]
+        item, row, column = np.unravel_index(some, sample.errors.shape)
+        rows = (a[item, row].swapaxes(1, 2) @ b[item, :, :, column]).reshape(len(some), -1)
+        gram = (rows @ rows.T).astype(np.float64)
+        undo = np.linalg.inv(gram + (1e-5 * gram.max() + 1e-30) * np.eye(len(gram))).astype(np.float32)
+
+        def misfit(change: np.ndarray) -> np.ndarray:
+            return np.asarray(undo @ (rows @ change.ravel() - sample.errors.ravel()[some]) @ rows).reshape(same.shape)
+    else:
+        return None
+    state, before = same, None
+    for step in range(1, 1 + min(240, (1 << 21) // period**2)):
+        clipped = np.maximum(state, 0)
+        change = 2 * clipped - state - same
+        change = change - change.mean(axis=0)
+        change -= change.mean(axis=1, keepdims=True)
+        state = state + change - misfit(change) + same - clipped
+        if step % 16 == 0:
+            partners = clipped.argmax(axis=0)
+            if before is not None and (partners == before).all():
+                break
+            before = partners
+    return np.asarray(np.arange(period)[:, None] == state.argmax(axis=0))

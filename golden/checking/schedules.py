@@ -75,6 +75,14 @@ def k_orders(op: Instruction, k: int) -> list[tuple[int, ...]]:
     return [order for order in dict.fromkeys(orders) if order != tuple(range(len(order)))]
 
 
+def borrowed_orders(op: Instruction, k: int) -> Iterator[Settings]:
+    """Those of instructions of other depths, which a kernel ported from another target may have kept."""
+    for depth, count, width in product((16, 32), (2, 4), (1, 2, 4, 8)):
+        if depth != op.k and depth * count < 2 * k:
+            yield {"k_order": np.arange(depth * count).reshape(-1, count, width).swapaxes(0, 1).ravel().tolist()}
+    yield from ({"k_order": range(length)[::-1]} for length in {op.k, 16, 32, 64})
+
+
 def backward_orders(op: Instruction, k: int) -> Iterator[Settings]:
     """Blocks of k from last to first, and instructions from last to first within a block."""
     for block in (op.k << shift for shift in range(5) if op.k << shift < k <= 1 << 14):
@@ -137,6 +145,7 @@ def tiers(op: Instruction, k: int) -> list[Iterator[Settings]]:
             (order | each for order, each in product(orders, usual) if each["promote_every"] >= len(order["k_order"])),
             split_too(usual[1:] + orders, USUAL_PARTS),
             backward_orders(op, k),
+            borrowed_orders(op, k),
         ),
         chain(
             remainders_first(op, k, range(2, 65)),

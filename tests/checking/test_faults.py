@@ -67,6 +67,18 @@ def test_no_cause_is_named_for_right_output_or_for_noise(where):
         assert (report.verdict, report.causes) == ("mismatch", []), str(report)
 
 
+@pytest.mark.parametrize("period", [8, 32, 64])
+def test_any_pairing_of_k_is_inferred_from_one_tile(period):
+    work = job("gfx942", "f16", (16, 16 + period // 64 * 16, 64))
+    ks = in_chunks(64, np.random.default_rng(period).permutation(period))
+    assert_names(work.check(work.run(a=work.a[:, ks])), "k-mismatch")
+
+
+def test_sums_misplaced_before_the_epilogue():
+    work = JOBS["an epilogue"]()
+    assert_names(work.check(work.run(a=work.a[np.arange(70) ^ 1])), "permuted", "row bit 0 is inverted")
+
+
 def test_noise_among_small_integers_names_nothing():
     work, rng = job("gfx942", "s8", (16, 16, 32)), np.random.default_rng(0)
     work = replace(work, a=work.a % 3 - 1, b=work.b % 2)

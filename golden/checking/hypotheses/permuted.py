@@ -1,15 +1,20 @@
 """The right values stand in the wrong places. Each way of inferring the map suits another sort of fault."""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
+from itertools import chain
 
 import numpy as np
 
+from emu.matmul.block import total_format
 from golden.checking import wording
 from golden.checking.case import Case, Fault, Focus, cell_sums
 from golden.checking.index_bits import crossing
-from golden.checking.kernel import Move, Points, gathered
+from golden.checking.kernel import Move, Points, gathered, moved
 from golden.checking.matching import mark_count, marks, nearest, origins
+from golden.checking.outcome import spacing
+from golden.checking.reals import last_scale
 
 WITNESSES = 16  # values that identify a row, or a place in a tile
 
@@ -18,6 +23,32 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
     if case.gross[focus.probe].any():
         for infer in (_along_axes, _within_tiles, _whole_cells, _leading_dimension, _by_rank):
             yield from infer(case, focus)
+        if case.kernel.bare().arrays.keys() != case.kernel.arrays.keys():
+            yield from _before_epilogue(case, focus)
+
+
+class _Sums(Case):
+    """The same case with the epilogue undone, as far as it can be."""
+
+    def as_real(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray((super().as_real(values) - self.kernel.arrays.get("bias", 0)) / last_scale(self.kernel))
+
+
+def _before_epilogue(case: Case, focus: Focus) -> Iterator[Fault]:
+    """The sums are misplaced, and then get the scales and bias of the places where they land."""
+    kernel = case.kernel
+    sums = _Sums(kernel=kernel, outcome=case.outcome, expected=case.expected, batch=case.batch)
+    slack = (case.tolerance + spacing(case.theirs, kernel.output)) / np.abs(last_scale(kernel))
+    vars(sums)["tolerance"] = slack + np.median(slack[focus.probe])
+    raw = cache(lambda: kernel.bare().compute_all().astype(total_format(kernel.op.d.format).dtype))
+
+    def result(move: Move) -> np.ndarray:
+        return kernel.finish(moved(raw(), move))
+
+    for fault in chain(_along_axes(sums, focus), _within_tiles(sums, focus), _whole_cells(sums, focus)):
+        assert fault.source
+        message = f"{fault.words}, before the epilogue"
+        yield replace(fault, message=message, source=None, result=cache(partial(result, fault.source)))
 
 
 def _fault(case: Case, focus: Focus, move: Move, anchors: Points | None = None, least_evidence: int = 40) -> Fault:
@@ -124,6 +155,8 @@ def _by_rank(case: Case, focus: Focus) -> Iterator[Fault]:
     """Any shuffle at all: the wrong outputs, sorted, are the values that belong there, sorted."""
     if np.median(np.abs(case.residual[focus.probe])) < np.std(case.ours[focus.probe]) / 32:
         return  # values that are only a little off also sort alike
+    if focus.is_all and np.count_nonzero(case.wrong) > len(focus.places):
+        yield from _by_rank(case, Focus(case.wrong))  # a value may also have landed on one that is close to it
     theirs, ours = (np.nan_to_num(x[focus.mask]) for x in (case.theirs, case.ours))
     slack = 2 * float(case.tolerance[focus.probe].max())
     if len(ours) < 2 or max(abs(theirs.max() - ours.max()), abs(theirs.min() - ours.min())) > 8 * slack:
@@ -149,7 +182,7 @@ def _words(case: Case, focus: Focus, move: Move, anchors: Points | None) -> str:
     names = (case.unit, "row", "column")
     for places in _trial_places(case, focus, anchors):
         sources = tuple(np.broadcast_arrays(*move(*places)))
-        sure = case.outcome[places].agrees(gathered(case.expected, sources))
+        sure = ~(np.abs(case.theirs[places] - gathered(case.ours, sources)) > 2 * case.tolerance[places])
         places, sources = (tuple(index[sure] for index in each) for each in (places, sources))
         clause = crossing(dict(zip(names, places, strict=True)), dict(zip(names, sources, strict=True)))
         in_lanes = _in_lanes(case, places, sources)
@@ -166,8 +199,7 @@ def _trial_places(case: Case, focus: Focus, anchors: Points | None) -> Iterator[
         yield anchors
     # Past the last power of two, a rule may ask for an index that does not exist.
     inside = [index % (1 << (size.bit_length() - 1)) for index, size in zip(anywhere, case.wrong.shape, strict=True)]
-    nearby = [span[index % len(span)] for span, index in zip(focus.span, anywhere, strict=True)]
-    for right in (anywhere, inside, (*nearby[:2], inside[2]), (nearby[0], inside[1], nearby[2])):
+    for right in (anywhere, inside):
         yield tuple(np.r_[x, y] for x, y in zip(wrong, right, strict=True))
 
 

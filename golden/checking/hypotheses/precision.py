@@ -21,6 +21,8 @@ Rounder = Callable[[np.ndarray], np.ndarray]
 def propose(case: Case, focus: Focus) -> Iterator[Fault]:
     kernel, op = case.kernel, case.kernel.op
     formats = [each for each in NARROW if each.fraction_bits < op.d.format.fraction_bits and _fits(case, focus, each)]
+    promotions = [every for every in (op.k << shift for shift in range(8)) if every < kernel.k <= 64 * every]
+    promotions = promotions if "c" in kernel.arrays else []  # without C, a split K gives the same bits
     roundings: list[tuple[str, Rounder]] = [(f"rounded to {each}", partial(_rounded, each)) for each in formats]
     if op.d.format == F32:
         roundings += [(f"truncated to {each}", partial(_truncated, each)) for each in formats if each.bits >= 16]
@@ -51,6 +53,12 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
                 )
     for words, rounder in roundings:
         yield from _along_k(case, focus, words, rounder)
+    for words, rounder in roundings:
+        for every in promotions if case.may_reorder and not kernel.schedule.promote_every else ():
+            inject = partial(_promoting, every, Narrowing(every, rounder))
+            yield replace(
+                _fault(f"The sum of each {every} k was {words} before it was added up", inject), is_fallback=True
+            )
 
 
 def _fault(message: str, inject: Callable[[Kernel], Kernel]) -> Fault:
@@ -107,6 +115,10 @@ def _split_words(way: Way) -> str:
     steps = [f"each part's sum was rounded to {schedule.partial_format}"] * bool(schedule.partial_format)
     steps += [f"their running total was kept in {schedule.total_format}"] * bool(schedule.total_format)
     return f"K was split into {schedule.split_k} parts, and {' and '.join(steps)}"
+
+
+def _promoting(every: int, narrowing: Narrowing, kernel: Kernel) -> Kernel:
+    return _narrowing(narrowing, kernel.scheduled(replace(kernel.schedule, promote_every=every)))
 
 
 def _narrowing(narrowing: Narrowing, kernel: Kernel) -> Kernel:

@@ -1,6 +1,7 @@
 """A matrix, or each tile of it, is read or written in the other major order."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -40,7 +41,16 @@ def _ways(shape: tuple[int, ...], own: tuple[int, int]) -> Iterator[tuple[tuple[
         yield from ((None, move) for move in _reorderings(rows, columns))
     for tile in dict.fromkeys([own, *((side, side) for side in SQUARES if side < 2 * max(shape))]):
         if tile != shape and min(tile) > 1:
-            yield from ((tile, move) for move in _reorderings(*tile))
+            for move in _reorderings(*tile):
+                yield tile, move
+                if (rows % tile[0] or columns % tile[1]) and rows >= tile[0] and columns >= tile[1]:
+                    yield tile, partial(_short_of_edges, move, rows - rows % tile[0], columns - columns % tile[1])
+
+
+def _short_of_edges(move: Move, rows: int, columns: int, *points: np.ndarray) -> Points:
+    """The ragged edges have code of their own, which is right."""
+    is_whole = (points[1] < rows) & (points[2] < columns)
+    return tuple(np.where(is_whole, moved, own) for moved, own in zip(move(*points), points, strict=True))
 
 
 def _reorderings(height: int, width: int) -> Iterator[Move]:

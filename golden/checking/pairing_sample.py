@@ -1,0 +1,59 @@
+"""The outputs from which a pairing of k is inferred, as the linear map from a pairing X to A X B."""
+
+import numpy as np
+
+from golden.checking.case import Case, Focus
+
+LONGEST_PERIOD = 256
+OUTPUTS_EACH = 32  # for each k of a period
+
+
+class Sample:
+    """Some rows and columns, scaled alike and centred, so that inputs with a mean do not all resemble each other."""
+
+    def __init__(self, case: Case, focus: Focus, period: int) -> None:
+        items, rows, columns = focus.span
+        wanted = OUTPUTS_EACH * period * (1 + (period > LONGEST_PERIOD))
+        width = min(len(columns), max(int(wanted**0.5), wanted // len(rows)))
+        height = min(len(rows), wanted // width + 1)
+        items = items[: wanted // (width * height) + 1] if width * height < wanted else items[:1]
+        rows, columns = _some(rows, height), _some(columns, width)
+        a = np.stack([case.reals.a[item, rows] for item in items])
+        b = np.stack([case.reals.b[item][:, columns] for item in items])
+        a, b, errors = (
+            np.nan_to_num(x, posinf=0, neginf=0) for x in (a, b, case.residual[np.ix_(items, rows, columns)])
+        )
+        row_sizes, column_sizes = (np.abs(x).max(axis, keepdims=True) + 1e-37 for x, axis in ((a, 2), (b, 1)))
+        a, b, errors = (
+            x.astype(np.float32) for x in (a / row_sizes, b / column_sizes, errors / row_sizes / column_sizes)
+        )
+        if height >= 4:
+            a, errors = (x - x.mean(axis=1, keepdims=True) for x in (a, errors))
+        if width >= 4:
+            b, errors = (x - x.mean(axis=2, keepdims=True) for x in (b, errors))
+        padding = -a.shape[2] % period
+        self.a = np.pad(a, [(0, 0), (0, 0), (0, padding)]).reshape(len(items), -1, period)
+        self.b = np.pad(b, [(0, 0), (0, padding), (0, 0)])
+        self.errors, self.period = errors, period
+        self.is_scarce = errors.size < OUTPUTS_EACH * period * 3 // 4 or period <= 16 or min(height, width) < 16
+        self.powers = (
+            (self.a.reshape(len(items), height, -1) ** 2).sum(axis=1).reshape(-1, period),
+            (self.b**2).sum(axis=2).reshape(-1, period),
+        )
+
+    def outputs(self, change: np.ndarray) -> np.ndarray:
+        """A X B"""
+        return np.asarray((self.a @ change).reshape(*self.errors.shape[:2], -1) @ self.b)
+
+    def likeness(self, errors: np.ndarray) -> np.ndarray:
+        """Its adjoint: how much each pair's products resemble `errors`."""
+        through_b = (errors @ self.b.swapaxes(1, 2)).reshape(-1, self.period)
+        return np.asarray(self.a.reshape(-1, self.period).T @ through_b)
+
+    def left_over(self, pairs: np.ndarray) -> float:
+        change = pairs - np.eye(self.period, dtype=np.float32)
+        return float(((self.errors - self.outputs(change)) ** 2).sum() / (self.errors**2).sum())
+
+
+def _some(indices: np.ndarray, count: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(indices)[:count])
