@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice, product
-from typing import NamedTuple
 
 import numpy as np
 
 from emu import Error
 from golden.checking.case import PROBE, Case, Fault, Focus, cell_sums, closure, spread
+from golden.checking.fits import Fit, fit_of
 from golden.checking.hypotheses import HYPOTHESES, LAST_RESORTS
 from golden.checking.kernel import Kernel, Points, gathered, inside, moved
 from golden.checking.report import Cause
@@ -18,14 +18,7 @@ from golden.checking.search import FIRST, TRIES, Way, Witnesses, search
 MOST_ROUNDS = 6  # each names the causes of one region
 MOST_EMULATIONS = 8  # of the whole product, or of the rows and columns that are wrong
 FREE_WORK = 1 << 22  # multiply-adds of an emulation that does not count as one
-BITS_AN_OUTPUT = 16  # the most evidence that one output can give
 Hypothesis = Callable[[Case, Focus], Iterator[Fault]]
-
-
-class Fit(NamedTuple):
-    fault: Fault
-    explained: np.ndarray  # wrong outputs that it gives
-    extent: np.ndarray | None  # where it gives every output; None for everywhere
 
 
 @dataclass
@@ -45,7 +38,7 @@ class Diagnosis:
         if self.case.may_reorder and self.left.any():
             self._reorder()
         for _ in range(MOST_ROUNDS):
-            if not self.left.any() or not self._round():
+            if not self.left.any() or not self.case.kernel.k or not self._round():
                 break
 
     def _reorder(self) -> None:
@@ -149,7 +142,7 @@ class Diagnosis:
         if values is None:
             return None, None
         agree = case.outcome.agrees(values)
-        fit = self._fit(fault, agree, values)
+        fit = fit_of(case, fault, agree, self.left)
         if fault.result or not (self.left & ~agree).any():
             return fit, None
         missed = Focus(self.left & ~agree & case.gross)
@@ -172,38 +165,6 @@ class Diagnosis:
         values = (case.outcome.bits ^ 2).view(case.expected.dtype)  # what was not emulated must not agree
         values[np.ix_(*span)] = fault.inject(kernel.cut(*span)).compute_all().view(values.dtype)
         return values
-
-    def _fit(self, fault: Fault, agree: np.ndarray, values: np.ndarray) -> Fit | None:
-        """Agreement counts only where it is too solid to be chance: on all that is wrong, or whole rows or tiles."""
-        case, explained = self.case, agree & self.left
-        everywhere = bool(agree.all())
-        if everywhere:
-            # A map or a fill that was read off the outputs fits them by construction, so that alone shows nothing.
-            is_fitted = bool(fault.result or fault.source)
-            least = fault.least_evidence if is_fitted else BITS_AN_OUTPUT * (agree.size < BITS_AN_OUTPUT)
-            extent = explained if fault.result and not self.left.all() else None
-            return Fit(fault, explained, extent) if self._evidence(explained) >= least else None
-        if (missed := self.left & ~agree).any():
-            weights = np.zeros(agree.shape, np.int16)
-            weights[explained] = self._weights(explained)
-            least = max(fault.least_evidence, 2 * BITS_AN_OUTPUT + 1)
-            cells = (cell_sums(weights, case.cell) >= least) & (cell_sums(missed, case.cell) == 0)
-            solid = spread(cells, case.cell, agree.shape)
-            for axis in (1, 2):
-                solid = solid | (weights.sum(axis, keepdims=True) >= least) & ~missed.any(axis, keepdims=True)
-            explained &= solid
-        if self._evidence(explained) < fault.least_evidence:
-            return None
-        rectangle = closure(explained)
-        return Fit(fault, explained, rectangle if not fault.result and agree[rectangle].all() else explained)
-
-    def _weights(self, where: np.ndarray | Points) -> np.ndarray:
-        ulps = self.case.outcome[where].ulps(self.case.expected[where])
-        return np.asarray(np.fmin(np.log2(1 + ulps), BITS_AN_OUTPUT))
-
-    def _evidence(self, explained: np.ndarray) -> float:
-        """In bits: a near miss is easy to hit by chance, and a far one hard."""
-        return float(self._weights(Focus(explained).sample(PROBE * 2)).sum()) if explained.any() else 0
 
     def _with_another_schedule(self, close: list[tuple[Fault, Points]]) -> bool:
         """A fault on top of a legal reordering."""

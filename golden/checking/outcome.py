@@ -68,7 +68,8 @@ class Outcome:
         # Unsigned, since the distance between values of opposite signs can pass the signed range.
         steps = (np.maximum(ours, theirs) - np.minimum(ours, theirs)).view(f"u{ours.itemsize}").astype(np.float32)
         if self.format.is_float:
-            steps[np.isnan(computed.view(self.format.dtype)) | np.isnan(self.bits.view(self.format.dtype))] = np.nan
+            with np.errstate(invalid="ignore"):  # a signalling NaN
+                steps[np.isnan(computed.view(self.format.dtype)) | np.isnan(self.bits.view(self.format.dtype))] = np.nan
         if self.unknown is not None:
             steps[self.unknown] = np.nan
         return steps

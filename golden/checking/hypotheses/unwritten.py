@@ -23,7 +23,10 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
     is_pattern = len(set(fill.tobytes())) == 1 and format.bits > 8
     is_strange = not np.isin(fill, case.expected.view(fill.dtype)[case.anywhere(256)]) and case.entropy > 1
     is_apart = is_pattern or is_strange or abs(value - case.ours[probe][0]) >= abs(case.ours[probe][0]) / 2
-    if is_usual or (is_apart and (not is_limit or focus.mask[closure(focus.mask)].all())):
+    is_last_bits = (
+        np.median(case.expected.view(fill.dtype)[probe][outcome.bits[probe] == fill] ^ fill) < 4 and value != 0
+    )
+    if not is_last_bits and (is_usual or (is_apart and (not is_limit or focus.mask[closure(focus.mask)].all()))):
         held = "zero" if value == 0 else f"{decimal(fill, format)} ({hexadecimal(fill, format)})"
         yield _keeping(case, np.broadcast_to(fill, outcome.bits.shape), held, 8 if is_usual else 40)
     if "c" in case.kernel.arrays and (format.is_float or not case.kernel.op.c.format.is_float):
