@@ -75,7 +75,8 @@ class Report:
         if self.causes:
             lines += ["", *(_wrapped(f"cause ({cause.kind}): {cause.message}") for cause in self.causes)]
         if self.reproduce:
-            lines += ["", "An order of work that gives these bits:", f"  {self.reproduce['python']}"]
+            apart = ", apart from any fault" * (self.verdict in ("mismatch", "inconclusive"))
+            lines += ["", f"An order of work that gives these bits{apart}:", f"  {self.reproduce['python']}"]
             lines += [f"  {self.reproduce['flags']}"] * bool(self.reproduce["flags"])
         if self.differences and not self.ok:
             lines += ["", _wrapped(f"Where: {self.region}"), *self._table()]

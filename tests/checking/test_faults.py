@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -72,6 +73,15 @@ def test_any_pairing_of_k_is_inferred_from_one_tile(period):
     work = job("gfx942", "f16", (16, 16 + period // 64 * 16, 64))
     ks = in_chunks(64, np.random.default_rng(period).permutation(period))
     assert_names(work.check(work.run(a=work.a[:, ks])), "k-mismatch")
+
+
+def test_four_tiles_that_share_one_accumulator():
+    work, total = job("gfx942", "f16", (48, 32, 64)), None
+    for k, row, column in product(range(0, 64, 16), (0, 16), (0, 16)):
+        total = emu.gemm(work.op, work.a[row : row + 16, k : k + 16], work.b[k : k + 16, column : column + 16], total)
+    d = work.run()
+    d[:32] = np.tile(total, (2, 2))
+    assert_names(work.check(d), "accumulator", "4 tiles shared one accumulator")
 
 
 def test_sums_misplaced_before_the_epilogue():

@@ -1,7 +1,6 @@
 """An accumulator is not cleared between tiles, or two tiles share one. The errors are then another tile's sums."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from emu.matmul.block import total_format
 from golden.checking.case import Case, Fault, Focus, cell_sums
+from golden.checking.hypotheses.pooled import Sharing, sharings
 from golden.checking.kernel import Points, gathered
 from golden.checking.matching import mark_count, marks, origins, outputs_of, rectangles
 from golden.checking.outcome import spacing
@@ -30,9 +30,8 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
         cells = np.flatnonzero(flat >= 0)
         mutual = cells[flat[flat[cells]] == cells]
         if len(mutual):
-            steps = [case.kernel.op.k << shift for shift in range(5) if case.kernel.op.k << shift < case.kernel.k]
-            for step, backward, each_c in product([0, *steps], (False, True), {False, "c" in case.kernel.arrays}):
-                emulate = partial(_shared, case, found, step, backward, each_c)
+            for sharing in sharings(case.kernel):
+                emulate = partial(_shared, case, found, sharing)
                 yield from _screened(case, emulate, mutual, partial(_words, case, found, mutual, *SHARED))
             continue
         depths = _depths(flat)
@@ -125,27 +124,12 @@ def _carried(case: Case, found: np.ndarray, depths: np.ndarray, style: str, cell
     return result
 
 
-def _shared(case: Case, found: np.ndarray, step: int, backward: bool, each_c: bool, cells: np.ndarray) -> np.ndarray:
-    """The two tiles take turns of `step` k, or with 0, one follows the other. Both then store the total."""
-    kernel, result = case.kernel, case.expected.copy()
-    if kernel.scales_each_run or kernel.k % (kernel.op.scale_block or (kernel.op.sparsity or (1, 1))[1]):
-        return result
-    k = np.arange(kernel.k + -kernel.k % (step or kernel.op.k)).reshape(-1, step or kernel.k + -kernel.k % kernel.op.k)
-    ks = np.stack([np.where(k < kernel.k, k + shift, 2 * kernel.k) for shift in (0, kernel.k)], axis=1).ravel()
+def _shared(case: Case, found: np.ndarray, sharing: Sharing, cells: np.ndarray) -> np.ndarray:
+    result = case.expected.copy()
     for own, source in _moves(case, found, cells):
-        tile = kernel.cut(*own)
-        pair = [tile, kernel.cut(*_inside(case, source))]
-        first, second = pair[::-1] if ([x[0] for x in own] > [x[0] for x in source]) != backward else pair
-        axes = {"a": 2, "index": 2, "a_scale": 2, "b": 1, "b_scale": 1}
-        joined = {
-            name: np.concatenate([first.arrays[name], second.arrays[name]], axes[name])
-            for name in axes
-            if name in tile.arrays
-        }
-        c, dtype = first.arrays.get("c"), kernel.op.c.format.dtype
-        c = (c.view(dtype) + second.arrays["c"].view(dtype)).view(c.dtype) if each_c and c is not None else c
-        both = replace(tile.holding(**joined, c=c), k=2 * kernel.k).visiting(ks)
-        result[np.ix_(*own)] = both.compute_all()
+        pair = [case.kernel.cut(*own), case.kernel.cut(*_inside(case, source))]
+        is_second = [index[0] for index in own] > [index[0] for index in source]
+        result[np.ix_(*own)] = pair[0].finish(sharing.total(pair[::-1] if is_second else pair))
     return result
 
 
