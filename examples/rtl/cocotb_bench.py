@@ -36,7 +36,7 @@ async def matches_its_description(unit: Any) -> None:
         unit.a.value, unit.b.value, unit.c.value = bus(a), bus(b), int(c)
         await FallingEdge(unit.clk)
         results.append(unit.d.value.to_unsigned())  # raises on x or z
-    report = golden.verify(dots, np.array(results, np.uint32))
+    report = golden.verify(dots, results)
     cocotb.log.info("%s", report)
     assert report.ok
 

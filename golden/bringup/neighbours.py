@@ -83,7 +83,8 @@ def parameter_steps(unit: Family, reach: int = 1) -> Iterator[Neighbour]:
         elif name == "nan":
             values = [old ^ 1 << unit.accumulator.ignored_bits, old ^ unit.accumulator.sign_bit]
         elif name in ("depth", "groups", "run", "scale_span"):  # these divide k, so they go by halves
-            values = [old >> times for times in range(1, reach + 1)] + [2 * old] * (name != "depth")
+            halves = [old >> times for times in range(1, reach + 1) if old % (1 << times) == 0]
+            values = [*halves, 2 * old] if name != "depth" else halves or [1]
         else:
             values = [old + sign * step for step in range(1, reach + 1) for sign in (-1, 1)]
             values = [new for new in values if new != old] + [None] * (name == "drops_c_past")

@@ -93,7 +93,17 @@ class Vectors:
 
     def result_bits(self, results: Any) -> np.ndarray:
         """A device's results, shaped and typed like the expected ones."""
-        expected, given = self.arrays["d"], as_array(results, "results")
+        if any(getattr(results, gap, None) is not None for gap in ("unknown", "interval")):
+            raise Error(
+                "The results were read from x or z digits or from short decimals, so their bits are open. "
+                "Give golden.verify the path of a hex or raw file instead."
+            )
+        expected = self.arrays["d"]
+        if isinstance(results, list) and all(isinstance(word, int) for word in results):
+            if not all(0 <= word < 1 << 8 * expected.itemsize for word in results):
+                raise Error(f"The results must be bits, as unsigned integers that fit {expected.dtype}.")
+            results = np.array(results, expected.dtype)
+        given = as_array(results, "results")
         format = get_format(self.header["instruction"]["formats"]["d"])
         if given.itemsize != expected.itemsize or (given.dtype.kind not in "iu" and given.dtype != format.dtype):
             raise Error(f"The results have dtype {given.dtype}, but must be the bits as {expected.dtype}.")

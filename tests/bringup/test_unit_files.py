@@ -44,6 +44,13 @@ def test_like_borrows_a_targets_lane_maps_and_parameters(read):
     assert exact == emu.arithmetic.ExactSum(a="f16", b="f16", depth=16)
 
 
+def test_a_unit_of_odd_depth_and_80_bits_is_aimed_at_and_searched_around(read):
+    text = 'family = "TruncatingSum"\ninputs = "bf16"\ndepth = 5\nfraction_bits = '
+    dots = golden.generate_dots(read(text + "80"), 200)
+    report = golden.verify(dots, emu.to_bits(read(text + "79").dot(dots.a, dots.b, dots.c)).tolist())
+    assert [each.changes for each in report.explanations] == [{"fraction_bits": 79}]
+
+
 def test_scaled_tiles_of_a_bare_unit_are_saved_and_rebuilt(read, tmp_path):
     op = read('family = "GroupedSum"\ninputs = "e2m3"\ndepth = 4\nscales = "e8m0"\nscale_block = 4\nshape = [3, 2, 8]')
     golden.generate(op, 45).save(tmp_path / "case.npz")

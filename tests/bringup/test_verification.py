@@ -121,6 +121,8 @@ def test_an_x_is_a_mismatch_even_where_zero_is_expected_and_a_short_file_is_an_e
     report = golden.verify(dots, path)
     assert (report.mismatches, report.unknown, report.explanations) == (1, 1, [])
     assert report.failures[0].actual.endswith("xxxx")
+    with pytest.raises(emu.Error, match="their bits are open"):
+        golden.verify(dots, golden.read(path, format="f32"))
     path.write_text("\n".join(lines[:-1]))
     with pytest.raises(emu.Error, match="holds 99 words, but 100 are expected"):
         golden.verify(dots, path)
