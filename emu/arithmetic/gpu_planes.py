@@ -134,9 +134,23 @@ class Planes(NamedTuple):
         """The numbers at k + further, which is even, in the low halves, and their neighbours in the high."""
         return self._read(name, (self.first_row + k) >> 1, further // 2, "i32")
 
-    def prefetch(self, name: str, row: Vector) -> None:
-        """Ask for eight rows of a plane, from this one, taking turns with the other threads."""
-        self.emitter.prefetch(self.buffer + self.size * OFFSETS[name] + ((row + self.turn) * PANEL + self.inside) * 4)
+    def row(self, name: str, k: Vector, further: int) -> Vector:
+        """The words of any plane at k + further."""
+        return self.words(name, k, further, "i32") if name in ("value", "flip") else self.pairs(name, k, further)
+
+    def narrow(self) -> "Planes":
+        """The same with one lane for each line."""
+        lines = max(self.places) + 1
+        return self._replace(emitter=ThreadEmitter(self.emitter.builder, lines), places=list(range(lines)))
+
+    def widened(self, narrow: Vector) -> Vector:
+        lines = self.narrow().emitter.split(narrow)
+        return self.emitter.join([lines[place] for place in self.places], narrow.kind)
+
+    def prefetch(self, name: str, row: Vector, further: int) -> None:
+        """Ask for eight rows of a plane, from row + further, taking turns with the other threads."""
+        start = self.buffer + self.size * OFFSETS[name] + ((row + self.turn) * PANEL + self.inside) * 4
+        self.emitter.prefetch(start + further * PANEL * 4)
 
     def number(self, name: str, k: Vector) -> Vector:
         shift = (16 - (k & 1) * 16).to("i32")

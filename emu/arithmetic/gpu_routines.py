@@ -44,7 +44,8 @@ class _Outputs:
         (high, wide), (block, inside) = tile.block, divide(thread, THREADS)
         band, across = divide(block, divide(n + (wide - 1), wide)[0])
         self.item, down = divide(band, divide(m + (high - 1), high)[0])
-        inner_row, inner_column = divide(inside, ACROSS)
+        # A warp is 8 threads down and 4 across: the 8 whose loads are served together then share one cache line.
+        inner_row, inner_column = inside >> 2 & 7 | inside >> 6 << 3, inside & 3 | (inside >> 5 & 1) << 2
         self.turns = inner_column, inner_row & 7
         self.row, self.column = down * high + inner_row * tile.rows, across * wide + inner_column * tile.columns
 

@@ -1,7 +1,7 @@
 """One step in a CUDA thread, where two of the vocabulary's sums have much shorter forms."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 
 from emu.arithmetic.family import Family
@@ -12,7 +12,8 @@ from emu.arithmetic.step import Step
 from emu.native.vector import Vector, maximum
 
 XOR = "lop3.b32 $0, $1, $2, $3, 0x96;"  # of three words
-UNROLL = 16  # k in the body of a loop, and also how far ahead of it memory is asked for
+ADD_MAX = "{ .reg .b32 t; add.s16x2 t, $1, $2; max.s16x2 $0, t, $3; }"  # the assembler makes one instruction of it
+UNROLL, AHEAD = 8, 2  # turns in the body of a loop, and how many turns early their operands are loaded
 
 
 class ThreadStep(Step):
@@ -48,21 +49,39 @@ class ThreadStep(Step):
     def _is_whole(self, ks: Iterable[int]) -> bool:
         return list(ks) == list(self.ks) and len(self.ks) % 8 == 0 and not self.sparsity
 
-    @contextmanager
-    def _unrolled(self) -> Iterator[tuple[Vector, int]]:
-        """A loop over the step: its first k, and how many k the body must take."""
-        count = UNROLL if len(self.ks) % UNROLL == 0 else 8
-        with loop(self.emitter.builder, WORD(0), WORD(len(self.ks)), count) as offset:
-            yield self.start + Vector(self.start.emitter, offset, "i64"), count
+    def _pipelined(self, names: Sequence[str], stride: int, consume: Callable[..., None]) -> None:
+        """Call `consume` with A's and then B's words of these planes, for every `stride`-th k of the step.
+
+        The loop is short enough for the instruction cache, and each turn loads what the next will use.
+        """
+        sources = [(planes, name) for planes in (self.a, self.b) for name in names]
+
+        def load(k: Vector, further: int) -> list[Vector]:
+            return [planes.narrow().row(name, k, further) for planes, name in sources]
+
+        turns = math.gcd(UNROLL, len(self.ks) // stride)
+        ahead = [[carried(words) for words in load(self.start, turn * stride)] for turn in range(AHEAD)]
+        with loop(self.emitter.builder, WORD(0), WORD(len(self.ks)), turns * stride) as offset:
+            k = self.start + Vector(self.start.emitter, offset, "i64")
+            queue = [[get() for get, _ in variables] for variables in ahead]
+            for turn in range(turns):
+                queue.append(load(k, (turn + AHEAD) * stride))
+                consume(*(planes.widened(words) for (planes, _), words in zip(sources, queue.pop(0), strict=True)))
+            for variables, loaded in zip(ahead, queue, strict=True):
+                for (_, put), words in zip(variables, loaded, strict=True):
+                    put(words)
 
     def top_exponent(self, ks: Sequence[int]) -> Vector:
         if not (self.packs_halves and self._is_whole(ks)):
             return super().top_exponent(ks)
+        for planes, further in product((self.a, self.b), range(0, len(ks), 8)):
+            planes.prefetch("value", planes.first_row + self.start, further)
+            if self.emitter.lanes > 8:  # only the short sum, which has the wide tile, reads the flips
+                planes.prefetch("flip", planes.first_row + self.start, further)
+            if 2 * further < len(ks):
+                planes.prefetch("exponent", (planes.first_row + self.start + len(ks)) >> 1, further)
         get, put = carried(self.c.like((2 * DEAD & 0xFFFF) * 0x10001))
-        with self._unrolled() as (k, count):
-            for further in range(0, count, 2):
-                a, b = (planes.pairs("exponent", k, further) for planes in (self.a, self.b))
-                put(self.emitter.each_lane("{ .reg .b32 t; add.s16x2 t, $1, $2; max.s16x2 $0, t, $3; }", a, b, get()))
+        self._pipelined(["exponent"], 2, lambda a, b: put(self.emitter.each_lane(ADD_MAX, a, b, get())))
         return maximum(get(), get() << 16) >> 16
 
     def truncated_total(self, ks: Sequence[int], c: Vector, grid: Vector, bits: int) -> Vector:
@@ -73,16 +92,15 @@ class ThreadStep(Step):
         middle = (grid * (1 << 23) + ((127 + 23 << 23) + (1 << 22))).view("f32")
         beside_c = middle.with_sign_of(c)
         get, put = carried((self.emitter.each_lane("add.rz.f32 $0, $1, $2;", c, beside_c) - beside_c + middle).bits)
-        with self._unrolled() as (k, count):
-            for planes, further in product((self.a, self.b), range(0, count, 8)):
-                row = planes.first_row + k + further
-                planes.prefetch("value", row + UNROLL)
-                planes.prefetch("flip", row + UNROLL)
-                planes.prefetch("exponent", (row + len(ks)) >> 1)
-            for further in range(count):
-                flips = (planes.words("flip", k, further, "i32") for planes in (self.a, self.b))
-                a, b = (abs(planes.words("value", k, further, "f32")) for planes in (self.a, self.b))
-                flipped = self.emitter.each_lane(XOR, get(), *flips)
-                put(self.emitter.each_lane("fma.rz.f32 $0, $1, $2, $3;", a, b, flipped.view("f32")).bits)
+
+        def add(a: Vector, a_flip: Vector, b: Vector, b_flip: Vector) -> None:
+            flipped = self.emitter.each_lane(XOR, get(), a_flip, b_flip).view("f32")
+            put(
+                self.emitter.each_lane(
+                    "fma.rz.f32 $0, $1, $2, $3;", abs(a.view("f32")), abs(b.view("f32")), flipped
+                ).bits
+            )
+
+        self._pipelined(["value", "flip"], 1, add)
         a_sign, b_sign = (factor.bits >> 31 & FRACTION for factor in self.factors(ks[-1]))
         return self.emitter.each_lane(XOR, get(), a_sign, b_sign).view("f32") - middle

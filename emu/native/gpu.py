@@ -89,9 +89,9 @@ class ThreadEmitter(Emitter):
         return super().float_operation(name, left, right)
 
     def intrinsic(self, name: str, *operands: Vector) -> Vector:
-        x, sign = operands[0], 1 << (size_of(operands[0].kind) - 1)
+        x = operands[0]
         if name == "copysign":
-            return (x.bits & (sign - 1) | operands[1].bits & sign).view(x.kind)
+            return self.each_lane(f"copysign.{x.kind} $0, $2, $1;", *operands)
         if name == "round":
             whole = x.rounded("toward_zero")
             return whole + (-(abs(x - whole) >= 0.5).to("i32")).to(x.kind).with_sign_of(x)
