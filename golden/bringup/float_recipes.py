@@ -88,7 +88,10 @@ def extreme(aim: Aim, dice: Dice) -> Operands:
     plan.lift = np.clip(top - dice.between(aim.products.low + 2, aim.products.high - 2), *aim.lifts)
     few = min(50, 500 // aim.depth)
     live = dice.chance(dice.pick([few, few, 100]), plan.shape) | (top <= aim.least_exponent + 2)
-    plan.put(live, top, dice.pick([Style.RANDOM, Style.POWER]))
+    style = dice.pick([Style.RANDOM, Style.POWER])
+    # With one product in each quarter, whether the sum overflows shows in what order the quarters are added.
+    quartered = (top == format.max_exponent) & (style == Style.POWER) & (aim.depth >= 16)
+    plan.put(np.where(quartered, plan.terms % max(aim.depth // 4, 1) == 0, live), top, style)
     c_exponent = np.maximum(top - dice.pick([0, 0, 4]), format.min_exponent)
     plan.put(plan.terms == aim.k, np.where(top < aim.results.low, 0, c_exponent), Style.RANDOM)
     return realise(aim, dice, plan)
