@@ -170,7 +170,7 @@ class Diagnosis:
         """A fault on top of a legal reordering."""
         case = self.case
         # The commonest schedules under each fault, before the rest under any.
-        plans = [*product(close[:8], [TRIES // 8]), *product(close[:2], [TRIES // 2])]
+        plans = [*product(close[:8], [TRIES // 12]), *product(close[:2], [TRIES // 2])]
         for (fault, points), tries in plans if case.may_reorder and self.way is None and not self.causes else ():
             for way in islice(self._ways(fault, points, tries), 2):
                 if not fault.source:

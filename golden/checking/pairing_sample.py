@@ -19,7 +19,7 @@ class Sample:
         items = items[: wanted // (width * height) + 1] if width * height < wanted else items[:1]
         rows, columns = _some(rows, height), _some(columns, width)
         a = np.stack([case.reals.a[item, rows] for item in items])
-        b = np.stack([case.reals.b[item][:, columns] for item in items])
+        b = np.stack([case.reals.b[item].take(columns, axis=1) for item in items])
         a, b, errors = (
             np.nan_to_num(x, posinf=0, neginf=0) for x in (a, b, case.residual[np.ix_(items, rows, columns)])
         )

@@ -58,7 +58,9 @@ def check(
             given if to.format.dtype == as_array(given).dtype else emu.cast(given, to.format)
             for given, to in ((a, way.op.a), (b, way.op.b))
         )
-        found = dict(options, schedule=way.schedule, epilogue=epilogue and replace(epilogue, **way.scaling))
+        found: dict[str, Any] = dict(
+            options, schedule=way.schedule, epilogue=epilogue and replace(epilogue, **way.scaling)
+        )
         return emu.gemm(way.op, x, y, c, **found, device=device)
 
     wrong = case.wrong

@@ -153,7 +153,7 @@ def _leading_dimension(case: Case, focus: Focus) -> Iterator[Fault]:
 
 def _by_rank(case: Case, focus: Focus) -> Iterator[Fault]:
     """Any shuffle at all: the wrong outputs, sorted, are the values that belong there, sorted."""
-    if np.median(np.abs(case.residual[focus.probe])) < np.std(case.ours[focus.probe]) / 32:
+    if np.median(np.abs(case.residual[focus.probe])) < np.std(case.ours[focus.probe]) / 5:
         return  # values that are only a little off also sort alike
     if focus.is_all and np.count_nonzero(case.wrong) > len(focus.places):
         yield from _by_rank(case, Focus(case.wrong))  # a value may also have landed on one that is close to it

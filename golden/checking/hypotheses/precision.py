@@ -88,6 +88,10 @@ def _along_k(case: Case, focus: Focus, words: str, rounder: Rounder) -> Iterator
     if not kernel.arrays.keys() & {"scale_a", "scale_b", "bias"} and kernel.output == op.d.format:
         held = case.outcome.bits[focus.probe].view(op.d.format.dtype)
         at_end = bool(case.outcome[focus.probe].agrees(rounder(held)).all()) or case.outcome.low is not None
+    if not at_end:  # the last block is then added after the last rounding, which moves few results far
+        typical = np.median(np.abs(case.ours[focus.probe]))
+        if np.median(np.abs(case.residual[focus.probe])) > typical / 32:
+            return
     lengths = {op.k << shift for shift in range(20)} | {kernel.k // parts for parts in (2, 3, 4, 8)}
     lengths |= {op.arithmetic.depth} if not op.sparsity and not op.scale_block else set()
     for every in sorted(lengths):
