@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
-from emu.errors import Error, listing, require_choice, suggestion, whole_number
+import numpy as np
+
+from emu.errors import Error, flag, listing, require_choice, suggestion, whole_number
 from emu.formats import F32, F64, S32, Format, get_format
 from emu.fragments import ORDERS, Fragment, FragmentType
 from emu.isa import Instruction
@@ -114,6 +116,7 @@ def instruction(
     """
     found = get_target(target)
     settings = {key: _setting(key, value) for key, value in modifiers.items()}
+    sparse = None if sparse is None else flag("sparse", sparse)
     if name is not None:
         lanes = (
             None if lanes == 128 and found.wave_sizes == (32,) else lanes
@@ -153,7 +156,7 @@ def _setting(key: str, value: Any) -> int:
     if key not in MODIFIERS:
         options = (*MODIFIERS, "inputs", "accumulator", "scales", "sparse", "lanes")
         raise Error(f"Unknown option {key!r}.{suggestion(key, options)} The modifiers are {', '.join(MODIFIERS)}.")
-    return whole_number(key, int(value) if isinstance(value, bool) else value, 0, 15)
+    return whole_number(key, int(value) if isinstance(value, bool | np.bool_) else value, 0)
 
 
 def _selected(target: Target, forms: list[Instruction], settings: dict[str, int]) -> Instruction:

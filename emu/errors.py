@@ -5,6 +5,8 @@ import operator
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import numpy as np
+
 
 class Error(ValueError):
     """A refusal. The message says what was given, what was expected and what to do."""
@@ -29,6 +31,13 @@ def suggestion(given: object, known: Iterable[str]) -> str:
 def require_choice(what: str, given: Any, choices: Collection[str]) -> None:
     if not isinstance(given, str) or given not in choices:
         raise Error(f"{what} is {given!r}, but must be {listing(map(repr, choices))}.{suggestion(given, choices)}")
+
+
+def flag(what: str, given: Any) -> bool:
+    """Text such as "no" would count as true, so only booleans, 0 and 1 are taken."""
+    if np.ndim(given) or given not in (False, True):
+        raise Error(f"{what} is {given!r}, but must be True or False.")
+    return bool(given)
 
 
 def whole_number(what: str, given: Any, low: int, high: int | None = None) -> int:

@@ -210,7 +210,7 @@ def _usual_pattern(format: Format, as_bits: bool, value: float, spelling: str) -
 
 def _pattern(format: Format, as_bits: bool, value: Any) -> np.ndarray:
     if as_bits:
-        if not isinstance(value, int | np.integer):
+        if as_array(value, "value").dtype.kind not in "iu" or np.ndim(value):
             raise Error(f"This fragment is filled with an integer's bits, not with {value!r}. Pass emu.to_bits(value).")
         return np.array([int(value) & 0xFFFFFFFF], np.uint32).view(format.bits_dtype)
     number = as_array(value, "value")

@@ -111,10 +111,17 @@ def own_map(request: Request, note: str = "", **rules: Any) -> FragmentType:
             known = operand.layout.evidence
             layout = operand.layout.graded(Evidence(known, note + known.source))
             return request.build(layout, lambda *formats: Product(request.among(fitting, *formats)), **rules)
-    shapes = (f"{op.m}x{op.n}x{op.k}" for op in request.dense() if op.operands[request.role].format == request.format)
+    target, size = request.target, f"{request.m}x{request.n}x{request.k}"
+    shapes = [
+        f"{op.m}x{op.n}x{op.k}" + f" with lanes={lanes}" * (len(target.wave_sizes) > 1)
+        for lanes in target.wave_sizes
+        for op in request._replace(lanes=lanes).dense()
+        if op.operands[request.role].format == request.format
+    ]
+    advice = "Fragments are made of dense, unscaled, single-block instructions; run others with op.execute or op.mma."
     raise Unavailable(
-        f"{request.target.name} has no {request.m}x{request.n}x{request.k} instruction with {request.format} "
-        f"as {request.use} at {request.lanes} lanes. Its shapes for that are: {listing(shapes) or 'none'}."
+        f"{target.name} has no {size} instruction with {request.format} as {request.use} at {request.lanes} lanes. "
+        + (f"Its shapes for that are {listing(shapes)}." if shapes else advice)
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.errors import Error
+from emu.errors import Error, flag
 from emu.formats import F32, F64, Format, format_of, get_format
 from emu.native.deferred import float_mode
 
@@ -90,7 +90,7 @@ def cast(x: Any, format: Any, *, saturate: bool = False) -> np.ndarray:
     integer going into an integer format wraps, and a float is refused. With `saturate`, all become the nearest finite
     value, and so do infinities.
     """
-    format = get_format(format)
+    format, saturate = get_format(format), flag("saturate", saturate)
     array = as_array(x, "x")
     source = format_of(array.dtype)
     if source is None and array.dtype.kind not in "biu":
@@ -116,7 +116,7 @@ def _to_integer(array: np.ndarray, is_float: bool, format: Format, saturate: boo
         outside = ~((array >= format.lowest) & (array <= format.largest))
         if outside.any():
             advice = "Replace the NaNs first." if saturate else "Pass saturate=True to clamp it."
-            raise Error(f"x holds {array[outside][0]}, which {format} cannot hold. {advice}")
+            raise Error(f"A value is {array[outside][0]}, which {format} cannot hold. {advice}")
     low_bits = array.astype(np.int64) & ((1 << format.bits) - 1)
     return np.asarray(low_bits).astype(format.bits_dtype).view(format.dtype)
 
@@ -139,7 +139,7 @@ def _to_odd_float32(wide: np.ndarray) -> np.ndarray:
 def _narrow(wide: np.ndarray, format: Format) -> np.ndarray:
     wide = np.asarray(wide)
     if format.nan_bits is None and np.isnan(wide).any():
-        raise Error(f"x holds a NaN, which {format} cannot hold. Replace the NaNs first.")
+        raise Error(f"A value is NaN, which {format} cannot hold. Replace the NaNs first.")
     if not format.ignored_bits:
         return wide.astype(format.dtype)
     bits, shift = wide.view(np.uint32), format.ignored_bits

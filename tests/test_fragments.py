@@ -167,7 +167,10 @@ MEMORY = np.zeros(256, np.float16)
         (lambda: emu.fragment("gfx942", "matrix_a", 16, 16, 16, "s8", "row_major"), "no s8 matrix_a with K = 16"),
         (lambda: emu.fragment("sm_90", "matrix_a", 16, 16, 32, "f16", "row_major"), "CUDA WMMA has no 16x16x32"),
         (lambda: emu.fragment("sm_90", "matrix_a", 16, 16, 16, "f16"), "needs its memory order"),
-        (lambda: emu.fragment("vortex-tfr", "matrix_a", 16, 16, 16, "f16"), "Its shapes for that are: 8x4x8"),
+        (
+            lambda: emu.fragment("vortex-tfr", "matrix_a", 16, 16, 16, "f16"),
+            "Its shapes for that are 8x4x8 with lanes=4, 8x8x16 with lanes=8",
+        ),
         (lambda: emu.fragment("gfx942", "matrix_x", 16, 16, 16, "f16"), "Did you mean 'matrix_"),
         (
             lambda: emu.fragment("gfx942", "accumulator", 16, 16, 16, "f32", convention="ck"),

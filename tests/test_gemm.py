@@ -245,6 +245,8 @@ FNUZ = emu.instruction("gfx942", inputs="e4m3fnuz")
         (lambda: emu.Schedule(split_k=0), "split_k is 0"),
         (lambda: emu.gemm(H100, HALVES, HALVES, schedule=emu.Schedule(promote_every=8)), "must be a multiple of 16"),
         (lambda: emu.gemm(H100, HALVES, HALVES, epilogue=emu.Epilogue(bias=np.full(16, 0.1))), "f32 cannot hold"),
+        (lambda: emu.Epilogue(saturate="no"), "saturate is 'no', but must be True or False"),
+        (lambda: H100.arithmetic.step(HALVES[0], HALVES[0], 0), "A step takes bits as unsigned integers"),
         (lambda: emu.set_threads(0), "thread count is 0"),
     ],
 )

@@ -28,7 +28,9 @@ def test_the_two_questions():
         "lane 37, register 1, bits 16 to 31 (slot 3) holds A[5][11]",
     ]
     assert wavemu("layout", "gfx1100", "f16", "A", "--at", "5,9").out.count("A[5][9]") == 2
-    assert "bits 30 to bit 3 of register 1" in wavemu("layout", "gfx950", "e2m3", "A[0][5]").out
+    assert "registers 0 and 1, bits 30 to 35" in wavemu("layout", "gfx950", "e2m3", "A[0][5]").out
+    sparse = wavemu("layout", "gfx942", "v_smfmac_f32_16x16x32_f16", "A[5][9]").out
+    assert sparse.startswith("the first stored element of A[5][8..11] is in lane 21, register 0")
     broadcast = wavemu("layout", "gfx90a", "v_mfma_f32_16x16x4f16", "A[3][0]", "--block", "0", "-m", "cbsz=2,abid=1")
     assert "of block 0 is in lane 19" in broadcast.out
 

@@ -50,7 +50,7 @@ def test_cast_past_the_range():
     [
         (lambda: emu.cast(1.0, "fp8"), "leaves the bits open. Say e4m3 or e4m3fnuz"),
         (lambda: emu.cast(200.0, "s8"), "Pass saturate=True"),
-        (lambda: emu.cast(np.nan, "e2m1"), "holds a NaN"),
+        (lambda: emu.cast(np.nan, "e2m1"), "is NaN, which e2m1 cannot hold"),
         (lambda: emu.cast("1", "f16"), "must hold real numbers"),
         (lambda: emu.from_bits([0x10000], "f16"), "does not fit the 16 bits"),
         (lambda: emu.from_bits(np.array([16], np.uint8), "e2m1"), "does not fit the 4 bits"),

@@ -6,6 +6,8 @@ from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self, get_args
 
+import numpy as np
+
 from emu.arithmetic import exact
 from emu.arithmetic.exact import Term
 from emu.arithmetic.reading import Reading
@@ -140,16 +142,22 @@ class Family:
             places = (k * len(a_scale) // self.depth for k in range(self.depth))
             scales = [(int(a_scale[place]), int(b_scale[place])) for place in places]
         a, b = (
-            [read(reading, int(bits), f"{side}{k}", trace) for k, bits in enumerate(elements)]
+            [read(reading, _bits(reading.format, bits), f"{side}{k}", trace) for k, bits in enumerate(elements)]
             for side, reading, elements in zip("ab", self.readings, (a_bits, b_bits), strict=True)
         )
-        return self.define(a, b, int(c_bits), scales, trace)
+        return self.define(a, b, _bits(self.accumulator, c_bits), scales, trace)
 
     def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
         raise NotImplementedError
 
     def vector_step(self, step: Step) -> Vector:
         raise NotImplementedError
+
+
+def _bits(format: Format, given: Any) -> int:
+    if not isinstance(given, int | np.integer) or int(given) >> 8 * format.dtype.itemsize:
+        raise Error(f"A step takes bits as unsigned integers, but got {given!r} for {format}. emu.to_bits gives them.")
+    return int(given)
 
 
 def read(reading: Reading, bits: int, name: str, trace: Trace) -> Term:

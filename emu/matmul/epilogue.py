@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.errors import Error, require_choice
+from emu.errors import Error, flag, require_choice
 from emu.formats import F64, S32, Format, format_of, get_format
 from emu.native.deferred import float_mode, moves
 from emu.values import as_array, cast
@@ -31,6 +31,8 @@ class Epilogue:
 
     def __post_init__(self) -> None:
         require_choice("scale_order", self.scale_order, SCALE_ORDERS)
+        for name in ("saturate", "fused"):
+            object.__setattr__(self, name, flag(name, getattr(self, name)))
         if self.output is not None:
             object.__setattr__(self, "output", get_format(self.output).name)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.errors import Error, require_choice, whole_number
+from emu.errors import Error, flag, require_choice, whole_number
 from emu.formats import get_format
 from emu.isa import Instruction
 
@@ -39,6 +39,8 @@ class Schedule:
         for name in ("partial_format", "total_format"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, get_format(getattr(self, name)).name)
+        for name in ("split_interleaved", "c_last"):
+            object.__setattr__(self, name, flag(name, getattr(self, name)))
         require_choice("split_order", self.split_order, SPLIT_ORDERS)
         if self.k_order is not None:
             order = tuple(self.k_order) if np.iterable(self.k_order) else ()

@@ -19,7 +19,12 @@ PARTIAL_BROADCAST = Evidence(
 SATURATING_INTEGER = Evidence(
     "assumed", "the ISA guide says that the sum saturates, but not after which k; here, after all"
 )
-SATURATING_CDNA3 = Evidence("modelled", "FP16_OVFL as rocjitsu reports it for the MI300X; no recording of it was found")
+SATURATING = {
+    3: Evidence("modelled", "FP16_OVFL as rocjitsu reports it for the MI300X; no recording of it was found"),
+    4: Evidence(
+        "modelled", "FP16_OVFL as rocjitsu models it; only 4 dot products (bf16 and f8f6f4) are recorded with it"
+    ),
+}
 LANE_PATTERNS = (  # by BLGP: the lane that B is read from
     lambda lane: lane,
     lambda lane: lane % 32,
@@ -84,7 +89,7 @@ def modify(generation: int, op: Instruction, settings: dict[str, int]) -> Instru
     op = replace(op, **changed)  # type: ignore[arg-type]
     if "fp16_ovfl" in settings:
         known = op.arithmetic.evidence
-        grade = SATURATING_CDNA3 if generation == 3 and known != "assumed" else known
+        grade = known if known == "assumed" else SATURATING[generation]
         saturating = replace(op.arithmetic, saturate=True).graded(grade if op.d.format.is_float else SATURATING_INTEGER)
         op = replace(op, arithmetic=saturating)
     return op

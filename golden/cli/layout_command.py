@@ -84,8 +84,9 @@ def _of_instruction(op: emu.Instruction, name: str) -> LaneMap:
     require_choice(f"The operand of {op.name}", key, op.operands)
     settings = "".join(f" {modifier}={value}" for modifier, value in op.modifiers.items())
     operand = op.operands[key]
-    stored = " (columns count stored elements)" * (op.sparse and key in ("a", "index"))
-    return LaneMap(f"{op.target} {op.name}{settings}: {key.upper()}, {operand.format}{stored}", operand)
+    sparsity = op.sparsity if key in ("a", "index") else None
+    stored = " (columns count stored elements)" * bool(sparsity)
+    return LaneMap(f"{op.target} {op.name}{settings}: {key.upper()}, {operand.format}{stored}", operand, sparsity)
 
 
 def _of_encoding(text: str, format: emu.Format) -> LaneMap:

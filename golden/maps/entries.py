@@ -9,6 +9,7 @@ import numpy as np
 
 import emu
 from emu.errors import whole_number
+from emu.sparsity import Sparsity
 
 
 class Entry(NamedTuple):
@@ -28,6 +29,7 @@ class Entry(NamedTuple):
 class LaneMap:
     title: str
     operand: emu.Operand
+    sparsity: Sparsity | None = None  # if its columns count stored elements
 
     def __post_init__(self) -> None:
         if self.operand.layout is None:
@@ -53,8 +55,13 @@ class LaneMap:
         return sorted(found, key=None if by == "matrix" else lambda entry: entry[3:5])
 
     def holding(self, row: int, column: int, block: int | None) -> list[Entry]:
-        self.layout.locate(row, column, block or 0)  # refuses an element outside the matrix
-        return [entry for entry in self.entries() if entry[1:3] == (row, column) and block in (None, entry.block)]
+        """In a sparse A, `column` is the true k, and the answer is every place that might store it."""
+        kept, group = self.sparsity or (1, 1)
+        wanted = whole_number("The column", column, 0, self.layout.shape[2] // kept * group - 1) // group
+        self.layout.locate(row, 0, block or 0)  # refuses a row or block outside the matrix
+        return [
+            at for at in self.entries() if (at.row, at.column // kept) == (row, wanted) and block in (None, at.block)
+        ]
 
     def held_by(self, lane: int | None, register: int | None) -> list[Entry]:
         for what, given, count in (
@@ -71,12 +78,21 @@ class LaneMap:
 
     def element(self, entry: Entry) -> str:
         block = f" of block {entry.block}" if self.layout.shape[0] > 1 else ""
-        return f"{self.operand.name.upper()}[{entry.row}][{entry.column}]{block}"
+        name = f"{self.operand.name.upper()}[{entry.row}]"
+        if self.sparsity is None:
+            return f"{name}[{entry.column}]{block}"
+        group, place = divmod(entry.column, self.sparsity.kept)
+        first = group * self.sparsity.group
+        return f"the {('first', 'second')[place]} stored element of {name}[{first}..{first + self.sparsity.group - 1}]"
 
     @staticmethod
     def place(entry: Entry) -> str:
-        end = f"bit {entry.high_bit - 32} of register {entry.register + 1}" if entry.high_bit > 31 else entry.high_bit
-        return f"lane {entry.lane}, register {entry.register}, bits {entry.low_bit} to {end} (slot {entry.slot})"
+        registers = (
+            f"registers {entry.register} and {entry.register + 1}"
+            if entry.high_bit > 31
+            else f"register {entry.register}"
+        )
+        return f"lane {entry.lane}, {registers}, bits {entry.low_bit} to {entry.high_bit} (slot {entry.slot})"
 
     def to_json(self, entries: list[Entry]) -> dict[str, Any]:
         return {
