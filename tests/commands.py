@@ -1,10 +1,12 @@
 """Running the command in this process, as its entry point does."""
 
 import io
+import json
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 from unittest import mock
 
+import emu
 from golden.cli import main
 
 
@@ -12,6 +14,10 @@ class Ran(NamedTuple):
     status: int
     out: str
     err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
 
 
 def wavemu(*words):
@@ -24,4 +30,6 @@ def wavemu(*words):
             main()
         except SystemExit as ended:
             return Ran(ended.code or 0, out.getvalue(), err.getvalue())
+        finally:
+            emu.set_threads(None)
     raise AssertionError("the command did not exit")

@@ -95,7 +95,8 @@ class Arrangement:
         stored = self._filled(array.size)
         if stored is None or not (is_list or self._splits(array.shape, stored)):
             held = f"{array.size:,} elements" if array.ndim < 2 else spelt(array.shape)
-            advice = "It may be cut short." if self.counts and array.size < self.counts[0] else "Check the shape."
+            is_short = self.counts and array.size < self.counts[0]
+            advice = "It may be cut short, or the files given in the wrong order." if is_short else "Check the shape."
             if array.ndim > 1 and array.shape[:-3:-1] == self.shape[-2:]:
                 advice = "If it is stored the other way round, add or drop :transposed after its name in a command."
             raise Error(f"{self.where} holds {held}, but {self} is expected. {advice}")

@@ -1,22 +1,7 @@
-import json
 import shlex
-import sys
-from typing import NamedTuple
 
+import commands
 import pytest
-
-import emu
-from golden.cli import main
-
-
-class Run(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
 
 
 @pytest.fixture(autouse=True)
@@ -25,15 +10,8 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def wavemu(capsys, monkeypatch):
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["wavemu", *shlex.split(line)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return Run(stop.value.code or 0, *capsys.readouterr())
-
-    yield run
-    emu.set_threads(None)
+def wavemu():
+    return lambda line: commands.wavemu(*shlex.split(line))
 
 
 @pytest.fixture

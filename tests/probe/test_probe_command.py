@@ -3,15 +3,14 @@
 import json
 import os
 import shutil
-import sys
 
+import commands
 import numpy as np
 import pytest
 from recordings import OWN
 
 import emu
 import golden
-from golden.cli import main
 from golden.probe import selection
 from golden.probe.toolchains import PLATFORMS
 
@@ -20,16 +19,13 @@ NAME = "mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32"
 
 
 @pytest.fixture
-def wavemu(monkeypatch, capsys, tmp_path):
+def wavemu(monkeypatch, tmp_path):
     """Run the command in an empty folder; give its exit status and what it printed."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["wavemu", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        printed = capsys.readouterr()
-        return ended.value.code, printed.out if "--json" in arguments else printed.out + printed.err
+        ran = commands.wavemu(*arguments)
+        return ran.status, ran.out if "--json" in arguments else ran.out + ran.err
 
     return run
 
