@@ -82,13 +82,26 @@ def _of_elements(function: Callable[..., Any], shape: tuple[int, ...], takes_blo
 
 
 def _of_slots(function: Callable[..., Any], truth: np.ndarray) -> Claim:
+    """It does not say its wave size. If it fills the tile exactly at another size only, it is for that one."""
+    lanes, slots = truth.shape[:2]
+    wanted = np.unique(truth[truth[..., 0] >= 0], axis=0)
+    own = _over_wave(function, lanes, slots)
+    for size in () if np.array_equal(np.unique(own.elements, axis=0), wanted) else (2 * lanes, lanes // 2):
+        with suppress(Exception):  # the user's function, outside its domain
+            other = _over_wave(function, size, lanes * slots // size)
+            if len(other.elements) == len(wanted) and np.array_equal(np.unique(other.elements, axis=0), wanted):
+                return other
+    return own
+
+
+def _over_wave(function: Callable[..., Any], lanes: int, slots: int) -> Claim:
     """It gives (row, column) or (block, row, column), or None for a slot that holds nothing."""
     entries = []
-    for place in np.ndindex(truth.shape[:2]):
+    for place in np.ndindex(lanes, slots):
         result = function(*place)
         element = (-1,) if result is None else (0, *_indices(result, (2, 3)))[-3:]
         entries += [(*place, *element)] * (min(element) >= 0)
-    return _claim(entries)._replace(lanes=len(truth), reading="a function from (lane, slot) to (row, column)")
+    return _claim(entries)._replace(lanes=lanes, reading="a function from (lane, slot) to (row, column)")
 
 
 def _indices(result: Any, lengths: tuple[int, ...]) -> tuple[int, ...]:

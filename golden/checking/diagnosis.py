@@ -138,21 +138,22 @@ class Diagnosis:
     def _confirm(self, fault: Fault) -> tuple[Fit | None, Points | None]:
         """Its fit, and if it misses a few outputs by rounding alone, some of those."""
         case = self.case
-        values = self._emulated(fault)
-        if values is None:
+        emulated = self._emulated(fault)
+        if emulated is None:
             return None, None
-        agree = case.outcome.agrees(values)
+        values, covered = emulated
+        agree = case.outcome.agrees(values) & covered
         fit = fit_of(case, fault, agree, self.left)
         if fault.result or not (self.left & ~agree).any():
             return fit, None
         missed = Focus(self.left & ~agree & case.gross)
         return fit, missed.probe if len(missed.places) and self._is_closer(values[missed.probe], missed.probe) else None
 
-    def _emulated(self, fault: Fault) -> np.ndarray | None:
-        """Everywhere, or if a sample shows that the fault is not everywhere, in the rows and columns that are wrong."""
+    def _emulated(self, fault: Fault) -> tuple[np.ndarray, np.ndarray | bool] | None:
+        """Its values, and where: everywhere, or if a sample rules that out, the rows and columns that are wrong."""
         case = self.case
         if fault.result or fault.source:
-            return fault.result() if fault.result else moved(case.expected, fault.source)  # type: ignore[arg-type]
+            return fault.result() if fault.result else moved(case.expected, fault.source), True  # type: ignore[arg-type]
         others = case.anywhere(2 * PROBE)
         sampled = self._sampled(fault, others)
         spoilt = ~case.wrong[others] & ~case.outcome[others].agrees(sampled)
@@ -161,10 +162,11 @@ class Diagnosis:
             return None
         kernel = case.kernel.reading(fault.reads)
         if span is None:
-            return fault.inject(kernel).compute_all().view(case.expected.dtype)
-        values = (case.outcome.bits ^ 2).view(case.expected.dtype)  # what was not emulated must not agree
+            return fault.inject(kernel).compute_all().view(case.expected.dtype), True
+        values, covered = np.zeros_like(case.expected), np.zeros(case.expected.shape, bool)
+        covered[np.ix_(*span)] = True
         values[np.ix_(*span)] = fault.inject(kernel.cut(*span)).compute_all().view(values.dtype)
-        return values
+        return values, covered
 
     def _with_another_schedule(self, close: list[tuple[Fault, Points]]) -> bool:
         """A fault on top of a legal reordering."""

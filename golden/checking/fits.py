@@ -24,7 +24,7 @@ def fit_of(case: Case, fault: Fault, agree: np.ndarray, left: np.ndarray) -> Fit
         # A map or a fill that was read off the outputs fits them by construction, so that alone shows nothing.
         is_fitted = bool(fault.result or fault.source)
         least = fault.least_evidence if is_fitted else BITS_AN_OUTPUT * (agree.size < BITS_AN_OUTPUT)
-        extent = explained if fault.result and not left.all() else None
+        extent = explained if fault.kind == "unwritten" and not left.all() else None
         return Fit(fault, explained, extent) if _evidence(case, explained) >= least else None
     if (missed := left & ~agree).any():
         weights = np.zeros(agree.shape, np.int16)

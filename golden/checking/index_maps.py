@@ -105,8 +105,13 @@ def _compared(op: Instruction, name: str, given: Any, truth: np.ndarray, b_index
 
     def sense(each: Comparison) -> tuple[bool, bool, bool, int]:
         is_whole = not each.flaws
-        is_near = is_whole or (
-            not any(flaw.kind == "other-target" for flaw in each.flaws) and 2 * each.differing.sum() <= len(each.held)
+        is_near = (
+            is_whole
+            or each.claim.lanes not in (None, len(truth))
+            or (
+                not any(flaw.kind == "other-target" for flaw in each.flaws)
+                and 2 * each.differing.sum() <= len(each.held)
+            )
         )
         agreeing = int((each.held == each.claim.elements).all(axis=0).sum()) * is_near
         return is_whole and not each.differing.any(), each.relabelling() is not None, is_near, agreeing

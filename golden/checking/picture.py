@@ -28,7 +28,7 @@ def draw(report: Report, path: str | os.PathLike[str]) -> None:
         from matplotlib.figure import Figure
         from matplotlib.ticker import MultipleLocator
     except ImportError:
-        raise Error("Drawing needs Matplotlib. Install it with: pip install 'wavemu[plot]'") from None
+        raise Error("Drawing needs Matplotlib. Install wavemu's `plot` extra.") from None
 
     errors = np.zeros(report.wrong.shape, np.float32) if report.ulps is None else report.ulps
     errors = np.where(report.wrong, np.maximum(errors, 1), 0)  # zeros of opposite signs are no distance apart

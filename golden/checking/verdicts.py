@@ -15,6 +15,7 @@ from golden.checking.reals import summation_bound
 from golden.checking.search import Way
 
 PRINTED = "The result came as decimal text too short to fix its bits, which proves less than bits do."
+AS_ZERO = "Most outputs print as zero, so an output that was never written would agree too. Print more digits."
 ROUNDED = "Rounding the output hides most of the order of work, so other orders may give the same bits."
 ASSUMED = "This arithmetic is only assumed, so a difference may be the model's: "
 
@@ -29,6 +30,8 @@ def judge(
         notes = [PRINTED] * is_text + blind_spots(case.kernel, case.expected)
         agreement = f"{wrong.size:,} of {wording.count(wrong.size, 'output')} agree{'s' * (wrong.size == 1)}"
         agreement += " in every printed digit" if is_text else " in every bit"
+        if is_text and (outcome.agrees(np.zeros_like(outcome.bits)) & (case.ours != 0)).mean() >= 0.5:
+            notes.append(AS_ZERO)
         if not count:
             return _fields(True, "consistent" if is_text else "exact", f"{agreement}.", notes), None
 

@@ -27,7 +27,7 @@ def executor_at(address: str | None) -> Iterator[Executor | None]:
     try:
         from distributed import Client
     except ImportError:
-        raise Error("--cluster needs Dask. Install it with: pip install 'wavemu[cluster]'") from None
+        raise Error("--cluster needs Dask. Install wavemu's `cluster` extra.") from None
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as problem:

@@ -176,6 +176,13 @@ FAULTS = {
         lambda j: j.run(b=j.b[..., in_chunks(j.k, np.random.default_rng(2).permutation(16)), :]),
     ),
     "B one block behind": ("k-mismatch", "", lambda j: j.run(b=np.roll(j.b, 32, axis=-2))),
+    "B never advanced": ("k-mismatch", "never advanced", lambda j: j.run(b=j.b[..., np.arange(j.k) % 32, :])),
+    "A one stage late": ("k-mismatch", "one block late", lambda j: j.run(a=j.a[..., span(0, 16, 0, j.k - 16)])),
+    "one block of B stale": (
+        "k-mismatch",
+        "in the place of k 64 to 95 it still held k 0 to 31",
+        lambda j: j.run(b=j.b[..., span(0, 64, 0, 32, 96, j.k), :]),
+    ),
     "k paired wrongly in a tile": (
         "k-mismatch",
         "rows 16 to 31",

@@ -172,3 +172,37 @@ def test_a_worst_case_bound_passes_a_product_with_32_k_missing():
     report = work.check(visiting(work, span(0, 160, 192, 512)))
     assert_names(report, "missing-k", "k 160 to 191 were never added")
     assert report.beyond_bound < report.mismatches // 100
+
+
+def test_a_product_transposed_before_c_and_the_epilogue():
+    work = job("gfx942", "f16", (32, 32, 64), c=True, scaled=True)
+    assert_names(work.check(work.run(a=work.b.T, b=work.a.T)), "transposed", "The product was taken transposed")
+
+
+def test_registers_in_another_order():
+    work = job("sm_80", "f16", (16, 8, 16), c=True)
+    a, b, c = work.op.a.pack(work.a), work.op.b.pack(work.b), work.op.c.pack(work.c)
+    report = golden.check_registers(work.op, a, b, c, work.op.execute(a[:, [0, 2, 1, 3]], b, c))
+    assert_names(report, "permuted", "A's registers were given in the order 0, 2, 1 and 3")
+
+
+def test_constant_inputs_do_not_make_a_skipped_half_look_unwritten():
+    work = job("gfx942", "f16", (32, 32, 64))
+    work = replace(work, a=np.ones_like(work.a), b=np.ones_like(work.b))
+    assert work.check(visiting(work, span(0, 32))).causes[0].kind == "missing-k"
+
+
+def test_a_wave64_map_from_slots_to_elements_names_the_wave_size():
+    report = golden.check_layouts(emu.instruction("gfx1201", inputs="f16"), d=lambda at, i: (at // 16 * 4 + i, at % 16))
+    assert_names(report, "other-target", "the map is for 64 lanes")
+
+
+def test_printed_text_lends_no_agreement_to_outputs_that_were_not_emulated(tmp_path):
+    work = job("gfx942", "f16", (16, 16, 32))
+    work = replace(work, a=work.a / 1024, b=work.b / 1024)
+    d = work.run()
+    d[3] = 0
+    np.savetxt(tmp_path / "d.txt", d, fmt="%g")
+    assert_names(work.check(golden.read(tmp_path / "d.txt", "f32")), "unwritten", "row 3")
+    np.savetxt(tmp_path / "d.txt", d, fmt="%.3f")
+    assert "an output that was never written would agree too" in str(work.check(golden.read(tmp_path / "d.txt", "f32")))

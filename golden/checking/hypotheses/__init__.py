@@ -10,6 +10,8 @@ from golden.checking.hypotheses import (
     permuted,
     pooled,
     precision,
+    registers,
+    stalled,
     transposed,
     unwritten,
 )
@@ -26,9 +28,11 @@ HYPOTHESES = tuple(
         permuted,
         carried,
         pooled,
+        stalled,
         k_mismatch,
         precision,
         other_target,
     )
 )
-LAST_RESORTS = (precision.propose_splits, other_target.propose_reordered)  # tried only if nothing else fits
+# Tried only if nothing else fits.
+LAST_RESORTS = (precision.propose_splits, other_target.propose_reordered, registers.propose)

@@ -38,11 +38,11 @@ def _faults(name: str, other: str, partners: np.ndarray, k: int) -> Iterator[Fau
     ks = np.where(partners[own % period] < 0, k, partners[own % period] + own - own % period)
     message = _words(name, other, partners, k)
     for end in dict.fromkeys([k, *(k - k % (period << shift) for shift in range(5) if period << shift < k)]):
-        inject = partial(_reordered, name.lower(), np.where(own < end, ks, own))
+        inject = partial(reordered, name.lower(), np.where(own < end, ks, own))
         yield Fault(kind="k-mismatch", message=message, inject=inject)
 
 
-def _reordered(name: str, ks: np.ndarray, kernel: Kernel) -> Kernel:
+def reordered(name: str, ks: np.ndarray, kernel: Kernel) -> Kernel:
     present, axis = ks < kernel.k, 2 if name == "a" else 1
     taken = kernel.arrays[name].take(ks * present, axis)
     return kernel.holding(**{name: taken if present.all() else taken * (present if axis == 2 else present[:, None])})

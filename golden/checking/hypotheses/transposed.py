@@ -1,15 +1,16 @@
 """A matrix, or each tile of it, is read or written in the other major order."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
 
 from golden.checking.case import Case, Fault, Focus
-from golden.checking.kernel import Move, Points
+from golden.checking.kernel import Kernel, Move, Points, inside, moved
 
 SQUARES = (4, 8, 16, 32, 64, 128)
+FACTORS = {"a", "b", "index", "a_scale", "b_scale"}
 
 
 def propose(case: Case, focus: Focus) -> Iterator[Fault]:
@@ -17,16 +18,38 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
     tiles = {"a": (op.m, op.k), "b": (op.k, op.n), "c": (op.m, op.n)}
     names = [name for name in tiles if name in arrays and arrays[name].size and not (name == "a" and op.sparsity)]
     ways = {name: list(_ways(arrays[name].shape[1:], tiles[name])) for name in names}
-    for name in names:
-        for tile, move in ways[name]:
-            yield Fault(kind="transposed", message=_words(name.upper(), "read", tile), reads={name: move})
+    found = [(_words(name.upper(), "read", tile), tile, {name: move}) for name in names for tile, move in ways[name]]
     for (a_tile, a_move), (b_tile, b_move) in product(ways.get("a", ()), ways.get("b", ())):
         if a_tile == b_tile:
-            message = f"{_words('A', 'read', a_tile)}, and B likewise"
-            yield Fault(kind="transposed", message=message, reads={"a": a_move, "b": b_move})
+            found.append((f"{_words('A', 'read', a_tile)}, and B likewise", a_tile, {"a": a_move, "b": b_move}))
+    for message, tile, reads in found:
+        # With constant inputs, a tile that hangs over the edge only brings in padding, as a skipped k does.
+        overhangs = tile is not None and any(np.greater(tile, arrays[name].shape[1:]).any() for name in reads)
+        if not overhangs or case.entropy > 1:
+            yield Fault(kind="transposed", message=message, reads=reads)
     for tile, move in _ways(case.expected.shape[1:], (op.m, op.n)):
         swapped = ", as when A and B change places in the instruction" * (tile == (op.m, op.n) and op.m == op.n)
         yield Fault(kind="transposed", message=_words("D", "written", tile) + swapped, source=move, least_evidence=16)
+        rows, columns = tile or case.expected.shape[1:]
+        if rows == columns and arrays.keys() & {"c", "scale_a", "scale_b", "bias"} and _fits_product(case, focus, move):
+            message = f"{_words('the product', 'taken', tile).capitalize()}{swapped}, while C and the epilogue were not"
+            yield Fault(kind="transposed", message=message, result=cache(partial(_product_moved, case.kernel, move)))
+
+
+def _fits_product(case: Case, focus: Focus, move: Move) -> bool:
+    """Whether a few outputs have the factors of another place, but their own C, scales and bias."""
+    points = tuple(index[:8] for index in focus.probe)
+    if case.kernel.scales_each_run or not inside(move(*points), case.wrong.shape).all():
+        return False
+    factors = case.kernel.at(move(*points)).arrays
+    kernel = case.kernel.at(points).holding(**{name: factors[name] for name in FACTORS & factors.keys()})
+    return bool(case.outcome[points].agrees(kernel.compute().ravel()).all())
+
+
+def _product_moved(kernel: Kernel, move: Move) -> np.ndarray:
+    """Transposing a square twice changes nothing, so C moves there first and comes back with the sums."""
+    sums = kernel.bare().reading({"c": move} if "c" in kernel.arrays else {}).compute_all()
+    return kernel.finish(moved(sums, move))
 
 
 def _words(name: str, verb: str, tile: tuple[int, int] | None) -> str:
@@ -50,7 +73,7 @@ def _ways(shape: tuple[int, ...], own: tuple[int, int]) -> Iterator[tuple[tuple[
 def _short_of_edges(move: Move, rows: int, columns: int, *points: np.ndarray) -> Points:
     """The ragged edges have code of their own, which is right."""
     is_whole = (points[1] < rows) & (points[2] < columns)
-    return tuple(np.where(is_whole, moved, own) for moved, own in zip(move(*points), points, strict=True))
+    return tuple(np.where(is_whole, other, own) for other, own in zip(move(*points), points, strict=True))
 
 
 def _reorderings(height: int, width: int) -> Iterator[Move]:

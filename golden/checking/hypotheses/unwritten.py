@@ -27,15 +27,16 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
         np.median(case.expected.view(fill.dtype)[probe][outcome.bits[probe] == fill] ^ fill) < 4 and value != 0
     )
     if not is_last_bits and (is_usual or (is_apart and (not is_limit or focus.mask[closure(focus.mask)].all()))):
+        is_likely = is_usual or is_pattern or case.entropy > 1  # constant inputs make any fault look like a fill
         held = "zero" if value == 0 else f"{decimal(fill, format)} ({hexadecimal(fill, format)})"
-        yield _keeping(case, np.broadcast_to(fill, outcome.bits.shape), held, 8 if is_usual else 40)
+        yield _keeping(case, np.broadcast_to(fill, outcome.bits.shape), held, 8 if is_usual else 40, is_likely)
     if "c" in case.kernel.arrays and (format.is_float or not case.kernel.op.c.format.is_float):
         c, c_format = case.kernel.arrays["c"], case.kernel.op.c.format
         if outcome[probe].agrees(converted(c[probe], c_format, format)).mean() >= 0.5 and c[probe].any():
-            yield _keeping(case, converted(c, c_format, format), "C", 12)
+            yield _keeping(case, converted(c, c_format, format), "C", 12, True)
 
 
-def _keeping(case: Case, before: np.ndarray, held: str, least_evidence: int) -> Fault:
+def _keeping(case: Case, before: np.ndarray, held: str, least_evidence: int, is_likely: bool) -> Fault:
     kept = case.outcome.agrees(before) & case.wrong
     rectangle = closure(kept)
     kept = rectangle if case.outcome.agrees(before)[rectangle].all() else kept
@@ -48,4 +49,10 @@ def _keeping(case: Case, before: np.ndarray, held: str, least_evidence: int) -> 
         were = "was never written, and still holds" if count == 1 else "were never written, and still hold"
         return f"{wording.count(count, 'output')} {were} {held}: {case.region(kept)}"
 
-    return Fault(kind="unwritten", message=message, result=lambda: result, least_evidence=least_evidence)
+    return Fault(
+        kind="unwritten",
+        message=message,
+        result=lambda: result,
+        least_evidence=least_evidence,
+        is_fallback=not is_likely,
+    )
