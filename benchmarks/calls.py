@@ -39,7 +39,7 @@ def small_calls():
     for name, seconds in zip(works, interleaved(*(repeated(work, CALLS) for work in works.values())), strict=True):
         print(f"{name}: {seconds / CALLS * 1e6:.1f} microseconds")
     if peer := mma_sim():
-        ours, theirs = interleaved(repeated(works["execute"], CALLS), repeated(peer, CALLS // 20))
+        ours, theirs = interleaved(repeated(works["execute"], CALLS), repeated(peer[0], CALLS // 20))
         print(f"one execute is {20 * theirs / ours:.0f}x as fast as one MMA-Sim call")
 
 

@@ -7,7 +7,7 @@ import sys
 from dataclasses import astuple
 from functools import partial
 
-from timing import gaussian_operands, interleaved, mma_sim, repeated
+from timing import BATCH, gaussian_operands, interleaved, mma_sim, repeated
 
 # isort: split
 import numpy as np
@@ -54,10 +54,11 @@ def main():
         print(f"{ours / theirs:5.1f}x float32  {op.target} {op.name} ({op.a.format}, {op.lanes} lanes)", flush=True)
     if not everything and (peer := mma_sim()):
         op = emu.instruction("sm_90", inputs="f16")
-        ours, theirs = interleaved(
-            partial(emu.gemm, op, **gaussian_operands(op, SIZE, SIZE, SIZE)), repeated(peer, 100)
-        )
-        print(f"sm_90 f16 has {SIZE**3 / ours / (100 * op.m * op.n * op.k / theirs):.0f}x MMA-Sim's throughput")
+        work = partial(emu.gemm, op, **gaussian_operands(op, SIZE, SIZE, SIZE))
+        ours, calls, batched = interleaved(work, repeated(peer[0], 100), repeated(peer[1], 20), repeats=9)
+        rate = SIZE**3 / ours
+        print(f"sm_90 f16 has {rate * calls / (100 * op.m * op.n * op.k):.0f}x the throughput of MMA-Sim's calls,")
+        print(f"and {rate * batched / (20 * BATCH * op.k):.0f}x that of its batched dot products")
 
 
 if __name__ == "__main__":

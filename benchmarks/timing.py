@@ -8,6 +8,8 @@ for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(_name, None)
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+BATCH = 4096
+
 
 def interleaved(*works, repeats=5):
     """The median seconds of each piece of work, after one untimed call. Taking turns spreads a busy machine's noise."""
@@ -44,7 +46,7 @@ def gaussian_operands(op, m, n, k):
 
 
 def mma_sim():
-    """One call of MMA-Sim's sm_90 m16n8k16 f16 instruction on one thread, or None if it is not installed."""
+    """MMA-Sim on one thread, if installed: one sm_90 f16 instruction, and its fastest form, BATCH dot products."""
     import importlib.util
 
     if importlib.util.find_spec("mmasim") is None:
@@ -58,4 +60,5 @@ def mma_sim():
         MMA("Hopper", "m16n8k16.f32.f16.f16.f32"),
         (torch.randn(16, 16).half(), torch.randn(16, 8).half(), torch.randn(16, 8)),
     )
-    return lambda: unit(*tiles)
+    dots = (*torch.randn(2, BATCH, 16).half(), torch.randn(BATCH))
+    return lambda: unit(*tiles), lambda: unit.dpa(*dots)

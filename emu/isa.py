@@ -117,9 +117,16 @@ class Instruction:
         self, a_regs: Any, b_regs: Any, c_regs: Any, *, index: Any = None, a_scale: Any = None, b_scale: Any = None
     ) -> np.ndarray:
         """D's registers, from uint32 [..., lanes, registers]. Other operands come as the hardware stores them."""
-        given = self.present(a=a_regs, b=b_regs, c=c_regs, index=index, a_scale=a_scale, b_scale=b_scale)
-        words = {name: self.operands[name].words(registers) for name, registers in given.items()}
-        self.warn_if_assumed(*self.evidence)
+        words = {"a": self.a.words(a_regs), "b": self.b.words(b_regs), "c": self.c.words(c_regs)}
+        if len(self.operands) > 4 or not (index is a_scale is b_scale is None):
+            for name, given in self.present(index=index, a_scale=a_scale, b_scale=b_scale).items():
+                words[name] = self.operands[name].words(given)
+        if "assumed" in self.evidence:
+            self.warn_if_assumed(*self.evidence)
+        if (
+            len(words) == 3 and words["a"].ndim == words["b"].ndim == words["c"].ndim == 2
+        ):  # emulated kernels' usual call
+            return self._execute(words).reshape(self.d.packed_shape)
         return self._batched(self._execute, words, "packed_shape")
 
     def mma(
@@ -216,8 +223,6 @@ class Instruction:
         return batch, flat
 
     def _batched(self, work: Callable[[Tiles], np.ndarray], arrays: Tiles, core: str) -> np.ndarray:
-        if all(array.ndim == len(getattr(self.operands[name], core)) for name, array in arrays.items()):
-            return work({name: array.reshape(1, -1) for name, array in arrays.items()}).reshape(getattr(self.d, core))
         batch, tiles = self.tiles(arrays, core)
         count, shape = len(tiles["c"]), batch + getattr(self.d, core)
         step = max(1, CHUNK // (self.d.size * self.stored_k))
@@ -233,16 +238,16 @@ class Instruction:
     def _execute(self, words: Tiles) -> np.ndarray:
         d = self.d.pack_bits(self._multiply({name: self.operands[name].unpack_bits(x) for name, x in words.items()}))
         if self.keeps_unused:
-            d |= words["c"] & ~self.d.pack_bits(np.full((1, self.d.size), (1 << self.d.format.bits) - 1))
+            d |= words["c"].reshape(d.shape) & ~self.d.pack_bits(
+                np.full((1, self.d.size), (1 << self.d.format.bits) - 1)
+            )
         return d
 
     def factors(self, bits: Tiles) -> Factors:
         """What the arithmetic is given, for flattened matrices [tiles, size]. Blocks join the batch."""
-        seen = {
-            name: operand.as_read(bits[name]).reshape(-1, *operand.shape[-2:])
-            for name, operand in self.operands.items()
-            if name not in ("c", "d")
-        }
+        if len(self.operands) == 4:
+            return Factors(self.a.matrices_read(bits["a"]), self.b.matrices_read(bits["b"]))
+        seen = {name: x.matrices_read(bits[name]) for name, x in self.operands.items() if name not in ("c", "d")}
         if self.sparsity:
             self.sparsity.require_legal(seen["index"])
         if self.scale_block:
@@ -252,8 +257,7 @@ class Instruction:
         return Factors(**seen, sparsity=self.sparsity)
 
     def _multiply(self, bits: Tiles) -> np.ndarray:
-        c = self.c.as_read(bits["c"]).reshape(-1, *self.c.shape[-2:])
-        return chain(self.arithmetic, self.factors(bits), c).reshape(-1, self.d.size)
+        return chain(self.arithmetic, self.factors(bits), self.c.matrices_read(bits["c"])).reshape(-1, self.d.size)
 
 
 def defined_bits(bits: np.ndarray, format: Format, unknown: frozenset[str]) -> np.ndarray:

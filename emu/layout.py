@@ -133,8 +133,7 @@ class Layout:
 
     def spread(self, matrices: np.ndarray) -> np.ndarray:
         """Bits [tiles, elements] to bits [tiles, lanes * slots], with zero in unused slots."""
-        slots = np.empty((len(matrices), len(self.elements)), matrices.dtype)
-        moves.gather(matrices, self.elements, slots)
+        slots = _gathered(matrices, self.elements)
         if len(self._unused):
             slots[:, self._unused] = 0
         return slots
@@ -149,6 +148,16 @@ class Layout:
                 f"{name}: {f'in tile {tile}, ' if len(slots) > 1 else ''}lane {lane} (slot {slot}) differs from "
                 f"lane {twin} (slot {twin_slot}), but the hardware needs the same bits in both. {advice}"
             )
-        matrices = np.empty((len(slots), len(self.places)), slots.dtype)
-        moves.gather(slots, self.places, matrices)
-        return matrices
+        return _gathered(slots, self.places)
+
+
+def _gathered(source: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """source[:, places]. In a large batch, neighbours that stay together move as one wider word."""
+    dtype = source.dtype
+    while len(source) > 64 and source.itemsize < 8 and len(places) % 2 == source.shape[1] % 2 == 0:
+        if (places[::2] % 2).any() or (places[1::2] != places[::2] + 1).any():
+            break
+        source, places = source.view(f"u{2 * source.itemsize}"), places[::2] // 2
+    result = np.empty((len(source), len(places)), source.dtype)
+    moves.gather(source, places, result)
+    return result if dtype is source.dtype else result.view(dtype)

@@ -97,7 +97,7 @@ class Operand:
     def unpack(self, registers: Any) -> np.ndarray:
         """The inverse of `pack`. Modifiers act later, when the instruction reads the matrix."""
         words = self.words(registers)
-        bits = self.unpack_bits(words.reshape(-1, math.prod(self.packed_shape)))
+        bits = self.unpack_bits(words)
         return bits.reshape(words.shape[: -len(self.packed_shape)] + self.shape).view(self.format.dtype)
 
     def matrix_bits(self, matrix: Any) -> np.ndarray:
@@ -125,6 +125,11 @@ class Operand:
     def _slot(self) -> np.dtype:
         return np.dtype(f"u{max(1, self.width // 8)}")
 
+    @cached_property
+    def _slots_stored(self) -> int:
+        """In a tile; where slots are narrower than that, its bytes."""
+        return math.prod(self.packed_shape) * self.word.itemsize // self._slot.itemsize
+
     def pack_bits(self, bits: np.ndarray) -> np.ndarray:
         """Bits [tiles, size] to words [tiles, all words]."""
         if self.right_aligned:
@@ -137,7 +142,8 @@ class Operand:
         return packed.view(self.word)
 
     def unpack_bits(self, words: np.ndarray) -> np.ndarray:
-        slots = np.ascontiguousarray(words).view(self._slot)
+        """The words of any number of tiles to bits [tiles, size]."""
+        slots = words.ravel().view(self._slot).reshape(-1, self._slots_stored)
         if self.width < 8:
             packed, slots = slots, np.empty((len(slots), slots.shape[1] * 8 // self.width), np.uint8)
             moves.split_fields(packed.ravel(), self.width, slots.ravel())
@@ -149,6 +155,14 @@ class Operand:
     @cached_property
     def _advice(self) -> str:
         return f"Load every copy, or build the registers with op.{self.name}.pack(matrix)."
+
+    def matrices_read(self, bits: np.ndarray) -> np.ndarray:
+        """`as_read`, as [tiles * blocks, rows, columns]."""
+        return (self.as_read(bits) if self.is_modified else bits).reshape(self._as_batch)
+
+    @cached_property
+    def _as_batch(self) -> tuple[int, ...]:
+        return -1, *self.shape[-2:]
 
     def as_read(self, bits: np.ndarray) -> np.ndarray:
         """What the multipliers see of the matrices [tiles, size] that were packed, after the modifiers."""

@@ -34,10 +34,8 @@ def decode(format: Format, bits: Vector) -> Vector:
     value = where(magnitude < 1 << format.point, subnormal, normal)
     if format.specials == "zero_nan":
         value = where((bits & (2 * format.sign_bit - 1)) == format.sign_bit, float("nan"), value)
-    elif format.specials != "none":
-        value = where(magnitude > format.largest_bits, float("nan"), value)
-    if format.specials == "ieee":
-        value = where(magnitude == format.exponent_mask, INF, value)
+    elif format.specials != "none":  # the fraction then tells NaN from Inf, as it does in f32
+        value = (value.bits | (magnitude > format.largest_bits).to("i32") & F32.exponent_mask).view("f32")
     return (value.bits | (bits & format.sign_bit) << (32 - format.bits)).view("f32")
 
 

@@ -67,9 +67,13 @@ def decoder(reading: Reading) -> int:
     It decodes `runs` runs of `length` elements into two planes. Strides count elements.
     """
     bits, real = wide_kinds(reading.format)
+    is_narrow = reading.format.exponent_bits <= 5  # every finite value is ordinary
 
     def emit(builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> ir.Value:
         source, runs, length, source_stride, values, exponents, stride = arguments[:7]
+        # Runs that follow each other in both the source and the planes are one run.
+        joined = builder.and_(*(builder.icmp_signed("==", length, each) for each in (source_stride, stride)))
+        runs, length = builder.select(joined, WORD(1), runs), builder.select(joined, builder.mul(runs, length), length)
         bulk = builder.and_(length, WORD(-8))
         widths = [(Emitter(builder, 8), WORD(0), bulk), (Emitter(builder, 1), bulk, length)]
         flags = [carried(emitter.constant(0, "i32")) for emitter, _, _ in widths]
@@ -84,7 +88,7 @@ def decoder(reading: Reading) -> int:
                     emitter.store(value, values, place)
                     if real == "f32":
                         emitter.store(reading.exponent(value).to("i16"), exponents, place)
-                        put(get() | is_unusual(value, ORDINARY_INPUTS).to("i32"))
+                        put(get() | (~value.is_finite if is_narrow else is_unusual(value, ORDINARY_INPUTS)).to("i32"))
         found = [emitter.any(get() != 0) for (emitter, _, _), (get, _) in zip(widths, flags, strict=True)]
         return builder.zext(builder.or_(*found), WORD)
 

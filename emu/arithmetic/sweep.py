@@ -1,6 +1,7 @@
 """The compiled path on a processor: cut a product into cache-sized tiles, decode them, and run each on its route."""
 
 from functools import lru_cache
+from typing import Any
 
 import numba
 import numpy as np
@@ -17,7 +18,9 @@ ROWS = 16  # rows of A that choose their route together
 PANEL = 4096  # decoded elements of B that stay in the first-level cache
 LARGE = 1 << 19  # multiply-adds from which wide tiles and the ordinary route repay their compilation
 _BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
-_NOTHING = np.zeros(0, np.uint8)
+_BYTE = np.dtype(np.uint8)
+_NOTHING = np.zeros(0, _BYTE)
+_last: tuple[Any, Any, tuple[int, ...]] = (None, None, ())
 
 
 @kernel
@@ -95,20 +98,21 @@ def _plan(unit: Family, n: int, large: bool, sparsity: tuple[int, int] | None) -
     )
 
 
-def _flat(array: np.ndarray | None) -> np.ndarray:
-    return _NOTHING if array is None else array.ravel().view(np.uint8)
-
-
 def run(unit: Family, factors: Factors, c: np.ndarray, large: bool | None = None) -> np.ndarray:
     """`large` overrides the choice between the general route alone and both routes on wide tiles."""
     (batch, m, k), n = factors.a.shape, factors.b.shape[2]
-    plan = _plan(unit, min(n, 128), batch * m * n * k >= LARGE if large is None else large, factors.sparsity)
+    global _last
+    key = (min(n, 128), batch * m * n * k >= LARGE if large is None else large, factors.sparsity)
+    last_unit, last_key, plan = _last
+    if unit is not last_unit or key != last_key:  # hashing a unit takes as long as multiplying a small tile
+        plan = _plan(unit, *key)
+        _last = unit, key, plan
     columns, word = plan[5], np.uint32 if plan[10] == 4 else np.uint64
     if n % columns:
         d = np.zeros((batch, m, n + -n % columns), word)
         d[..., :n] = c
     else:
         d = c.astype(word, order="C")
-    a, b, a_scale, b_scale, index = factors[:5]
-    _sweep(plan, batch, m, n, k, _flat(a), _flat(b), _flat(a_scale), _flat(b_scale), _flat(index), _flat(d))
-    return d[..., :n].astype(c.dtype, copy=False)
+    flat = [_NOTHING if x is None else x.ravel().view(_BYTE) for x in (*factors[:5], d)]
+    _sweep(plan, batch, m, n, k, *flat)
+    return d if d.shape == c.shape and d.dtype == c.dtype else d[..., :n].astype(c.dtype)

@@ -118,7 +118,7 @@ class Mask(Operand):
 
     def unpack_bits(self, words: np.ndarray) -> np.ndarray:
         kept, group = self.sparsity
-        groups = super().unpack_bits(words).reshape(len(words), self.shape[0], self.shape[1] // kept, group)
+        groups = super().unpack_bits(words).reshape(-1, self.shape[0], self.shape[1] // kept, group)
         if len(wrong := np.argwhere(groups.sum(axis=-1) != kept)):
             tile, row, at = wrong[0].tolist()
             raise Error(
@@ -126,4 +126,4 @@ class Mask(Operand):
                 f"in row {row}, but must keep exactly {kept}; other masks have no defined result. "
                 "Build it with op.index.pack(matrix)."
             )
-        return np.nonzero(groups)[-1].astype(np.uint8).reshape(len(words), self.size)
+        return np.nonzero(groups)[-1].astype(np.uint8).reshape(-1, self.size)
