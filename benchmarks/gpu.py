@@ -30,8 +30,11 @@ def measure(target, inputs, options, x, y):
     a, b, d = x.to(DTYPES[inputs]), y.to(DTYPES[inputs]).T, torch.empty_like(x)
     in_place = rate(lambda: emu.gemm_into(op, a, b, d.zero_()))
     copying = rate(lambda: emu.gemm(op, a, b, device="cuda"), repeats=2)
+    on_host = [emu.from_bits(emu.to_bits(tensor).copy(), inputs) for tensor in (a, b)]
+    hosted = rate(lambda: emu.gemm(op, *on_host, device="cuda"), repeats=2)
     differing = (emu.to_bits(d) != emu.to_bits(emu.gemm(op, a, b))).sum()
-    print(f"{target} {inputs}: gemm_into {in_place:.2f}, gemm {copying:.2f}; {differing} differ from the CPU's")
+    print(f"{target} {inputs}: gemm_into {in_place:.2f}; gemm {copying:.2f} on tensors, {hosted:.2f} on host arrays")
+    print(f"  {differing} outputs differ from the CPU's")
     if inputs == "e4m3" and importlib.util.find_spec("mmaemu"):
         import mmaemu
 

@@ -1,7 +1,7 @@
 """Lane maps: which element of a matrix each slot of each lane holds."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -151,13 +151,23 @@ class Layout:
         return _gathered(slots, self.places)
 
 
-def _gathered(source: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """source[:, places]. In a large batch, neighbours that stay together move as one wider word."""
-    dtype = source.dtype
-    while len(source) > 64 and source.itemsize < 8 and len(places) % 2 == source.shape[1] % 2 == 0:
-        if (places[::2] % 2).any() or (places[1::2] != places[::2] + 1).any():
+@lru_cache(maxsize=256)
+def _merged(places: bytes, itemsize: int, length: int) -> tuple[np.ndarray, np.dtype]:
+    """The same moves in the widest words that hold only neighbours that stay together."""
+    merged = np.frombuffer(places, np.uint32).copy()
+    while itemsize < 8 and len(merged) % 2 == length % 2 == 0:
+        if (merged[::2] % 2).any() or (merged[1::2] != merged[::2] + 1).any():
             break
-        source, places = source.view(f"u{2 * source.itemsize}"), places[::2] // 2
+        merged, itemsize, length = merged[::2] // 2, 2 * itemsize, length // 2
+    return merged, np.dtype(f"u{itemsize}")
+
+
+def _gathered(source: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """source[:, places]"""
+    dtype = source.dtype
+    if len(source) > 64:
+        places, word = _merged(places.tobytes(), source.itemsize, source.shape[1])
+        source = source.view(word)
     result = np.empty((len(source), len(places)), source.dtype)
     moves.gather(source, places, result)
     return result if dtype is source.dtype else result.view(dtype)

@@ -57,6 +57,7 @@ def test_schedules_epilogues_and_cuda_tensors():
         "epilogue": emu.Epilogue(scale_a=0.3, output="bf16"),
     }
     assert_same_bits(emu.gemm(op, a_tensor, b_tensor, device="cuda", **options), emu.gemm(op, a, b, **options))
+    assert_same_bits(emu.gemm(op, a_tensor, b_tensor, device="cuda"), emu.gemm(op, a, b))
     d = torch.ones(300, 260, device="cuda")
     emu.gemm_into(op, a_tensor, b_tensor.T.contiguous().T, d)
     assert_same_bits(d, emu.gemm(op, a, b, np.ones((300, 260), np.float32)))

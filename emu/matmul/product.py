@@ -14,6 +14,7 @@ from emu.errors import Error
 from emu.isa import Instruction
 from emu.matmul.block import Block, total_format
 from emu.matmul.epilogue import Epilogue
+from emu.matmul.in_place import product_where_it_is
 from emu.matmul.schedule import Schedule
 from emu.operand import common_batch, index_bits
 from emu.sparsity import scale_span
@@ -48,6 +49,9 @@ def gemm(
     A sparse A and block scales are given as to `op.mma`. Blocks of outputs run on `executor` if there is one, and
     `progress` is told (outputs done, outputs in all) after each.
     """
+    is_plain = c is schedule is epilogue is index is a_scale is b_scale is executor is progress is None
+    if device == "cuda" and is_plain and (d := product_where_it_is(op, a, b)) is not None:
+        return d
     whole = Gemm(op, a, b, c, schedule=schedule, epilogue=epilogue, index=index, a_scale=a_scale, b_scale=b_scale)
     op.warn_if_assumed(op.evidence.arithmetic)
     return whole.compute(executor, progress, device)
