@@ -9,7 +9,7 @@ from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
 from emu.formats import BF16, F16, F32, Format
-from emu.native.vector import Vector, maximum, minimum, where
+from emu.native.vector import Vector, maximum, minimum, unless_any, where
 
 FACTOR_NAN = {F32: 0xFFC00A3D, F16: 0xFE3D, BF16: 0xFFFD}
 INVALID_NAN = {F32: 0xFFC00000, F16: 0xFE00, BF16: 0xFFC0}
@@ -78,19 +78,23 @@ class CodedNanSum(Family):
             return (self.vector_finite_sum(step, step.c.view("f32"), step.c_exponent(F32, step.c)) + 0).bits
         c = self.reading(format).value(step.c).to("f64")
         total = self.vector_finite_sum(step, c, step.c_exponent(format, step.c))
-        if self.saturate:
-            total = minimum(abs(total), F16.largest).with_sign_of(total)
-        products = floats.total([step.product(k) for k in step.ks])  # not finite only if a factor is not
-        total = where((products + c).is_finite, total, products + c)
-        if format == BF16:
-            bits = floats.encode_upper_half(total.to("f32") + 0)
-        else:
-            bits = floats.unsigned_zero(format, floats.encode(format, total))
-        bits = where(total.is_nan, self.invalid_nan, bits)
-        bits = where(c.is_nan & ~products.is_nan, step.c | format.quiet_bit, bits)
-        # Magnitudes cannot cancel, so only a NaN factor makes their sum a NaN.
-        magnitudes = floats.total([abs(factor) for k in step.ks for factor in step.factors(k)])
-        return where(magnitudes.is_nan, FACTOR_NAN[format], bits)
+        finite = minimum(abs(total), F16.largest).with_sign_of(total) if self.saturate else total
+
+        def with_specials() -> Vector:
+            products = floats.total([step.product(k) for k in step.ks])  # not finite only if a factor is not
+            result = where((products + c).is_finite, finite, products + c)
+            bits = where(result.is_nan, self.invalid_nan, self._vector_bits(result))
+            bits = where(c.is_nan & ~products.is_nan, step.c | format.quiet_bit, bits)
+            # Magnitudes cannot cancel, so only a NaN factor makes their sum a NaN.
+            magnitudes = floats.total([abs(factor) for k in step.ks for factor in step.factors(k)])
+            return where(magnitudes.is_nan, FACTOR_NAN[format], bits)
+
+        return unless_any(~total.is_finite, self._vector_bits(finite), with_specials)
+
+    def _vector_bits(self, total: Vector) -> Vector:
+        if self.accumulator == BF16:
+            return floats.encode_upper_half(total.to("f32") + 0)
+        return floats.unsigned_zero(self.accumulator, floats.encode(self.accumulator, total))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,10 @@ class ExactSum(Family):
     rounding: Rounding = choice(Rounding, "nearest_even")
 
     accumulators = (F32, F16, BF16)
-    registers_wide = 2
+
+    @property
+    def registers_wide(self) -> int:
+        return 2
 
     @property
     def nan_bits(self) -> int:

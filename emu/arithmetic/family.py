@@ -61,7 +61,6 @@ class Family:
     evidence: Evidence = field(default=CUSTOM, init=False, compare=False, repr=False)
 
     accumulators: ClassVar[tuple[Format, ...]] = (F32,)
-    registers_wide: ClassVar[int] = 4  # vector registers of outputs that are worked on together
 
     def __post_init__(self) -> None:
         for parameter in fields(self):
@@ -109,6 +108,11 @@ class Family:
     @property
     def scale_format(self) -> Format | None:
         return getattr(self, "scales", None)
+
+    @property
+    def registers_wide(self) -> int:
+        """Vector registers of outputs that are worked on together: more hide latency, until they spill."""
+        return 4
 
     @property
     def has_ordinary_route(self) -> bool:

@@ -17,7 +17,10 @@ class IntegerSum(Family):
     saturate: bool = False  # after every step; otherwise the sum wraps
 
     accumulators = (S32,)
-    registers_wide = 8
+
+    @property
+    def registers_wide(self) -> int:
+        return 8
 
     def takes(self, format: Format) -> bool:
         return not format.is_float and format.bits <= 8

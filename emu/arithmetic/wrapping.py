@@ -54,6 +54,10 @@ class WrappingSum(Family):
         return {"single": 1, "pair": 2, "quad": 4}[self.packing]
 
     @property
+    def registers_wide(self) -> int:
+        return 4 if self.packing == "single" else 2
+
+    @property
     def floor(self) -> int:
         return -EXPONENT_OFFSET - self.sum_bits if self.exponents_wrap else -600
 
