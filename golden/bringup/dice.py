@@ -51,7 +51,7 @@ class Dice:
         return np.minimum(low + (self.bits(16, shape) * (high - low + 1) >> 16), high).astype(np.int32, copy=False)
 
     def chance(self, percent: Any, shape: Shape = ONE) -> np.ndarray:
-        return np.asarray(self._fields(16, shape) < percent * 65536 // 100)
+        return np.asarray(self._fields(16, shape) < np.int32(65536) * percent // 100)  # a bare 65536 crashes NumPy 2.1
 
     def pick(self, options: Sequence[int], shape: Shape = ONE) -> np.ndarray:
         return np.array(options, np.int32)[self.between(0, len(options) - 1, shape)]
