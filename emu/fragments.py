@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu.arithmetic.chain import Factors, chain
+from emu.compiled.deferred import moves
 from emu.errors import Error, require_choice, whole_number
 from emu.evidence import Evidence
 from emu.formats import Format
 from emu.fragment_plan import plan
 from emu.isa import Instruction
 from emu.layout import Layout
-from emu.native.deferred import moves
 from emu.values import as_array, bits_of, cast, to_bits
 
 ORDERS = ("row_major", "col_major")

@@ -43,6 +43,7 @@ class Instruction:
     keeps_unused: bool = False  # slots of D that hold nothing keep C's bits instead of becoming zero
     modifiers: Mapping[str, int] = field(default_factory=dict, hash=False)  # those that are not zero
     aliases: tuple[str, ...] = field(default=(), compare=False)
+    opcode: str = field(default="", compare=False)  # the vendor's word for all rows of this sort, such as "wgmma"
 
     def __post_init__(self) -> None:
         unit = self.arithmetic

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from emu.compiled.deferred import moves
 from emu.errors import Error, whole_number
 from emu.evidence import CUSTOM, Evidence
-from emu.native.deferred import moves
 
 Formula = Callable[[np.ndarray, np.ndarray], tuple[Any, ...]]
 AXES = ("block", "row", "column")

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from emu.compiled.deferred import moves
 from emu.errors import Error
 from emu.formats import INDEX, Format
 from emu.layout import Layout
-from emu.native.deferred import moves
 from emu.values import as_array, bits_of
 
 

@@ -8,7 +8,9 @@ from emu.mfma import rows as cdna
 from emu.target import Target, instruction_order
 from emu.vortex import hmma844
 from emu.vortex import rows as vortex
-from emu.wmma import cuda_wmma, ptx, rdna, rocwmma
+from emu.wmma import rdna, rocwmma
+from emu.wmma.nvidia import cuda_wmma
+from emu.wmma.nvidia import rows as ptx
 
 KIB = 1024
 

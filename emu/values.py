@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from emu.compiled.deferred import float_mode
 from emu.errors import Error, flag
 from emu.formats import F32, F64, Format, format_of, get_format
-from emu.native.deferred import float_mode
 
 
 def as_array(x: Any, name: str = "the array") -> np.ndarray:

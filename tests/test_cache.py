@@ -33,7 +33,7 @@ def test_a_change_in_another_file_is_never_served_from_the_cache(tmp_path):
 
 def test_an_install_with_nowhere_to_cache_still_works(tmp_path):
     shutil.copytree(ROOT / "emu", tmp_path / "emu", ignore=shutil.ignore_patterns("__pycache__"))
-    for folder in ("native", "arithmetic"):  # a file in the folder's place stops even root
+    for folder in ("compiled", "arithmetic"):  # a file in the folder's place stops even root
         (tmp_path / "emu" / folder / "__pycache__").touch()
     (tmp_path / "home").touch()
     assert run(tmp_path, HOME=str(tmp_path / "home"), XDG_CACHE_HOME=str(tmp_path / "home")) == (32, True)

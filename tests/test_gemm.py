@@ -9,7 +9,7 @@ from paths import assert_same_bits, gaussian, hard_bits
 
 import emu
 from emu.arithmetic import TruncatingSum
-from emu.native import float_mode
+from emu.compiled import float_mode
 
 H100 = emu.instruction("sm_90", inputs="f16")
 

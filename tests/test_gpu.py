@@ -8,7 +8,7 @@ from paths import REGIMES, assert_same_bits, catalogue_sample, gaussian, hard_bi
 
 import emu
 from emu.arithmetic import gpu_sweep
-from emu.native import gpu
+from emu.compiled import gpu
 
 
 def has_gpu():

@@ -7,8 +7,8 @@ import numpy as np
 
 from emu.arithmetic import FAMILIES
 from emu.arithmetic.family import Arithmetic
+from emu.compiled.deferred import Deferred
 from emu.errors import Error, require_choice
-from emu.native.deferred import Deferred
 
 sweep = Deferred("emu.arithmetic.sweep")
 gpu_sweep = Deferred("emu.arithmetic.gpu_sweep")

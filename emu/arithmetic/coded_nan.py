@@ -8,8 +8,8 @@ from emu.arithmetic.family import Family, Scales, align, ieee_special, number, r
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
+from emu.compiled.vector import Vector, maximum, minimum, unless_any, where
 from emu.formats import BF16, F16, F32, Format
-from emu.native.vector import Vector, maximum, minimum, unless_any, where
 
 FACTOR_NAN = {F32: 0xFFC00A3D, F16: 0xFE3D, BF16: 0xFFFD}
 INVALID_NAN = {F32: 0xFFC00000, F16: 0xFE00, BF16: 0xFFC0}

@@ -6,8 +6,8 @@ A *value* is a Python integer that counts units of 2**-POINT, so that sums are e
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from emu.compiled.vector import Rounding
 from emu.formats import Format
-from emu.native.vector import Rounding
 
 POINT = 2200  # the least product of two f64 is 2**-2148
 

@@ -7,8 +7,8 @@ from emu.arithmetic.exact import Term
 from emu.arithmetic.family import Family, Scales, choice, ieee_special, round_result, terms_of
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
+from emu.compiled.vector import Rounding, Vector, where
 from emu.formats import BF16, F16, F32
-from emu.native.vector import Rounding, Vector, where
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,10 +13,10 @@ from emu.arithmetic.exact import Term
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import SILENT, Trace
+from emu.compiled.vector import Rounding, Vector
 from emu.errors import Error, listing, require_choice, whole_number
 from emu.evidence import CUSTOM, Evidence
 from emu.formats import F32, Format, get_format
-from emu.native.vector import Rounding, Vector
 
 MAX_DEPTH = 128
 Scales = list[tuple[int, int]]  # for each k, the bytes of A's and B's scales

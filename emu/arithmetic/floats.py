@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Literal
 
+from emu.compiled.vector import Kind, Rounding, Vector, maximum, minimum, unless_any, where
 from emu.formats import BF16, F32, F64, Format
-from emu.native.vector import Kind, Rounding, Vector, maximum, minimum, unless_any, where
 
 INF = float("inf")
 _FORMATS = {"f32": F32, "f64": F64}

@@ -13,9 +13,9 @@ from llvmlite import ir
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.routines import WORD, bits_kind, is_unusual, wide_kinds
 from emu.arithmetic.step import ORDINARY_INPUTS
-from emu.native.compiler import Emit
-from emu.native.gpu import ThreadEmitter
-from emu.native.vector import Emitter, Kind, Vector, minimum, where
+from emu.compiled.compiler import Emit
+from emu.compiled.gpu import ThreadEmitter
+from emu.compiled.vector import Emitter, Kind, Vector, minimum, where
 
 PANEL = 64
 FRACTION = 0x7FFFFF

@@ -11,9 +11,9 @@ from emu.arithmetic.gpu_planes import Planes, divide, numbers
 from emu.arithmetic.gpu_step import ThreadStep
 from emu.arithmetic.routines import WORD, carried, is_unusual, loop, wide_kinds
 from emu.arithmetic.step import ORDINARY_ACCUMULATORS
-from emu.native.compiler import Emit
-from emu.native.gpu import THREADS, ThreadEmitter
-from emu.native.vector import Kind, Vector, minimum
+from emu.compiled.compiler import Emit
+from emu.compiled.gpu import THREADS, ThreadEmitter
+from emu.compiled.vector import Kind, Vector, minimum
 
 ACROSS = 8  # threads across a block
 

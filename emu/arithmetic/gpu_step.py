@@ -9,7 +9,7 @@ from emu.arithmetic.gpu_planes import FRACTION, Planes, divide
 from emu.arithmetic.reading import DEAD
 from emu.arithmetic.routines import WORD, carried, loop, wide_kinds
 from emu.arithmetic.step import Step
-from emu.native.vector import Vector, maximum
+from emu.compiled.vector import Vector, maximum
 
 XOR = "lop3.b32 $0, $1, $2, $3, 0x96;"  # of three words
 ADD_MAX = "{ .reg .b32 t; add.s16x2 t, $1, $2; max.s16x2 $0, t, $3; }"  # the assembler makes one instruction of it

@@ -16,8 +16,8 @@ from emu.arithmetic.gpu_routines import Tile, multiplier
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.routines import described, without_input_formats
 from emu.arithmetic.truncating import TruncatingSum
+from emu.compiled import gpu
 from emu.formats import U8
-from emu.native import gpu
 
 MAX_K = 1 << 16  # for which the ordinary route's bounds hold
 LARGE = 1 << 24  # multiply-adds from which the ordinary route repays its compilation

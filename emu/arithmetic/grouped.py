@@ -7,8 +7,8 @@ from emu.arithmetic.exact import Term
 from emu.arithmetic.family import Family, Scales, align, format_field, ieee_special, number, round_result, terms_of
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
+from emu.compiled.vector import Vector, maximum, minimum, where
 from emu.formats import E8M0, F32, Format
-from emu.native.vector import Vector, maximum, minimum, where
 
 NAN = 0xFFC00000
 

@@ -7,8 +7,8 @@ from emu.arithmetic.exact import Term
 from emu.arithmetic.family import Family, Scales, format_field, terms_of
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
+from emu.compiled.vector import Vector, fma, where
 from emu.formats import S32, Format
-from emu.native.vector import Vector, fma, where
 
 
 @dataclass(frozen=True, kw_only=True)

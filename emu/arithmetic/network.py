@@ -11,8 +11,8 @@ from emu.arithmetic.order import Node, parse
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import SILENT, Trace
+from emu.compiled.vector import Vector, fma, where
 from emu.formats import BF16, E4M3, E5M2, E8M0, F16, F32, F64, TF32, Format
-from emu.native.vector import Vector, fma, where
 
 Narrowing = Literal["last", "each", "each_twice"]
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
+from emu.compiled.vector import Vector, maximum, where
 from emu.formats import Format
-from emu.native.vector import Vector, maximum, where
 
 Flush = Literal["none", "keep_sign", "positive"]
 DEAD = -2000  # the exponent given to a zero, so that no product with it can be the largest

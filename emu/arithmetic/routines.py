@@ -13,9 +13,9 @@ from numba.core import cgutils
 from emu.arithmetic.family import Family
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import ORDINARY_ACCUMULATORS, ORDINARY_INPUTS, Step
+from emu.compiled.compiler import routine, vector_lanes
+from emu.compiled.vector import Emitter, Kind, Vector
 from emu.formats import F64, Format
-from emu.native.compiler import routine, vector_lanes
-from emu.native.vector import Emitter, Kind, Vector
 
 WORD = ir.IntType(64)
 

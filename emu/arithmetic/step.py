@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from emu.arithmetic import floats
+from emu.compiled.vector import Kind, Rounding, Vector, maximum, unless_any
 from emu.formats import Format
-from emu.native.vector import Kind, Rounding, Vector, maximum, unless_any
 
 # The ordinary route may assume that every input and accumulator is zero or has a magnitude within these bounds. Then
 # no product, scale factor or sum within one slice of k can overflow a float32 or underflow to zero.

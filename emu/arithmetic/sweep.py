@@ -10,9 +10,9 @@ from emu.arithmetic import routines
 from emu.arithmetic.chain import Factors
 from emu.arithmetic.family import Family
 from emu.arithmetic.reading import Reading
+from emu.compiled.compiler import call, kernel
+from emu.compiled.float_mode import IEEE, exchange_mode
 from emu.formats import U8
-from emu.native.compiler import call, kernel
-from emu.native.float_mode import IEEE, exchange_mode
 
 ROWS = 16  # rows of A that choose their route together
 PANEL = 4096  # decoded elements of B that stay in the first-level cache

@@ -9,8 +9,8 @@ from emu.arithmetic.family import Family, Scales, align, choice, ieee_special, n
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
+from emu.compiled.vector import Rounding, Vector, maximum, where
 from emu.formats import BF16, F16, F32, Format
-from emu.native.vector import Rounding, Vector, maximum, where
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ from emu.arithmetic.family import Family, Scales, align, choice, format_field, i
 from emu.arithmetic.reading import DEAD, Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
+from emu.compiled.vector import Vector, maximum, minimum, where
 from emu.formats import E2M1, E4M3, E8M0, F32, Format
-from emu.native.vector import Vector, maximum, minimum, where
 
 NAN = 0x7FC00000
 EXPONENT_OFFSET = 230  # with sum_bits, what the adder adds to every exponent; a dead term has zero

@@ -7,11 +7,11 @@ from functools import reduce
 import numpy as np
 
 from emu.arithmetic.chain import Factors, chain
+from emu.compiled.deferred import float_mode
 from emu.formats import F32, F64, S32, Format, get_format
 from emu.isa import Instruction
 from emu.matmul.epilogue import Epilogue
 from emu.matmul.schedule import Schedule
-from emu.native.deferred import float_mode
 from emu.threads import checkpoint
 from emu.values import cast
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from emu.compiled.deferred import float_mode, moves
 from emu.errors import Error, flag, require_choice
 from emu.formats import F64, S32, Format, format_of, get_format
-from emu.native.deferred import float_mode, moves
 from emu.values import as_array, cast
 
 SCALE_ORDERS = ("a_first", "b_first", "product")

@@ -35,8 +35,8 @@ LANE_PATTERNS = (  # by BLGP: the lane that B is read from
 
 
 def is_mixed(op: Instruction) -> bool:
-    """Only f8f6f4 has 32 elements in a lane."""
-    return op.a.storage.slots == 32
+    """Whether CBSZ and BLGP choose its formats."""
+    return op.opcode in ("mfma_f8f6f4", "mfma_scale_f8f6f4")
 
 
 def format_selectors(op: Instruction) -> dict[str, int]:

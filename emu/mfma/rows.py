@@ -134,6 +134,7 @@ def _row(
     return Instruction(
         name=f"v_{new if generation >= 3 else old}",
         aliases=(f"__builtin_amdgcn_{old}", f"v_{new}") if group.scaled or not mixed else (),
+        opcode=f"{opcode}_f8f6f4" if mixed else opcode,
         target=target,
         a=Operand(name="a", format=a, shape=(*lead, size, stored_k), layout=a_map),
         b=Operand(name="b", format=b, shape=(*lead, k, size), layout=b_map),

@@ -124,6 +124,7 @@ def rows(target: str, generation: int, lanes: int) -> Iterator[Instruction]:
             yield Instruction(
                 name=f"v_{stem}",
                 aliases=(*builtins, *[f"__builtin_amdgcn_{stem}_tied_w{lanes}"] * half_used),
+                opcode=opcode,
                 target=target,
                 a=Operand(name="a", format=a, shape=(SIZE, stored_k), layout=a_map),
                 b=Operand(name="b", format=b, shape=(row.k, SIZE), layout=factor_map(generation, "b", b, row.k, lanes)),

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Self
 
-from emu.native.deferred import float_mode
+from emu.compiled.deferred import float_mode
 
 
 class Stopped(BaseException):

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from emu import Format
-from emu.arithmetic.chain import is_compiled
+from emu.internal import is_compiled
 from golden.bringup.aim import Aim
 from golden.bringup.observation import bins_of, last_distance
 from golden.bringup.outputs import Dot

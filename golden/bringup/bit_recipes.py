@@ -3,7 +3,7 @@
 import numpy as np
 
 from emu import Format, Operand
-from emu.arithmetic.chain import chain
+from emu.internal import chain
 from golden.bringup import float_recipes
 from golden.bringup.aim import Aim
 from golden.bringup.dice import Dice, Shape

@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from emu import Error, Instruction
-from emu.arithmetic.chain import is_compiled
-from emu.threads import completed
+from emu.internal import completed, is_compiled
 from golden.bringup.archive import PathLike, Stream
 from golden.bringup.destination import Destination
 from golden.bringup.generation import Run

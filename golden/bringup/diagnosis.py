@@ -8,8 +8,7 @@ import numpy as np
 
 from emu import Format
 from emu.arithmetic import Arithmetic
-from emu.arithmetic.chain import is_compiled
-from emu.values import to_float64
+from emu.internal import is_compiled, to_float64
 from golden.bringup import comparison, search
 from golden.bringup.coverage import aim_at
 from golden.bringup.findings import Example, Explanation, FailingBin, Failure

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.arithmetic.chain import chain
+from emu.internal import chain
 from golden.bringup.aim import Aim
 from golden.bringup.dice import Dice
 from golden.bringup.edge_recipes import cancelled, tipped

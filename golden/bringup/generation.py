@@ -7,10 +7,8 @@ import numpy as np
 
 import emu
 from emu import Error, Instruction
-from emu.arithmetic.chain import chain
 from emu.errors import whole_number
-from emu.isa import defined_bits
-from emu.threads import completed
+from emu.internal import chain, completed, defined_bits
 from golden.bringup import identity, outputs, stimulus
 from golden.bringup.archive import Header, require_size
 from golden.bringup.coverage import Coverage, sample_size

@@ -7,9 +7,8 @@ from typing import Any
 import emu
 from emu import Error, Format, Instruction
 from emu.arithmetic import FAMILIES, Family
-from emu.arithmetic.chain import is_compiled
-from emu.catalog import get_target
 from emu.errors import listing, require_choice, suggestion
+from emu.internal import get_target, is_compiled
 from golden.bringup.bare_unit import BARE_TARGET, bare_instruction
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from emu import Format
-from emu.arithmetic import Trace, exact
-from emu.arithmetic.chain import is_compiled
+from emu.arithmetic import Trace
 from emu.arithmetic.exact import Term, lg, power
 from emu.arithmetic.family import terms_of
 from emu.arithmetic.trace import Kind
+from emu.internal import exact, is_compiled
 from golden.bringup.aim import Aim
 from golden.bringup.outputs import Dot
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from emu import Instruction
 from emu.arithmetic import Arithmetic
-from emu.arithmetic.chain import Factors
+from emu.internal import Factors
 from golden.bringup.plan import Operands
 
 

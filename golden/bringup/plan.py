@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu import Format
-from emu.arithmetic.chain import Factors
+from emu.internal import Factors
 from golden.bringup.aim import Aim, span_of
 from golden.bringup.dice import Dice, Shape
 

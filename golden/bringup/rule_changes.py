@@ -8,7 +8,7 @@ import numpy as np
 
 from emu import Format
 from emu.arithmetic import Arithmetic, Family
-from emu.arithmetic.chain import Factors, chain
+from emu.internal import Factors, chain
 from golden.bringup.outputs import Outputs
 from golden.bringup.plan import with_sign
 

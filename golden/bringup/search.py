@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.arithmetic import Arithmetic, Family, exact
-from emu.isa import defined_bits
+from emu.arithmetic import Arithmetic, Family
+from emu.internal import defined_bits, exact
 from golden.bringup import neighbours
 from golden.bringup.neighbours import Neighbour
 from golden.bringup.outputs import Dot

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from emu import Error, Instruction, Operand, get_format
-from emu.values import as_array
+from emu.internal import as_array
 from golden.bringup import archive, identity, outputs
 from golden.bringup.archive import Header, PathLike, Stream
 from golden.bringup.coverage import Coverage, measure, sample_size

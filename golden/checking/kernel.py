@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from emu import Epilogue, Format, Instruction, Schedule, cast
+from emu.internal import Gemm, completed
 from emu.matmul.block import Block
-from emu.matmul.product import BLOCKS, FOLLOW_COLUMNS, FOLLOW_ROWS, Gemm
-from emu.threads import completed
+from emu.matmul.product import BLOCKS, FOLLOW_COLUMNS, FOLLOW_ROWS
 
 Points = tuple[np.ndarray, ...]  # items, rows and columns, which broadcast together
 Move = Callable[[np.ndarray, np.ndarray, np.ndarray], Points]  # from a place in a matrix to the place that was used

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from emu import Instruction
-from emu.catalog import get_target
 from emu.errors import listing
+from emu.internal import get_target
 from golden.checking import wording
 from golden.checking.claims import Claim
 from golden.checking.index_bits import Bit, bit_name, bit_names, feeds

@@ -9,8 +9,7 @@ import numpy as np
 
 from emu import Format
 from emu.evidence import NAN_BITS
-from emu.isa import defined_bits
-from emu.values import to_float64
+from emu.internal import defined_bits, to_float64
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

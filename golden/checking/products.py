@@ -11,8 +11,7 @@ import emu
 from emu import Epilogue, Error, Format, Instruction, Schedule
 from emu.evidence import NAN_BITS, NEGATIVE_ZERO, ZERO_SIGN
 from emu.formats import format_of
-from emu.matmul.product import Gemm
-from emu.values import as_array, bits_of
+from emu.internal import Gemm, as_array, bits_of
 from golden.checking import wording
 from golden.checking.case import Case
 from golden.checking.kernel import Kernel

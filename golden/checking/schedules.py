@@ -9,7 +9,7 @@ import numpy as np
 
 import emu
 from emu import Error, Format, Instruction
-from emu.catalog import get_target
+from emu.internal import get_target
 from golden.checking.kernel import every_value
 
 Settings = dict[str, Any]  # of a Schedule

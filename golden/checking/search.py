@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu import Error, Instruction, Schedule, get_format
-from emu.arithmetic.chain import Factors, chain, is_compiled
+from emu.internal import Factors, chain, is_compiled
 from emu.matmul.block import total_format
 from emu.matmul.epilogue import SCALE_ORDERS
 from emu.matmul.schedule import SPLIT_ORDERS

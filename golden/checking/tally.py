@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from emu import Format
-from emu.values import to_float64
+from emu.internal import to_float64
 from golden.checking.outcome import Outcome
 from golden.checking.report import Difference
 

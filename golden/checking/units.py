@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from emu import Error, Instruction, Operand
-from emu.matmul.product import Gemm
-from emu.values import as_array, bits_of
+from emu.internal import Gemm, as_array, bits_of
 from golden.checking import wording
 from golden.checking.case import Case
 from golden.checking.kernel import Kernel

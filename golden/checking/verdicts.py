@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.native.deferred import float_mode
+from emu.internal import float_mode
 from golden.checking import wording
 from golden.checking.blind_spots import blind_spots
 from golden.checking.case import Case

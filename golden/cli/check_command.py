@@ -10,7 +10,7 @@ import emu
 import golden
 from emu import Epilogue, Error, Format, Operand
 from emu.formats import F16, F64, S32, U8
-from emu.matmul.product import Gemm
+from emu.internal import Gemm
 from golden.checking import Report
 from golden.cli.console import note, out, print_json, progress_bar
 from golden.cli.file_argument import FileArgument

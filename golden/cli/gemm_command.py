@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import emu
-from emu.matmul.product import Gemm
+from emu.internal import Gemm
 from golden.cli.cluster import Cluster, executor_at
 from golden.cli.console import note, out, print_json, progress_bar
 from golden.cli.option_groups import grouped

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import emu
-from emu.catalog import get_target
 from emu.evidence import GRADES
+from emu.internal import get_target
 from golden.cli import options
 from golden.cli.console import out, print_json
 

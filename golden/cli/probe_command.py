@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 import emu
-from emu.catalog import get_target
 from emu.errors import whole_number
+from emu.internal import get_target
 from golden.cli import options
 from golden.cli.console import out, print_json, progress_bar
 from golden.probe import folder, live, recording, selection

@@ -9,7 +9,7 @@ import numpy as np
 import emu
 from emu import Epilogue, Error, Format, Instruction
 from emu.formats import F32, F64, S32, U8
-from emu.values import to_float64
+from emu.internal import to_float64
 from golden.cli.console import note
 from golden.cli.file_argument import FileArgument
 from golden.cli.options import is_unit_file, select_instruction

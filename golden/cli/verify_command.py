@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import emu
-from emu.catalog import get_target
+from emu.internal import get_target
 from golden import bringup
 from golden.bringup import vortex_trace
 from golden.bringup.destination import CASE_FILE

@@ -10,8 +10,7 @@ import numpy as np
 import emu
 from emu import Epilogue, Error, Instruction, Schedule
 from emu.errors import whole_number
-from emu.matmul.product import Gemm
-from emu.native.deferred import float_mode
+from emu.internal import Gemm, float_mode
 from golden.explaining import prose
 from golden.explaining.records import Element, Number, Operation, Step, lg
 from golden.explaining.walk import Walk

@@ -6,8 +6,8 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from emu import Format
-from emu.arithmetic import exact
 from emu.arithmetic.trace import Event
+from emu.internal import exact
 
 Number = Fraction | float  # exact; a float only for Inf and NaN
 

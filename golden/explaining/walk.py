@@ -7,9 +7,9 @@ import numpy as np
 
 import emu
 from emu import Format, Operand
-from emu.arithmetic.chain import is_compiled
 from emu.arithmetic.trace import Trace
 from emu.formats import format_of
+from emu.internal import is_compiled
 from emu.matmul.block import Block, total_format
 from golden.explaining.records import Element, Number, Operation, Place, Product, Step, plus, times
 

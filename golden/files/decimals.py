@@ -8,7 +8,7 @@ import numpy as np
 import emu
 from emu import Error, Format
 from emu.formats import F32, F64
-from emu.native.deferred import float_mode
+from emu.internal import float_mode
 from golden.files.observed import Interval, Observed
 
 C_DEFAULT_DIGITS = 6  # of %g and iostreams, which print 1.00000 as 1

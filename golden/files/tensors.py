@@ -13,7 +13,7 @@ import numpy as np
 from emu import Error, Format
 from emu.errors import listing, suggestion
 from emu.formats import FORMATS, get_format
-from emu.values import as_array
+from emu.internal import as_array
 from golden.files.opening import MAX_BYTES, FilePath, Shape, opened, require_sane, size_of, spelt
 from golden.files.raw import split_bytes, width_of
 

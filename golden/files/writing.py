@@ -11,7 +11,7 @@ import emu
 from emu import Error, Format
 from emu.errors import listing
 from emu.formats import format_of
-from emu.values import as_array, to_float64
+from emu.internal import as_array, to_float64
 from golden.atomic import replacing
 from golden.files.decimals import digits_for
 from golden.files.forms import SUFFIXES

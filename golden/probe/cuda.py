@@ -11,8 +11,8 @@ import emu
 from emu import Instruction, Layout, Operand
 from emu.formats import BF16, F16, F32, F64, S8, S32, TF32, U8, Format
 from emu.fragments import ORDERS, FragmentType
-from emu.wmma.cuda_wmma import SHAPES
-from emu.wmma.ptx import selectors
+from emu.wmma.nvidia.cuda_wmma import SHAPES
+from emu.wmma.nvidia.rows import selectors
 from golden.probe.kernel import Kernel
 
 TYPES = {
@@ -69,7 +69,7 @@ def variants(op: Instruction) -> Iterator[Instruction]:
 
 
 def instruction_kernel(op: Instruction) -> Kernel:
-    return Kernel(op, _warp(op) if op.b.layout else _warpgroup(op))
+    return Kernel(op, _warpgroup(op) if op.opcode == "wgmma" else _warp(op))
 
 
 def _warp(op: Instruction) -> str:

@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import emu
-from emu.catalog import get_target
-from emu.threads import completed
+from emu.internal import completed, get_target
 from golden.probe import folder
 from golden.probe.findings import Finding, Results
 from golden.probe.kernel import Kernel

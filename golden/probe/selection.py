@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import emu
-from emu.catalog import get_target
+from emu.internal import get_target
 from golden.probe.kernel import Kernel
 from golden.probe.toolchains import platform_of
 

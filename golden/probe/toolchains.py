@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from emu import Error, Instruction
-from emu.catalog import get_target
+from emu.internal import get_target
 from emu.registry import TARGETS
 from golden.probe import cuda, hip
 from golden.probe.kernel import Kernel

@@ -9,8 +9,8 @@ import numpy as np
 
 import emu
 from emu import Error, Format, Instruction
-from emu.arithmetic.chain import is_compiled
 from emu.formats import FORMATS
+from emu.internal import is_compiled
 from golden.checking.case import Case, Fault, Focus
 from golden.checking.kernel import Kernel, converted
 from golden.checking.reals import reals

@@ -10,9 +10,8 @@ import numpy as np
 
 import emu
 from emu import Error, Instruction
-from emu.arithmetic.chain import is_compiled
-from emu.catalog import get_target
 from emu.errors import listing
+from emu.internal import get_target, is_compiled
 from golden.checking.case import Case, Fault, Focus, closure
 from golden.checking.kernel import Kernel
 from golden.checking.reals import reals

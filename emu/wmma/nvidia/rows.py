@@ -12,8 +12,8 @@ from emu.layout import Layout
 from emu.operand import Operand
 from emu.sparsity import Sparsity
 from emu.target import require_settings
-from emu.wmma import ptx_maps
-from emu.wmma.ptx_units import unit
+from emu.wmma.nvidia import maps as ptx_maps
+from emu.wmma.nvidia.units import unit
 
 PTX_MAP = Evidence("documented", "the PTX ISA; recorded only on an H100")
 RECORDED_MAP = Evidence("recorded", "the PTX ISA, and the registers of every form, run on an H100")
@@ -67,7 +67,7 @@ def rows(sm: int, lanes: int) -> Iterator[Instruction]:
 
 def preference(op: Instruction) -> tuple[bool, int]:
     """The deepest mma.sync, unless the assembler only builds it from f16 steps and the target has a real unit."""
-    is_mma_sync = op.b.layout is not None
+    is_mma_sync = op.opcode in ("mma", "mma.sp")
     is_built = op.a.format.is_float and op.a.format.bits == 8
     return is_mma_sync != is_built, op.k
 
@@ -91,6 +91,7 @@ def instruction(
     (*lead, m, n, k), (a, b, c) = shape, formats
     return Instruction(
         name=name,
+        opcode=opcode,
         target=f"sm_{sm}",
         a=Operand(name="a", format=a, shape=(*lead, m, k), layout=maps.get("a")),
         b=Operand(name="b", format=b, shape=(*lead, k, n), layout=maps.get("b"), memory=maps.get("b_memory")),
@@ -121,6 +122,7 @@ def _mma_sp(k: int, a: Format, b: Format, c: Format, saturate: bool) -> Instruct
     return replace(
         dense,
         name=f"mma.sp.{form}",
+        opcode="mma.sp",
         aliases=(f"mma.sp::ordered_metadata.{form}",),
         b=replace(dense.b, shape=(k, 8), layout=ptx_maps.b_map(b, k, RECORDED_MAP)),
         index=Operand(name="index", format=INDEX, shape=dense.a.shape, layout=indices),

@@ -11,8 +11,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from emu.compiled.compiler import kernel
 from emu.errors import Error
-from emu.native.compiler import kernel
 
 _ARM = platform.machine().lower() in ("aarch64", "arm64")
 if not _ARM and platform.machine().lower() not in ("x86_64", "amd64"):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from emu.compiled import compiler
+from emu.compiled.vector import Emitter, Kind, Vector, size_of
 from emu.errors import Error
-from emu.native import compiler
-from emu.native.vector import Emitter, Kind, Vector, size_of
 
 THREADS = 128  # in a block
 _INDEX = ir.IntType(32)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba.extending import intrinsic
 
-from emu.native.compiler import kernel
+from emu.compiled.compiler import kernel
 
 
 @kernel

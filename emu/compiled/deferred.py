@@ -18,5 +18,5 @@ class Deferred:
         return found
 
 
-moves = Deferred("emu.native.moves")
-float_mode = Deferred("emu.native.float_mode")
+moves = Deferred("emu.compiled.moves")
+float_mode = Deferred("emu.compiled.float_mode")

@@ -1,0 +1,16 @@
+"""What `golden` may use of `emu` besides its public names. None of it is promised to users.
+
+`golden` imports from `emu`, from its public subpackages, from `emu.errors`, `emu.evidence`, `emu.formats` and
+`emu.integers`, which are the vocabulary of both, and from here. `tests/test_layout.py` holds it to that.
+"""
+
+# ruff: noqa: F401
+
+from emu.arithmetic import exact
+from emu.arithmetic.chain import Factors, chain, is_compiled
+from emu.catalog import get_target
+from emu.compiled.deferred import float_mode
+from emu.isa import defined_bits
+from emu.matmul.product import Gemm
+from emu.threads import completed
+from emu.values import as_array, bits_of, to_float64
