@@ -3,7 +3,7 @@
 import numpy as np
 
 from emu.errors import listing
-from golden.checking.kernel import Kernel
+from golden.checking.emulation.kernel import Kernel
 
 ADVICE = "Use random inputs to rule that out."
 

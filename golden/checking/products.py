@@ -13,11 +13,11 @@ from emu.evidence import NAN_BITS, NEGATIVE_ZERO, ZERO_SIGN
 from emu.formats import format_of
 from emu.internal import Gemm, as_array, bits_of
 from golden.checking import wording
-from golden.checking.case import Case
-from golden.checking.kernel import Kernel
-from golden.checking.outcome import Outcome
+from golden.checking.emulation.kernel import Kernel
+from golden.checking.emulation.outcome import Outcome
+from golden.checking.engine.investigation import Case
 from golden.checking.report import Report
-from golden.checking.search import Way
+from golden.checking.schedules.search import Way
 from golden.checking.tally import by_index, tally
 from golden.checking.verdicts import judge
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from emu import Format
 from emu.internal import to_float64
-from golden.checking.outcome import Outcome
+from golden.checking.emulation.outcome import Outcome
 from golden.checking.report import Difference
 
 SHOWN = 5

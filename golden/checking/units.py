@@ -9,9 +9,9 @@ import numpy as np
 from emu import Error, Instruction, Operand
 from emu.internal import Gemm, as_array, bits_of
 from golden.checking import wording
-from golden.checking.case import Case
-from golden.checking.kernel import Kernel
-from golden.checking.outcome import Outcome
+from golden.checking.emulation.kernel import Kernel
+from golden.checking.emulation.outcome import Outcome
+from golden.checking.engine.investigation import Case
 from golden.checking.report import Report
 from golden.checking.tally import by_index, tally
 from golden.checking.verdicts import judge

@@ -9,10 +9,10 @@ import numpy as np
 from emu.internal import float_mode
 from golden.checking import wording
 from golden.checking.blind_spots import blind_spots
-from golden.checking.case import Case
-from golden.checking.diagnosis import Diagnosis
-from golden.checking.reals import summation_bound
-from golden.checking.search import Way
+from golden.checking.emulation.float_estimate import summation_bound
+from golden.checking.engine.diagnosis import Diagnosis
+from golden.checking.engine.investigation import Case
+from golden.checking.schedules.search import Way
 
 PRINTED = "The result came as decimal text too short to fix its bits, which proves less than bits do."
 AS_ZERO = "Most outputs print as zero, so an output that was never written would agree too. Print more digits."

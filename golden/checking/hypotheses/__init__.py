@@ -1,20 +1,8 @@
 """Each hypothesis looks at some wrong outputs and proposes faulty kernels. It need not be right: the engine checks."""
 
-from golden.checking.hypotheses import (
-    accumulator,
-    carried,
-    encoding,
-    k_mismatch,
-    missing_k,
-    other_target,
-    permuted,
-    pooled,
-    precision,
-    registers,
-    stalled,
-    transposed,
-    unwritten,
-)
+from golden.checking.hypotheses import accumulator, encoding, other_target, precision, registers, unwritten
+from golden.checking.hypotheses.k_order import k_mismatch, missing_k, stalled
+from golden.checking.hypotheses.tiles import carried, permuted, pooled, transposed
 
 # A fallback comes after what would say the same more plainly: a transposed D is also a permuted one.
 HYPOTHESES = tuple(

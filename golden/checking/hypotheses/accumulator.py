@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from golden.checking.case import Case, Fault, Focus
-from golden.checking.kernel import Kernel
+from golden.checking.emulation.kernel import Kernel
+from golden.checking.engine.investigation import Case, Fault, Focus
 
 
 def propose(case: Case, focus: Focus) -> Iterator[Fault]:

@@ -11,10 +11,10 @@ import emu
 from emu import Error, Format, Instruction
 from emu.formats import FORMATS
 from emu.internal import is_compiled
-from golden.checking.case import Case, Fault, Focus
-from golden.checking.kernel import Kernel, converted
-from golden.checking.reals import reals
-from golden.checking.schedules import catalogue, same_extras
+from golden.checking.emulation.float_estimate import reals
+from golden.checking.emulation.kernel import Kernel, converted
+from golden.checking.engine.investigation import Case, Fault, Focus
+from golden.checking.schedules.candidates import catalogue, same_extras
 
 
 def lookalikes(format: Format) -> list[Format]:

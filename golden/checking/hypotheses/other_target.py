@@ -12,10 +12,10 @@ import emu
 from emu import Error, Instruction
 from emu.errors import listing
 from emu.internal import get_target, is_compiled
-from golden.checking.case import Case, Fault, Focus, closure
-from golden.checking.kernel import Kernel
-from golden.checking.reals import reals
-from golden.checking.schedules import catalogue, same_extras
+from golden.checking.emulation.float_estimate import reals
+from golden.checking.emulation.kernel import Kernel
+from golden.checking.engine.investigation import Case, Fault, Focus, closure
+from golden.checking.schedules.candidates import catalogue, same_extras
 
 COMMONEST = 24  # schedules
 ROUGH = 2.0**-4  # of an output's usual size: no unit is further off than this on ordinary values

@@ -9,10 +9,10 @@ import numpy as np
 
 from emu import Format, cast
 from emu.formats import BF16, E4M3, E5M2, F16, F32, TF32
-from golden.checking.case import Case, Fault, Focus
-from golden.checking.kernel import Kernel, Narrowing
-from golden.checking.schedules import catalogue, same_extras
-from golden.checking.search import TRIES, Way
+from golden.checking.emulation.kernel import Kernel, Narrowing
+from golden.checking.engine.investigation import Case, Fault, Focus
+from golden.checking.schedules.candidates import catalogue, same_extras
+from golden.checking.schedules.search import TRIES, Way
 
 NARROW = (F32, F16, BF16, TF32, E4M3, E5M2)
 Rounder = Callable[[np.ndarray], np.ndarray]

@@ -8,8 +8,8 @@ import numpy as np
 
 from emu import Operand
 from emu.errors import listing
-from golden.checking.case import Case, Fault, Focus
-from golden.checking.kernel import Points
+from golden.checking.emulation.kernel import Points
+from golden.checking.engine.investigation import Case, Fault, Focus
 
 MOST_REGISTERS = 8
 

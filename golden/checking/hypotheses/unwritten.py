@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from golden.checking import wording
-from golden.checking.case import Case, Fault, Focus, closure
-from golden.checking.kernel import converted
+from golden.checking.emulation.kernel import converted
+from golden.checking.engine.investigation import Case, Fault, Focus, closure
 from golden.checking.tally import decimal, hexadecimal
 
 

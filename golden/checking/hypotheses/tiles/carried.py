@@ -7,12 +7,12 @@ from itertools import product
 import numpy as np
 
 from emu.matmul.block import total_format
-from golden.checking.case import Case, Fault, Focus, cell_sums
-from golden.checking.hypotheses.pooled import Sharing, sharings
-from golden.checking.kernel import Points, gathered
-from golden.checking.matching import mark_count, marks, origins, outputs_of, rectangles
-from golden.checking.outcome import spacing
-from golden.checking.reals import last_scale, values_of
+from golden.checking.emulation.float_estimate import last_scale, values_of
+from golden.checking.emulation.kernel import Points, gathered
+from golden.checking.emulation.outcome import spacing
+from golden.checking.engine.investigation import Case, Fault, Focus, cell_sums
+from golden.checking.hypotheses.tiles.matching import mark_count, marks, origins, outputs_of, rectangles
+from golden.checking.hypotheses.tiles.pooled import Sharing, sharings
 
 STYLES = ("start", "start and C", "last")  # how the other tile's sum comes in
 SHARED = ("shared one accumulator with", ", so both hold the sum of the two")

@@ -9,12 +9,12 @@ import numpy as np
 
 from emu.matmul.block import total_format
 from golden.checking import wording
-from golden.checking.case import Case, Fault, Focus, cell_sums
-from golden.checking.index_bits import crossing
-from golden.checking.kernel import Move, Points, gathered, moved
-from golden.checking.matching import mark_count, marks, nearest, origins
-from golden.checking.outcome import spacing
-from golden.checking.reals import last_scale
+from golden.checking.emulation.float_estimate import last_scale
+from golden.checking.emulation.kernel import Move, Points, gathered, moved
+from golden.checking.emulation.outcome import spacing
+from golden.checking.engine.investigation import Case, Fault, Focus, cell_sums
+from golden.checking.hypotheses.tiles.matching import mark_count, marks, nearest, origins
+from golden.checking.index_maps.index_bits import crossing
 
 WITNESSES = 16  # values that identify a row, or a place in a tile
 

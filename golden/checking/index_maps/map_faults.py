@@ -10,10 +10,10 @@ from emu import Instruction
 from emu.errors import listing
 from emu.internal import get_target
 from golden.checking import wording
-from golden.checking.claims import Claim
-from golden.checking.index_bits import Bit, bit_name, bit_names, feeds
+from golden.checking.index_maps.claims import Claim
+from golden.checking.index_maps.index_bits import Bit, bit_name, bit_names, feeds
 from golden.checking.report import Cause
-from golden.checking.schedules import catalogue
+from golden.checking.schedules.candidates import catalogue
 
 AXES = {"a": ("block", "row", "k"), "b": ("block", "k", "column"), "d": ("block", "row", "column")}
 

@@ -12,10 +12,10 @@ from emu.internal import Factors, chain, is_compiled
 from emu.matmul.block import total_format
 from emu.matmul.epilogue import SCALE_ORDERS
 from emu.matmul.schedule import SPLIT_ORDERS
-from golden.checking.kernel import Kernel, Points
-from golden.checking.outcome import Outcome, spacing
-from golden.checking.reals import reals, relative_noise
-from golden.checking.schedules import Settings, siblings, tiers
+from golden.checking.emulation.float_estimate import reals, relative_noise
+from golden.checking.emulation.kernel import Kernel, Points
+from golden.checking.emulation.outcome import Outcome, spacing
+from golden.checking.schedules.candidates import Settings, siblings, tiers
 
 FIRST = 4  # outputs that every candidate is tried on
 MOST_WITNESSES = 64

@@ -10,7 +10,7 @@ import numpy as np
 import emu
 from emu import Error, Format, Instruction
 from emu.internal import get_target
-from golden.checking.kernel import every_value
+from golden.checking.emulation.kernel import every_value
 
 Settings = dict[str, Any]  # of a Schedule
 MOST_PARTS = 256

@@ -10,9 +10,9 @@ import numpy as np
 
 from emu.errors import listing
 from emu.matmul.block import total_format
-from golden.checking.case import Case, Fault, Focus, cell_sums
-from golden.checking.kernel import Kernel
-from golden.checking.matching import mark_count, marks
+from golden.checking.emulation.kernel import Kernel
+from golden.checking.engine.investigation import Case, Fault, Focus, cell_sums
+from golden.checking.hypotheses.tiles.matching import mark_count, marks
 
 MOST_TILES = 16
 MOST_GROUPS = 1024  # of cells, each of which is emulated on its own

@@ -8,8 +8,8 @@ import numpy as np
 from emu import Error, Instruction, Layout, Schedule
 from emu.errors import listing, require_choice, whole_number
 from golden.checking import wording
-from golden.checking.claims import claims
-from golden.checking.map_faults import AXES, Comparison
+from golden.checking.index_maps.claims import claims
+from golden.checking.index_maps.map_faults import AXES, Comparison
 from golden.checking.report import Cause, Report
 from golden.checking.units import require_instruction
 

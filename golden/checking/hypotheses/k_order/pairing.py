@@ -10,8 +10,8 @@ from itertools import combinations
 
 import numpy as np
 
-from golden.checking.case import Case, Focus
-from golden.checking.pairing_sample import LONGEST_PERIOD, OUTPUTS_EACH, Sample
+from golden.checking.engine.investigation import Case, Focus
+from golden.checking.hypotheses.k_order.pairing_sample import LONGEST_PERIOD, OUTPUTS_EACH, Sample
 
 PERIODS = (8, 16, 32, 64, 128, LONGEST_PERIOD)
 LONGEST = 4096  # K, for a pairing that does not repeat

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from golden.checking.case import PROBE, Case, Fault, Focus, cell_sums, closure, spread
-from golden.checking.kernel import Points
+from golden.checking.emulation.kernel import Points
+from golden.checking.engine.investigation import PROBE, Case, Fault, Focus, cell_sums, closure, spread
 
 BITS_AN_OUTPUT = 16  # the most evidence that one output can give
 

@@ -8,12 +8,12 @@ from itertools import islice, product
 import numpy as np
 
 from emu import Error
-from golden.checking.case import PROBE, Case, Fault, Focus, cell_sums, closure, spread
-from golden.checking.fits import Fit, fit_of
+from golden.checking.emulation.kernel import Kernel, Points, gathered, inside, moved
+from golden.checking.engine.investigation import PROBE, Case, Fault, Focus, cell_sums, closure, spread
+from golden.checking.engine.significance import Fit, fit_of
 from golden.checking.hypotheses import HYPOTHESES, LAST_RESORTS
-from golden.checking.kernel import Kernel, Points, gathered, inside, moved
 from golden.checking.report import Cause
-from golden.checking.search import FIRST, TRIES, Way, Witnesses, search
+from golden.checking.schedules.search import FIRST, TRIES, Way, Witnesses, search
 
 MOST_ROUNDS = 6  # each names the causes of one region
 MOST_EMULATIONS = 8  # of the whole product, or of the rows and columns that are wrong

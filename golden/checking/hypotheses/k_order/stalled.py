@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from golden.checking.case import Case, Fault, Focus
-from golden.checking.hypotheses.k_mismatch import reordered
+from golden.checking.engine.investigation import Case, Fault, Focus
+from golden.checking.hypotheses.k_order.k_mismatch import reordered
 
 BLOCKS = (4, 8, 16, 32, 64, 128, 256)
 LEFT_OVER = 0.05  # the share of the squared error that a proposal may leave

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from golden.checking.case import Case
-from golden.checking.kernel import Points
+from golden.checking.emulation.kernel import Points
+from golden.checking.engine.investigation import Case
 
 MOST_PAIRS = 1 << 26
 MOST_OFFSETS = 4096

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from golden.checking.case import Case, Focus
+from golden.checking.engine.investigation import Case, Focus
 
 LONGEST_PERIOD = 256
 OUTPUTS_EACH = 32  # for each k of a period

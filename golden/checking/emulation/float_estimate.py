@@ -7,8 +7,8 @@ import numpy as np
 
 from emu import Format, Schedule, get_format
 from emu.formats import F64, S32
-from golden.checking.kernel import Kernel, Points, every_value
-from golden.checking.outcome import spacing
+from golden.checking.emulation.kernel import Kernel, Points, every_value
+from golden.checking.emulation.outcome import spacing
 
 NOISE_MARGIN = 8
 WIDTHS = ("fraction_bits", "merge_bits", "c_bits", "result_bits")  # what a family may call the bits that it keeps

@@ -9,10 +9,10 @@ import numpy as np
 
 from emu import Error
 from golden.checking import wording
-from golden.checking.kernel import Kernel, Move, Points
-from golden.checking.outcome import Outcome, spacing
-from golden.checking.reals import Reals, real_type, reals, relative_noise, values_of
-from golden.checking.search import Way, Witnesses, search
+from golden.checking.emulation.float_estimate import Reals, real_type, reals, relative_noise, values_of
+from golden.checking.emulation.kernel import Kernel, Move, Points
+from golden.checking.emulation.outcome import Outcome, spacing
+from golden.checking.schedules.search import Way, Witnesses, search
 
 PROBE = 48  # outputs that a candidate must give before it is emulated in full
 PATCH = 1 << 14  # and those that a schedule must

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from golden.checking import wording
-from golden.checking.case import Case, Fault, Focus
-from golden.checking.index_bits import crossing
-from golden.checking.kernel import Kernel
-from golden.checking.pairing import pairings
+from golden.checking.emulation.kernel import Kernel
+from golden.checking.engine.investigation import Case, Fault, Focus
+from golden.checking.hypotheses.k_order.pairing import pairings
+from golden.checking.index_maps.index_bits import crossing
 
 
 def propose(case: Case, focus: Focus) -> Iterator[Fault]:

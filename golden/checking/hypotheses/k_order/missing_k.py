@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from golden.checking import wording
-from golden.checking.case import Case, Fault, Focus
-from golden.checking.kernel import Kernel
+from golden.checking.emulation.kernel import Kernel
+from golden.checking.engine.investigation import Case, Fault, Focus
 
 MOST_TERMS = 1 << 21  # products that are gathered
 MOST_UNKNOWNS = 256

@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 
-from golden.checking.case import Case, Fault, Focus
-from golden.checking.kernel import Kernel, Move, Points, inside, moved
+from golden.checking.emulation.kernel import Kernel, Move, Points, inside, moved
+from golden.checking.engine.investigation import Case, Fault, Focus
 
 SQUARES = (4, 8, 16, 32, 64, 128)
 FACTORS = {"a", "b", "index", "a_scale", "b_scale"}

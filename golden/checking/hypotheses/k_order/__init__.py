@@ -1,0 +1,1 @@
+"""Faults in the loop over K: which k are multiplied, and with which."""

@@ -1,0 +1,1 @@
+"""Faults in which a tile is misplaced, transposed, or mixed with another."""

@@ -1,0 +1,1 @@
+"""Reading a compiler's index maps, and saying how they differ from an instruction's lane maps."""
