@@ -10,11 +10,11 @@ from emu import Instruction
 from emu.arithmetic import Family, GroupedSum, RoundedNetwork, WidenedSum, WrappingSum
 from emu.arithmetic.order import Node, parse
 from emu.formats import E4M3, E8M0, F32
-from golden.bringup.aim import span_of
-from golden.bringup.bins import catalogue
-from golden.bringup.coverage import aim_at
-from golden.bringup.neighbours import Neighbour
-from golden.bringup.rule_changes import Altered, flushed, saturated, unsigned_zero
+from golden.bringup.coverage.bins import catalogue
+from golden.bringup.coverage.report import aim_at
+from golden.bringup.stimulus.unit_profile import span_of
+from golden.suspects.neighbours import Neighbour
+from golden.suspects.rule_changes import Altered, flushed, saturated, unsigned_zero
 
 NO_EFFECT = "the parameter acts on a part that this unit does not have"
 ALREADY = "the unit already does it"

@@ -18,9 +18,9 @@ from equivalent_mutants import reason
 import emu
 import golden
 from emu.registry import TARGETS
-from golden.bringup import outputs
-from golden.bringup.neighbours import mutants
-from golden.bringup.rule_changes import results_of
+from golden.bringup.stimulus import outputs
+from golden.suspects.neighbours import mutants
+from golden.suspects.rule_changes import results_of
 
 STIMULI = ("generated", "Gaussian", "random bits")
 

@@ -7,7 +7,7 @@ import typer
 
 import emu
 from golden.bringup import write_vectors
-from golden.bringup.generation import Run
+from golden.bringup.cases.generation import Run
 from golden.cli import options
 from golden.cli.cluster import Cluster, executor_at
 from golden.cli.console import out, print_json, progress_bar

@@ -10,9 +10,9 @@ import typer
 import emu
 from emu.internal import get_target
 from golden import bringup
-from golden.bringup import vortex_trace
-from golden.bringup.destination import CASE_FILE
-from golden.bringup.verification import compare
+from golden.bringup.cases.destination import CASE_FILE
+from golden.bringup.verifying import vortex_trace
+from golden.bringup.verifying.verification import compare
 from golden.cli import options
 from golden.cli.console import out, print_json
 

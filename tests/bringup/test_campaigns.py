@@ -8,7 +8,7 @@ from paths import assert_same_bits, gaussian
 
 import emu
 import golden
-from golden.bringup import generation
+from golden.bringup.cases import generation
 from golden.cli.cluster import executor_at
 
 OP = emu.instruction("vortex-tfr", inputs="f16")

@@ -7,7 +7,7 @@ from paths import assert_same_bits, plain
 
 import emu
 import golden
-from golden.bringup import generation
+from golden.bringup.cases import generation
 
 FORMS = {
     "dense": {"target": "sm_90", "inputs": "f16"},

@@ -11,7 +11,7 @@ from recordings import OWN
 
 import emu
 import golden
-from golden.bringup import archive
+from golden.bringup.cases import archive
 
 OP = emu.instruction("vortex-tfr", inputs="f16")
 

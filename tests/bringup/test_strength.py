@@ -9,11 +9,11 @@ from paths import gaussian
 import emu
 import golden
 from benchmarks.equivalent_mutants import reason
-from golden.bringup import outputs
-from golden.bringup.bins import catalogue
-from golden.bringup.coverage import aim_at
-from golden.bringup.neighbours import mutants
-from golden.bringup.observation import bins_of
+from golden.bringup.coverage.bins import catalogue
+from golden.bringup.coverage.observation import bins_of
+from golden.bringup.coverage.report import aim_at
+from golden.bringup.stimulus import outputs
+from golden.suspects.neighbours import mutants
 
 
 def differences(dots, unit, pad=0):

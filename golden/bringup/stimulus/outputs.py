@@ -7,7 +7,7 @@ import numpy as np
 from emu import Instruction
 from emu.arithmetic import Arithmetic
 from emu.internal import Factors
-from golden.bringup.plan import Operands
+from golden.bringup.stimulus.term_plan import Operands
 
 
 class Dot(NamedTuple):

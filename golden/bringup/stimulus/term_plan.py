@@ -11,8 +11,8 @@ import numpy as np
 
 from emu import Format
 from emu.internal import Factors
-from golden.bringup.aim import Aim, span_of
-from golden.bringup.dice import Dice, Shape
+from golden.bringup.stimulus.counter_rng import Dice, Shape
+from golden.bringup.stimulus.unit_profile import Aim, span_of
 
 
 class Style(IntEnum):

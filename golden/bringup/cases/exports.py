@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from golden.atomic import replacing
-from golden.bringup import archive
-from golden.bringup.archive import Header, Stream
+from golden.bringup.cases import archive
+from golden.bringup.cases.archive import Header, Stream
 
 Streams = Mapping[str, Stream]
 MANIFEST_VERSION = 1

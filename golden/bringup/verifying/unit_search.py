@@ -9,12 +9,12 @@ import numpy as np
 
 from emu.arithmetic import Arithmetic, Family
 from emu.internal import defined_bits, exact
-from golden.bringup import neighbours
-from golden.bringup.neighbours import Neighbour
-from golden.bringup.outputs import Dot
-from golden.bringup.results_file import Results
-from golden.bringup.rule_changes import is_nan, results_of, with_nan
-from golden.bringup.vectors import Vectors
+from golden.bringup.cases.vectors import Vectors
+from golden.bringup.stimulus.outputs import Dot
+from golden.bringup.verifying.results_file import Results
+from golden.suspects import neighbours
+from golden.suspects.neighbours import Neighbour
+from golden.suspects.rule_changes import is_nan, results_of, with_nan
 
 REACH = 8  # steps of one parameter
 STARTS = 4  # near misses from which a second change is tried

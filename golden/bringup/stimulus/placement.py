@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from golden.bringup.aim import Aim
-from golden.bringup.dice import Dice
-from golden.bringup.plan import Plan
+from golden.bringup.stimulus.counter_rng import Dice
+from golden.bringup.stimulus.term_plan import Plan
+from golden.bringup.stimulus.unit_profile import Aim
 
 NO_ROLE = 999
 

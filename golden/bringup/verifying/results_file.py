@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from emu import Error
-from golden.bringup.archive import PathLike
-from golden.bringup.vectors import Vectors
+from golden.bringup.cases.archive import PathLike
+from golden.bringup.cases.vectors import Vectors
 from golden.files.memh import Words, read_words
 from golden.files.opening import opened, size_of
 from golden.files.raw import read_bytes

@@ -10,10 +10,11 @@ import numpy as np
 
 from emu import Error, Instruction, Operand, get_format
 from emu.internal import as_array
-from golden.bringup import archive, identity, outputs
-from golden.bringup.archive import Header, PathLike, Stream
-from golden.bringup.coverage import Coverage, measure, sample_size
-from golden.bringup.destination import CASE_FILE, Destination
+from golden.bringup.cases import archive, identity
+from golden.bringup.cases.archive import Header, PathLike, Stream
+from golden.bringup.cases.destination import CASE_FILE, Destination
+from golden.bringup.coverage.report import Coverage, measure, sample_size
+from golden.bringup.stimulus import outputs
 
 
 def is_packed(operand: Operand) -> bool:

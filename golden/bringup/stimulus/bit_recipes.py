@@ -4,10 +4,10 @@ import numpy as np
 
 from emu import Format, Operand
 from emu.internal import chain
-from golden.bringup import float_recipes
-from golden.bringup.aim import Aim
-from golden.bringup.dice import Dice, Shape
-from golden.bringup.plan import Operands, scales, with_sign
+from golden.bringup.stimulus import float_recipes
+from golden.bringup.stimulus.counter_rng import Dice, Shape
+from golden.bringup.stimulus.term_plan import Operands, scales, with_sign
+from golden.bringup.stimulus.unit_profile import Aim
 
 SPECIAL_KINDS = 4
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from emu import Error, Instruction
 from emu.internal import completed, is_compiled
-from golden.bringup.archive import PathLike, Stream
-from golden.bringup.destination import Destination
-from golden.bringup.generation import Run
+from golden.bringup.cases.archive import PathLike, Stream
+from golden.bringup.cases.destination import Destination
+from golden.bringup.cases.generation import Run
 
 
 class Spool:

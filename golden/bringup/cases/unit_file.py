@@ -9,9 +9,9 @@ import emu
 from emu import Error, Instruction
 from emu.arithmetic import FAMILIES
 from emu.errors import listing, require_choice
-from golden.bringup.archive import PathLike
-from golden.bringup.bare_unit import bare_instruction
-from golden.bringup.identity import build_unit, parameters_of
+from golden.bringup.cases.archive import PathLike
+from golden.bringup.cases.bare_unit import bare_instruction
+from golden.bringup.cases.identity import build_unit, parameters_of
 from golden.files.opening import opened, size_of
 
 MAX_BYTES = 1 << 16

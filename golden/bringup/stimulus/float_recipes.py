@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from emu.internal import chain
-from golden.bringup.aim import Aim
-from golden.bringup.dice import Dice
-from golden.bringup.edge_recipes import cancelled, tipped
-from golden.bringup.placing import assign_roles, choose_top
-from golden.bringup.plan import Operands, Plan, Style, encode, realise, scales, with_sign
+from golden.bringup.stimulus.counter_rng import Dice
+from golden.bringup.stimulus.edge_recipes import cancelled, tipped
+from golden.bringup.stimulus.placement import assign_roles, choose_top
+from golden.bringup.stimulus.term_plan import Operands, Plan, Style, encode, realise, scales, with_sign
+from golden.bringup.stimulus.unit_profile import Aim
 
 # How often, in 256, the magnitude of a standard normal value lies in each binade.
 BELL = [e for e, times in zip(range(1, -8, -1), (12, 69, 77, 47, 25, 13, 7, 4, 2), strict=True) for _ in range(times)]

@@ -9,8 +9,8 @@ from emu.arithmetic.exact import Term, lg, power
 from emu.arithmetic.family import terms_of
 from emu.arithmetic.trace import Kind
 from emu.internal import exact, is_compiled
-from golden.bringup.aim import Aim
-from golden.bringup.outputs import Dot
+from golden.bringup.stimulus.outputs import Dot
+from golden.bringup.stimulus.unit_profile import Aim
 
 SOME_CANCELLED = 3  # leading bits
 BEYOND_WIDTH = 2  # distances this far past the unit's widest cut still have a bin each

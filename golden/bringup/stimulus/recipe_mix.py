@@ -6,10 +6,10 @@ from itertools import combinations
 import numpy as np
 
 from emu import Instruction
-from golden.bringup import bit_recipes, edge_recipes, float_recipes
-from golden.bringup.aim import Aim
-from golden.bringup.dice import Dice
-from golden.bringup.plan import Operands
+from golden.bringup.stimulus import bit_recipes, edge_recipes, float_recipes
+from golden.bringup.stimulus.counter_rng import Dice
+from golden.bringup.stimulus.term_plan import Operands
+from golden.bringup.stimulus.unit_profile import Aim
 
 GENERATOR_VERSION = 1  # raise it with any change to the bits that a seed gives
 

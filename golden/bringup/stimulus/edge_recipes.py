@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from golden.bringup.aim import Aim
-from golden.bringup.dice import Dice
-from golden.bringup.placing import NO_ROLE, assign_roles, choose_distance, choose_top
-from golden.bringup.plan import Operands, Plan, Style, realise
+from golden.bringup.stimulus.counter_rng import Dice
+from golden.bringup.stimulus.placement import NO_ROLE, assign_roles, choose_distance, choose_top
+from golden.bringup.stimulus.term_plan import Operands, Plan, Style, realise
+from golden.bringup.stimulus.unit_profile import Aim
 
 MAX_SPLIT = 3  # half a last place may be made of up to 2**3 products
 

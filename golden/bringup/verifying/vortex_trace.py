@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from emu import Error, Instruction, Operand
-from golden.bringup.archive import PathLike
-from golden.bringup.generation import Run
-from golden.bringup.results_file import Results
-from golden.bringup.vectors import Dots
+from golden.bringup.cases.archive import PathLike
+from golden.bringup.cases.generation import Run
+from golden.bringup.cases.vectors import Dots
+from golden.bringup.verifying.results_file import Results
 from golden.files.opening import opened
 from golden.files.raw import split_bytes
 

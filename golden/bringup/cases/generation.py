@@ -9,10 +9,11 @@ import emu
 from emu import Error, Instruction
 from emu.errors import whole_number
 from emu.internal import chain, completed, defined_bits
-from golden.bringup import identity, outputs, stimulus
-from golden.bringup.archive import Header, require_size
-from golden.bringup.coverage import Coverage, sample_size
-from golden.bringup.vectors import Case, Dots, is_packed
+from golden.bringup.cases import identity
+from golden.bringup.cases.archive import Header, require_size
+from golden.bringup.cases.vectors import Case, Dots, is_packed
+from golden.bringup.coverage.report import Coverage, sample_size
+from golden.bringup.stimulus import outputs, recipe_mix
 
 SHARD_ELEMENTS = 1 << 20  # made at once: enough to keep NumPy busy, and few enough to keep memory flat
 MAX_K = 4096
@@ -60,7 +61,7 @@ class Run:
         op = self.op
         return {
             "kind": Dots.kind if self.k else Case.kind,
-            "generator": stimulus.GENERATOR_VERSION,
+            "generator": recipe_mix.GENERATOR_VERSION,
             "seed": self.seed,
             "start": self.start,
             "count": self.count,
@@ -71,7 +72,7 @@ class Run:
 
     def arrays(self) -> dict[str, np.ndarray]:
         if self.k:
-            return self.with_results(stimulus.dot_inputs(self.op, self.k, self.seed, self.start, self.count))
+            return self.with_results(recipe_mix.dot_inputs(self.op, self.k, self.seed, self.start, self.count))
         return self._tiles()
 
     def _results(self, inputs: outputs.Outputs) -> dict[str, np.ndarray]:
@@ -84,7 +85,7 @@ class Run:
 
     def _tiles(self) -> dict[str, np.ndarray]:
         op, arrays = self.op, {}
-        bits = stimulus.tile_inputs(op, self.seed, self.start, self.count)
+        bits = recipe_mix.tile_inputs(op, self.seed, self.start, self.count)
         for name, x in (bits | self._results(outputs.of_tiles(op, bits))).items():
             operand = op.operands.get(name, op.d)
             if is_packed(operand):

@@ -9,8 +9,8 @@ import numpy as np
 from emu import Format
 from emu.arithmetic import Arithmetic, Family
 from emu.internal import Factors, chain
-from golden.bringup.outputs import Outputs
-from golden.bringup.plan import with_sign
+from golden.bringup.stimulus.outputs import Outputs
+from golden.bringup.stimulus.term_plan import with_sign
 
 Change = Callable[[Format, np.ndarray], np.ndarray]
 

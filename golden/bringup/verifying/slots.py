@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from golden.bringup.vectors import Vectors
+from golden.bringup.cases.vectors import Vectors
 
 
 def slots(case: Vectors, words: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from emu import Error, Format, Instruction
 from emu.arithmetic import FAMILIES, Family
 from emu.errors import listing, require_choice, suggestion
 from emu.internal import get_target, is_compiled
-from golden.bringup.bare_unit import BARE_TARGET, bare_instruction
+from golden.bringup.cases.bare_unit import BARE_TARGET, bare_instruction
 
 
 class NotRebuilt(Error):

@@ -10,7 +10,7 @@ from emu.arithmetic import Arithmetic, ExactSum, Family, RoundedNetwork, Truncat
 from emu.arithmetic.order import Node, parse
 from emu.errors import listing
 from emu.registry import TARGETS
-from golden.bringup.rule_changes import RULES, Altered, flushed
+from golden.suspects.rule_changes import RULES, Altered, flushed
 
 # What a parameter's new value says of the device.
 WORDS = {

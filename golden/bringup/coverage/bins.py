@@ -7,10 +7,10 @@ import numpy as np
 
 from emu import Format
 from emu.internal import is_compiled
-from golden.bringup.aim import Aim
-from golden.bringup.observation import bins_of, last_distance
-from golden.bringup.outputs import Dot
-from golden.bringup.plan import encode
+from golden.bringup.coverage.observation import bins_of, last_distance
+from golden.bringup.stimulus.outputs import Dot
+from golden.bringup.stimulus.term_plan import encode
+from golden.bringup.stimulus.unit_profile import Aim
 
 Bins = Iterator[tuple[str, str | None]]  # each name, with the reason if it cannot be reached
 

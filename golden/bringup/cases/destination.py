@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 from emu import Error
 from emu.errors import require_choice
-from golden.bringup import archive, exports
-from golden.bringup.archive import Header, PathLike
+from golden.bringup.cases import archive, exports
+from golden.bringup.cases.archive import Header, PathLike
 
 CASE_FILE = "case.npz"  # in a folder of exports
 SPELLINGS = {"readmemh": "hex", "memh": "hex", "sv": "hex", "h": "c", "header": "c", "bin": "raw"}

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from emu import Instruction
-from golden.bringup.aim import Aim
-from golden.bringup.bins import catalogue
-from golden.bringup.observation import bins_of
-from golden.bringup.outputs import Outputs
+from golden.bringup.coverage.bins import catalogue
+from golden.bringup.coverage.observation import bins_of
+from golden.bringup.stimulus.outputs import Outputs
+from golden.bringup.stimulus.unit_profile import Aim
 
 SAMPLE_STEPS = 10_000  # the plain definition is slow, so no more of its steps than this are watched
 SAMPLE_OUTPUTS = 1 << 21

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from emu import Error, Instruction
-from golden.bringup import comparison, vortex_trace
-from golden.bringup.archive import PathLike
-from golden.bringup.diagnosis import SHOWN, diagnose
-from golden.bringup.findings import Failure, Verification
-from golden.bringup.identity import NotRebuilt
-from golden.bringup.results_file import Results, read_results
-from golden.bringup.vectors import Vectors, load
+from golden.bringup.cases.archive import PathLike
+from golden.bringup.cases.identity import NotRebuilt
+from golden.bringup.cases.vectors import Vectors, load
+from golden.bringup.verifying import slots, vortex_trace
+from golden.bringup.verifying.diagnosis import SHOWN, diagnose
+from golden.bringup.verifying.findings import Failure, Verification
+from golden.bringup.verifying.results_file import Results, read_results
 
 
 def verify(case: Vectors | PathLike, results: Any = None, *, explain: bool = True) -> Verification:
@@ -36,18 +36,18 @@ def verify_trace(op: Instruction, path: PathLike, *, explain: bool = True) -> Ve
 
 
 def compare(case: Vectors, results: Results, explain: bool) -> Verification:
-    wrong, described = comparison.wrong_slots(case, *results), case.header["instruction"]
+    wrong, described = slots.wrong_slots(case, *results), case.header["instruction"]
     failing, account = np.flatnonzero(wrong.any(axis=1)), {}
     if explain and len(failing):
         try:
             account = diagnose(case, results, failing)
         except NotRebuilt as problem:
             account = {"failures": _wrong_slots(case, results, wrong, failing), "notes": [str(problem)]}
-    unknown = 0 if results.unknown is None else np.count_nonzero(comparison.slots(case, results.unknown & case.defined))
+    unknown = 0 if results.unknown is None else np.count_nonzero(slots.slots(case, results.unknown & case.defined))
     return Verification(
         subject=f"{described['target']} {described['name']}",
         evidence=described["evidence"]["arithmetic"],
-        outputs=int(np.count_nonzero(comparison.slots(case, case.defined))),
+        outputs=int(np.count_nonzero(slots.slots(case, case.defined))),
         mismatches=int(wrong.sum()),
         unknown=int(unknown),
         failing=failing,
@@ -57,11 +57,11 @@ def compare(case: Vectors, results: Results, explain: bool) -> Verification:
 
 def _wrong_slots(case: Vectors, results: Results, wrong: np.ndarray, failing: np.ndarray) -> list[Failure]:
     """All that can be said without the instruction."""
-    expected, actual = comparison.slots(case, case.arrays["d"]), comparison.slots(case, results.bits)
+    expected, actual = slots.slots(case, case.arrays["d"]), slots.slots(case, results.bits)
     places = [(vector, int(wrong[vector].argmax())) for vector in failing[:SHOWN].tolist()]
     return [
         Failure(
-            place=comparison.place_of(case, at[0]) + f", slot {at[1]}" * (wrong.shape[1] > 1),
+            place=slots.place_of(case, at[0]) + f", slot {at[1]}" * (wrong.shape[1] > 1),
             expected=f"{expected[at]:#x}",
             actual=f"{actual[at]:#x}",
         )

@@ -9,13 +9,13 @@ import numpy as np
 from emu import Format
 from emu.arithmetic import Arithmetic
 from emu.internal import is_compiled, to_float64
-from golden.bringup import comparison, search
-from golden.bringup.coverage import aim_at
-from golden.bringup.findings import Example, Explanation, FailingBin, Failure
-from golden.bringup.observation import bins_of
-from golden.bringup.results_file import Results
-from golden.bringup.search import Device, Seen
-from golden.bringup.vectors import Case, Vectors
+from golden.bringup.cases.vectors import Case, Vectors
+from golden.bringup.coverage.observation import bins_of
+from golden.bringup.coverage.report import aim_at
+from golden.bringup.verifying import slots, unit_search
+from golden.bringup.verifying.findings import Example, Explanation, FailingBin, Failure
+from golden.bringup.verifying.results_file import Results
+from golden.bringup.verifying.unit_search import Device, Seen
 from golden.checking import check_registers
 
 SAMPLE_STEPS = 400  # of wrong outputs, and of right ones, whose bins are counted
@@ -42,7 +42,7 @@ def diagnose(case: Vectors, results: Results, failing: np.ndarray) -> dict[str, 
     found["bins"] = _failing_bins(device, failures, passes)
     if results.unknown is not None and (results.unknown & case.defined).any():
         return found | {"notes": ["No arithmetic gives x or z. Look for a register that is not reset or not driven."]}
-    suspects = search.explanations(device, *screened) if is_compiled(unit) else []
+    suspects = unit_search.explanations(device, *screened) if is_compiled(unit) else []
     if suspects:
         explanations = [
             Explanation(message=f"the device {each.behaviour}", changes=each.changes, arithmetic=each.unit)
@@ -116,7 +116,7 @@ def _shown(format: Format, bits: int, unknown: int = 0) -> str:
 
 
 def _failure(case: Vectors, seen: Seen) -> Failure:
-    op, place = case.instruction, comparison.place_of(case, seen.vector)
+    op, place = case.instruction, slots.place_of(case, seen.vector)
     if isinstance(case, Case):
         block, row, column = seen.place
         place += f", block {block}" * (op.blocks > 1) + f", row {row}, column {column}"
@@ -130,7 +130,7 @@ def _failure(case: Vectors, seen: Seen) -> Failure:
 
 
 def _example(device: Device, model: Arithmetic, failures: list[Seen]) -> Example:
-    op, dot = device.op, search.smallest(device, model, failures)
+    op, dot = device.op, unit_search.smallest(device, model, failures)
     given = {
         name: bits if isinstance(bits, list) else [bits] for name, bits in dot._asdict().items() if bits is not None
     }
@@ -140,7 +140,7 @@ def _example(device: Device, model: Arithmetic, failures: list[Seen]) -> Example
         return f"p{k} = " + " * ".join(_shown(formats[name], bits[k]) for name, bits in given.items() if name != "c")
 
     terms = [
-        product(k) if k < len(dot.a) else f"c = {_shown(op.c.format, dot.c)}" for k in search.terms_in(device, dot)
+        product(k) if k < len(dot.a) else f"c = {_shown(op.c.format, dot.c)}" for k in unit_search.terms_in(device, dot)
     ]
     return Example(
         terms=terms,

@@ -1,0 +1,1 @@
+"""Golden vectors: making them, saving and exporting them, and loading them again."""

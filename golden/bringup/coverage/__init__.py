@@ -1,0 +1,1 @@
+"""What a set of vectors made a unit do, and what it left out."""

@@ -1,0 +1,1 @@
+"""Inputs aimed at the corners of a dot-product unit."""

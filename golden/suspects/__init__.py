@@ -1,0 +1,1 @@
+"""Other units that a result might have come from."""
