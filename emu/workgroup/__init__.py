@@ -1,7 +1,7 @@
 """Kernels as Python functions of one wave, run over a grid of workgroups and checked. See docs/kernels.md."""
 
+from emu.faults.fault import Fault, KernelError
 from emu.workgroup import bitblas, ck, rocwmma, tvm
-from emu.workgroup.faults import Fault, KernelError
 from emu.workgroup.grid import launch, tile_count
 from emu.workgroup.memory import inout, output
 from emu.workgroup.pointer import Pointer

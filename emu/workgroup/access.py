@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emu.faults.events import WaveId
 from emu.fragments import FragmentType, checked_addresses
-from emu.workgroup.faults import Who
 from emu.workgroup.source import Site
 
 
@@ -60,7 +60,7 @@ class Pattern:
 
 
 class Access(NamedTuple):
-    who: Who
+    who: WaveId
     phase: int  # the barriers that its workgroup had passed
     site: Site
     writing: bool

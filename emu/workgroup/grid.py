@@ -11,12 +11,14 @@ import numpy as np
 
 from emu.catalog import get_target
 from emu.errors import Error, listing, require_choice, whole_number
+from emu.faults.events import Dim3, WaveId
+from emu.faults.fault import Fault, KernelError
+from emu.faults.findings import Findings
 from emu.fragments import WATCH
-from emu.workgroup.faults import Dim3, Fault, Findings, KernelError, Who
 from emu.workgroup.memory import Global, Writable
 from emu.workgroup.pointer import Pointer
 from emu.workgroup.registers import Registers
-from emu.workgroup.source import Site, call_kernel, code_of, here, raised_at
+from emu.workgroup.source import Site, call_kernel, code_of, here, lines_of, raised_at
 from emu.workgroup.turns import Stopped, Turns
 from emu.workgroup.wave import Setup, Wave, Workgroup
 
@@ -104,7 +106,7 @@ class _Call:
         self.args = [_argument(name, given, check) for name, given in zip(names, args, strict=False)]
         self.kwargs = {name: _argument(name, given, check) for name, given in kwargs.items()}
         self.arrays = [each for each in (*self.args, *self.kwargs.values()) if isinstance(each, Global)]
-        self.exits: dict[Who, Site] = {}
+        self.exits: dict[WaveId, Site] = {}
         for one, other in permutations(self.arrays, 2):
             if one.writable and np.shares_memory(one.array, other.array):
                 raise Error(
@@ -129,7 +131,7 @@ class _Call:
         try:
             group.exits[state.who] = call_kernel(partial(self.kernel, *arguments, **keywords), self.body)
         except Exception as problem:
-            event = state.who.does("raised", raised_at(problem))
+            event = state.who.event("raised", lines_of(raised_at(problem)))
             message = str(problem) if isinstance(problem, Error) else f"{type(problem).__name__}: {problem}"
             state.report(Fault(kind="exception", message=message, events=(event,)))
             raise Stopped from problem

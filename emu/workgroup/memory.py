@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu.errors import Error
+from emu.faults.events import WaveEvent, WaveId, merge_waves
+from emu.faults.fault import Fault
+from emu.faults.findings import Findings
 from emu.values import as_array
 from emu.workgroup.access import Access
-from emu.workgroup.faults import Event, Fault, Findings, Who, together
 from emu.workgroup.races import examine
-from emu.workgroup.source import Site
+from emu.workgroup.source import Site, lines_of
 
 
 class Writable(NamedTuple):
@@ -138,7 +140,7 @@ class Global(Memory):
         if self.writable and not self.array.flags.c_contiguous:
             self.array[...] = self.data.reshape(self.array.shape)
 
-    def settle(self, exits: dict[Who, Site], findings: Findings) -> None:
+    def settle(self, exits: dict[WaveId, Site], findings: Findings) -> None:
         """When every workgroup has ended. `exits` says where each wave returned."""
         if (suspects := self.contested & self.written | self.early).any():
             self.examine(suspects, np.full(self.data.size, self.required is None), findings)
@@ -148,18 +150,18 @@ class Global(Memory):
             fault = Fault(kind="unwritten", message=message, events=events, memory=self.name, address=int(missed[0]))
             findings.add(fault, min(exits), 0)
 
-    def _idle_waves(self, exits: dict[Who, Site]) -> tuple[Event, ...]:
+    def _idle_waves(self, exits: dict[WaveId, Site]) -> tuple[WaveEvent, ...]:
         """The waves that stored nothing, in the workgroup that has most of them."""
         idle = sorted(exits.keys() - {access.who for access in self.log if access.writing})
         waves = max((list(waves) for _, waves in groupby(idle, lambda who: who.group)), key=len, default=[])
-        return together(who.does(f"return with no store to {self.name}", exits[who]) for who in waves)
+        return merge_waves(who.event(f"return with no store to {self.name}", lines_of(exits[who])) for who in waves)
 
-    def _nearest_store(self, cell: int) -> tuple[Event, ...]:
+    def _nearest_store(self, cell: int) -> tuple[WaveEvent, ...]:
         stores = (access for access in self.log if access.writing)
         nearest = min(stores, key=lambda access: (np.abs(access.cells() - cell).min(), access.who))
         at = np.abs(nearest.cells() - cell).argmin()
         action = f"the nearest store, to element {nearest.cells()[at]},"
-        return (nearest.who.does(action, nearest.site, nearest.lanes()[at]),)
+        return (nearest.who.event(action, lines_of(nearest.site), nearest.lanes()[at]),)
 
 
 def _is_in_place(given: Any, array: np.ndarray) -> bool:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from emu.errors import Error, whole_number
+from emu.faults.fault import Fault
 from emu.formats import format_of, get_format
 from emu.fragments import CheckedMemory, Fragment
 from emu.values import as_array, cast
 from emu.workgroup.access import Access, Pattern, fragment_pattern, lane_pattern
-from emu.workgroup.faults import Fault
 from emu.workgroup.memory import Memory
 from emu.workgroup.registers import Registers, parts
-from emu.workgroup.source import here
+from emu.workgroup.source import here, lines_of
 from emu.workgroup.state import WaveState
 
 MAX_WIDTH = 4096  # elements for each lane in one access
@@ -189,7 +189,7 @@ class Pointer(CheckedMemory):
         memory, touched = self._memory, first + pattern.offsets
         outside = (touched < 0) | (touched >= len(self._elements))
         cells = np.unique(touched[outside] * self.dtype.itemsize // memory.data.itemsize)
-        event = self._wave.who.does("store" if writing else "load", here(), pattern.lanes[outside.ravel()])
+        event = self._wave.who.event("store" if writing else "load", lines_of(here()), pattern.lanes[outside.ravel()])
         message = f"{memory.describe(cells)} is out of range: its size is {len(memory.data)}. Check offsets and masks."
         self._wave.report(
             Fault(kind="out-of-bounds", message=message, events=(event,), memory=memory.name, address=int(cells[0]))
@@ -198,7 +198,7 @@ class Pointer(CheckedMemory):
 
     def _report_lanes(self, access: Access, offset: int) -> None:
         memory, pattern, cell = self._memory, access.pattern, access.first + offset * access.size
-        event = access.who.does("store", access.site, pattern.lanes[pattern.offsets.ravel() == offset])
+        event = access.who.event("store", lines_of(access.site), pattern.lanes[pattern.offsets.ravel() == offset])
         message = f"{memory.place(cell)} is written by several lanes at once. Mask all but one of them."
         self._wave.report(
             Fault(kind=memory.double_write, message=message, events=(event,), memory=memory.name, address=cell)

@@ -8,8 +8,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from emu.faults.events import WaveEvent
+from emu.faults.fault import Fault
+from emu.faults.findings import Findings
 from emu.workgroup.access import Access
-from emu.workgroup.faults import Event, Fault, Findings
+from emu.workgroup.source import lines_of
 
 ADVICE = {
     "workgroups": "Nothing orders two workgroups: give each its own elements.",
@@ -54,11 +57,11 @@ class Touches:
             key = (key * len(self.accesses) + self.place[each]) * 2 + self.writing[each]
         return (rows[key == value] for value in np.unique(key))
 
-    def event(self, row: int) -> Event:
+    def event(self, row: int) -> WaveEvent:
         access = self.accesses[self.access[row]]
         same = slice(*np.searchsorted(self.cell, [self.cell[row], self.cell[row] + 1]))
         lanes = self.lane[same][self.access[same] == self.access[row]]
-        return access.who.does("store" if access.writing else "load", access.site, lanes)
+        return access.who.event("store" if access.writing else "load", lines_of(access.site), lanes)
 
 
 def examine(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from emu.workgroup.faults import Fault
-from emu.workgroup.source import Site, here
+from emu.faults.fault import Fault
+from emu.workgroup.source import Site, here, lines_of
 from emu.workgroup.state import WaveState
 
 _MOVES = ("copy", "ravel", "reshape", "swapaxes", "transpose")
@@ -36,7 +36,10 @@ class Registers(NDArrayOperatorsMixin):
         if missing.any():
             wave, by_lane = self.wave, missing.shape[:1] == (self.wave.lanes,)
             lanes, slots = np.nonzero(missing.reshape(wave.lanes if by_lane else 1, -1))
-            events = wave.who.does("use", here(), lanes if by_lane else ()), wave.who.does(*self.origin)
+            events = (
+                wave.who.event("use", lines_of(here()), lanes if by_lane else ()),
+                wave.who.event(self.origin[0], lines_of(self.origin[1])),
+            )
             message = f"slot {slots[0]} of some registers is read, but nothing has written it. Fill or load it first."
             wave.report(Fault(kind="uninitialized", message=message, events=events, address=int(slots[0])))
         return self.values

@@ -4,21 +4,13 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
-from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any
+
+from emu.faults.events import Line
 
 Site = tuple[tuple[CodeType, int], ...]  # the calls under way, innermost first: code and bytecode offset
 _LIBRARIES = ("emu.", "numpy.")  # modules whose lines are not the kernel's
-
-
-class Line(NamedTuple):
-    file: str
-    number: int
-    function: str
-
-    def __str__(self) -> str:
-        return f"{Path(self.file).name}:{self.number} in {self.function}"
 
 
 def code_of(kernel: Any) -> CodeType | None:

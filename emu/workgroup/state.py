@@ -4,13 +4,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from emu.workgroup.faults import Fault, Findings, Who
+from emu.faults.events import WaveId
+from emu.faults.fault import Fault
+from emu.faults.findings import Findings
 from emu.workgroup.source import Site
 
 
 @dataclass(kw_only=True, slots=True, eq=False)
 class WaveState:
-    who: Who
+    who: WaveId
     target: str
     lanes: int
     active: np.ndarray | None  # if the wave is short of threads, the lanes that exist

@@ -7,16 +7,18 @@ import numpy as np
 
 from emu.catalog import fragment
 from emu.errors import Error, whole_number
+from emu.faults.events import Dim3, WaveId, merge_waves
+from emu.faults.fault import Fault
+from emu.faults.findings import Findings
 from emu.formats import format_of
 from emu.fragments import Fragment
 from emu.isa import Instruction
 from emu.target import Target
 from emu.values import bits_of
-from emu.workgroup.faults import Dim3, Fault, Findings, Who, together
 from emu.workgroup.memory import Shared
 from emu.workgroup.pointer import Pointer, dtype_of
 from emu.workgroup.registers import Registers
-from emu.workgroup.source import Site, here
+from emu.workgroup.source import Site, here, lines_of
 from emu.workgroup.state import WaveState
 from emu.workgroup.turns import Stopped, Turns
 
@@ -40,7 +42,7 @@ class Workgroup:
         self.shared: dict[str, Shared] = {}
         self.shared_bytes = 0
         self.waves: dict[int, WaveState] = {}
-        self.exits: dict[Who, Site] = {}
+        self.exits: dict[WaveId, Site] = {}
         self._departures = 0  # of `exits`, those that a barrier has seen
 
     def end_phase(self, waiting: list[int]) -> None:
@@ -50,9 +52,9 @@ class Workgroup:
                 memory.settle(self.setup.findings)
         if waiting and len(self.exits) > self._departures:
             left, self._departures = list(self.exits)[self._departures :], len(self.exits)
-            events = together(who.does("return", self.exits[who]) for who in left)
+            events = merge_waves(who.event("return", lines_of(self.exits[who])) for who in left)
             stayed = [self.waves[index] for index in waiting]
-            events += together(wave.who.does("barrier", wave.barrier_site) for wave in stayed)
+            events += merge_waves(wave.who.event("barrier", lines_of(wave.barrier_site)) for wave in stayed)
             message = "a wave returns while others wait at a barrier. Keep it running, and mask its loads and stores."
             self.setup.findings.add(
                 Fault(kind="early-exit", message=message, events=events), min(left), stayed[0].phase
@@ -81,7 +83,7 @@ class Wave:
         for array in (self.lane, self.thread, self.active, *self.thread_idx):
             array.flags.writeable = False  # `offset = wave.lane; offset += 1` must not renumber the lanes
         self._state = group.waves[index] = WaveState(
-            who=Who(group.number, index, group.block_idx),
+            who=WaveId(group.number, index, group.block_idx),
             target=self.target,
             lanes=self.lanes,
             active=None if self.active.all() else self.active,
@@ -111,7 +113,7 @@ class Wave:
                     f"shared {name} brings the workgroup to {group.shared_bytes} bytes, but {self.target} has {limit}. "
                     "Use smaller tiles or fewer buffers."
                 )
-                event = self._state.who.does("declaration", here())
+                event = self._state.who.event("declaration", lines_of(here()))
                 self._state.report(
                     Fault(kind="shared-limit", message=message, events=(event,), memory=name, address=limit)
                 )
