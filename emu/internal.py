@@ -7,7 +7,7 @@
 # ruff: noqa: F401
 
 from emu.arithmetic import exact
-from emu.arithmetic.chain import Factors, chain, is_compiled
+from emu.arithmetic.chain import Factors, chain, is_compiled, plain_steps
 from emu.catalog import get_target
 from emu.compiled.deferred import float_mode
 from emu.isa import defined_bits

@@ -1,12 +1,14 @@
 """Steps chained along k, for every output of a batch of products. Everything that computes ends here."""
 
 import operator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emu.arithmetic import FAMILIES
 from emu.arithmetic.family import Arithmetic
+from emu.arithmetic.trace import SILENT, Trace
 from emu.compiled.deferred import Deferred
 from emu.errors import Error, require_choice
 
@@ -73,12 +75,42 @@ def chain_plainly(unit: Arithmetic, factors: Factors, c: np.ndarray) -> np.ndarr
     """The same through `unit.step`, in Python."""
     d = np.empty(c.shape, c.dtype)
     for output in np.ndindex(c.shape):
-        inputs, bits = factors.of_output(*output), int(c[output])
-        for start in range(0, factors.a.shape[2], unit.depth):
-            part = {name: elements[start : start + unit.depth] for name, elements in inputs.items()}
-            bits = _checked(unit, unit.step(part.pop("a"), part.pop("b"), bits, **part), 8 * c.itemsize)
-        d[output] = bits
+        *_, last = plain_steps(unit, factors.of_output(*output), int(c[output]), width=8 * c.itemsize)
+        d[output] = last.d
     return d
+
+
+class PlainStep(NamedTuple):
+    """One step of one output, in bits."""
+
+    first: int  # the place of its first product in the whole dot product
+    inputs: dict[str, list[int]]  # its own part of "a" and "b", and of any "a_scale" and "b_scale"
+    c: int
+    d: int
+    trace: Any  # what `new_trace` made for it, which a unit written in Python leaves empty
+
+
+def plain_steps(
+    unit: Arithmetic,
+    inputs: dict[str, list[int]],
+    c: int,
+    new_trace: Callable[[], Trace] | None = None,
+    *,
+    width: int = 64,
+) -> Iterator[PlainStep]:
+    """One output by the unit's plain definition, a step at a time: each step's d is the next one's c.
+
+    `inputs` is as `Factors.of_output` gives it. A result that does not fit `width` bits is refused.
+    """
+    for first in range(0, len(inputs["a"]), unit.depth):
+        own = {name: bits[first : first + unit.depth] for name, bits in inputs.items()}
+        options: dict[str, Any] = {name: own[name] for name in ("a_scale", "b_scale") if name in own}
+        trace = new_trace() if new_trace else SILENT
+        if new_trace and is_compiled(unit):
+            options["trace"] = trace
+        d = _checked(unit, unit.step(own["a"], own["b"], c, **options), width)
+        yield PlainStep(first, own, c, d, trace)
+        c = d
 
 
 def _checked(unit: Arithmetic, result: Any, width: int) -> int:

@@ -8,7 +8,7 @@ from emu.arithmetic import Trace
 from emu.arithmetic.exact import Term, lg, power
 from emu.arithmetic.family import terms_of
 from emu.arithmetic.trace import Kind
-from emu.internal import exact, is_compiled
+from emu.internal import exact, is_compiled, plain_steps
 from golden.bringup.stimulus.outputs import Dot
 from golden.bringup.stimulus.unit_profile import Aim
 
@@ -47,28 +47,27 @@ def deep_cancellation(aim: Aim) -> int:
 
 
 def bins_of(aim: Aim, dot: Dot) -> set[str]:
-    op, unit, found, c = aim.op, aim.op.arithmetic, set[str](), dot.c
-    for step in dot.steps(aim.depth):
-        trace, sides = _RawTrace(), {"a": step.pop("a"), "b": step.pop("b"), "c": [c]}
+    op, unit = aim.op, aim.op.arithmetic
+    found: set[str] = set()
+    for step in plain_steps(unit, dot.factors, dot.c, _RawTrace):
+        trace = step.trace
+        sides = {"a": step.inputs["a"], "b": step.inputs["b"], "c": [step.c]}
         terms = {side: [exact.decode(op.operands[side].format, x) for x in bits] for side, bits in sides.items()}
-        if is_compiled(unit):
-            d = unit.step(sides["a"], sides["b"], c, **step, trace=trace)
-        else:
-            d = int(unit.step(sides["a"], sides["b"], c, **step))
+        if not is_compiled(unit):  # it traces nothing, but its terms can be worked out from the inputs
             terms_of(terms["a"], terms["b"], terms["c"][0], trace)
         for side, bits in sides.items():
             found.update(_inputs(op.operands[side].format, side, bits, terms[side]))
-        found.update(f"{group}: {kind}" for group, kind in _SIGNALS if trace[kind])
+        found.update(f"event: {kind}" for kind in _EVENTS if trace[kind])
         if op.c.format.is_float:
-            scales = [[exact.decode(aim.scale_format, x) for x in bytes_] for bytes_ in step.values()]
-            found.update(_float_step(aim, terms, scales, exact.decode(op.c.format, d), trace))
+            scale_bytes = [bits for name, bits in step.inputs.items() if name not in sides]
+            scales = [[exact.decode(aim.scale_format, x) for x in bits] for bits in scale_bytes]
+            found.update(_float_step(aim, terms, scales, exact.decode(op.c.format, step.d), trace))
         else:
-            found.update(_integer_step(op.c.format, d, trace))
-        c = d
+            found.update(_integer_step(op.c.format, step.d, trace))
     return found
 
 
-_SIGNALS: tuple[tuple[str, Kind], ...] = (("event", "flush"), ("event", "wrap"), ("event", "saturate"))
+_EVENTS: tuple[Kind, ...] = ("flush", "wrap", "saturate")
 
 
 def _inputs(format: Format, side: str, bits: list[int], terms: list[Term]) -> Iterator[str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from emu import Instruction
 from emu.arithmetic import Arithmetic
-from emu.internal import Factors
+from emu.internal import Factors, plain_steps
 from golden.bringup.stimulus.term_plan import Operands
 
 
@@ -19,16 +19,15 @@ class Dot(NamedTuple):
     a_scale: list[int] | None = None
     b_scale: list[int] | None = None
 
-    def steps(self, depth: int) -> list[dict[str, list[int]]]:
-        lists = {name: bits for name, bits in self._asdict().items() if isinstance(bits, list)}
-        return [{name: x[at : at + depth] for name, x in lists.items()} for at in range(0, len(self.a), depth)]
+    @property
+    def factors(self) -> dict[str, list[int]]:
+        """All but c, as `plain_steps` takes them."""
+        return {name: bits for name, bits in self._asdict().items() if isinstance(bits, list)}
 
     def through(self, unit: Arithmetic) -> int:
         """The result by the unit's plain definition."""
-        bits = self.c
-        for step in self.steps(unit.depth):
-            bits = int(unit.step(step.pop("a"), step.pop("b"), bits, **step))
-        return bits
+        *_, last = plain_steps(unit, self.factors, self.c)
+        return last.d
 
 
 class Outputs(NamedTuple):
