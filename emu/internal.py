@@ -14,3 +14,5 @@ from emu.isa import defined_bits
 from emu.matmul.product import Gemm
 from emu.threads import completed
 from emu.values import as_array, bits_of, to_float64
+from emu.wmma.nvidia.cuda_wmma import SHAPES as CUDA_WMMA_SHAPES
+from emu.wmma.nvidia.rows import selectors as sparse_selectors

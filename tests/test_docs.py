@@ -9,7 +9,7 @@ from commands import wavemu
 from recordings import ROOT
 
 import emu
-from golden.cli.list_command import summary
+from golden.cli.commands.list import summary
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

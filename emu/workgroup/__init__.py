@@ -2,8 +2,8 @@
 
 from emu.faults.fault import Fault, KernelError
 from emu.workgroup import bitblas, ck, rocwmma, tvm
+from emu.workgroup.checker.memory import inout, output
 from emu.workgroup.grid import launch, tile_count
-from emu.workgroup.memory import inout, output
 from emu.workgroup.pointer import Pointer
 from emu.workgroup.wave import Wave
 

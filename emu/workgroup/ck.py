@@ -10,8 +10,8 @@ from emu.errors import Error, whole_number
 from emu.isa import Instruction
 from emu.matmul import Schedule
 from emu.values import as_array
-from emu.workgroup.encoding import Encoding, parse_encoding
 from emu.workgroup.grid import tile_count
+from emu.workgroup.tile_distribution import Encoding, parse_encoding
 from emu.workgroup.wave import Wave
 
 __all__ = ["Encoding", "Preshuffle", "WarpGemm", "parse_encoding"]

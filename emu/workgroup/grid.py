@@ -15,10 +15,10 @@ from emu.faults.events import Dim3, WaveId
 from emu.faults.fault import Fault, KernelError
 from emu.faults.findings import Findings
 from emu.fragments import WATCH
-from emu.workgroup.memory import Global, Writable
+from emu.workgroup.checker.memory import Global, Writable
+from emu.workgroup.checker.registers import Registers
+from emu.workgroup.checker.source import Site, call_kernel, code_of, here, lines_of, raised_at
 from emu.workgroup.pointer import Pointer
-from emu.workgroup.registers import Registers
-from emu.workgroup.source import Site, call_kernel, code_of, here, lines_of, raised_at
 from emu.workgroup.turns import Stopped, Turns
 from emu.workgroup.wave import Setup, Wave, Workgroup
 

@@ -10,11 +10,11 @@ from emu.faults.fault import Fault
 from emu.formats import format_of, get_format
 from emu.fragments import CheckedMemory, Fragment
 from emu.values import as_array, cast
-from emu.workgroup.access import Access, Pattern, fragment_pattern, lane_pattern
-from emu.workgroup.memory import Memory
-from emu.workgroup.registers import Registers, parts
-from emu.workgroup.source import here, lines_of
-from emu.workgroup.state import WaveState
+from emu.workgroup.checker.access import Access, Pattern, fragment_pattern, lane_pattern
+from emu.workgroup.checker.memory import Memory
+from emu.workgroup.checker.registers import Registers, parts
+from emu.workgroup.checker.source import here, lines_of
+from emu.workgroup.checker.state import WaveState
 
 MAX_WIDTH = 4096  # elements for each lane in one access
 MAX_POLLS = 100_000

@@ -15,11 +15,11 @@ from emu.fragments import Fragment
 from emu.isa import Instruction
 from emu.target import Target
 from emu.values import bits_of
-from emu.workgroup.memory import Shared
+from emu.workgroup.checker.memory import Shared
+from emu.workgroup.checker.registers import Registers
+from emu.workgroup.checker.source import Site, here, lines_of
+from emu.workgroup.checker.state import WaveState
 from emu.workgroup.pointer import Pointer, dtype_of
-from emu.workgroup.registers import Registers
-from emu.workgroup.source import Site, here, lines_of
-from emu.workgroup.state import WaveState
 from emu.workgroup.turns import Stopped, Turns
 
 

@@ -12,7 +12,7 @@ from emu.errors import require_choice
 from golden.files.arrangement import Arrangement, parse_shape
 from golden.files.opening import Shape
 from golden.files.reading import Source
-from golden.files.tensors import Choice
+from golden.files.tensors.tensor import Choice
 
 SETTINGS = ("name", "format", "shape", "order", "ld", "nibbles", "form")
 

@@ -12,7 +12,7 @@ from golden.files.arrangement import Arrangement
 from golden.files.observed import Observed
 from golden.files.opening import FilePath
 from golden.files.raw import read_bytes, split_bytes
-from golden.files.tensors import Tensor
+from golden.files.tensors.tensor import Tensor
 
 
 def of_tensor(where: str, tensor: Tensor, format: Format | None, wanted: Arrangement) -> np.ndarray:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from golden.files import memh, rocgdb
 from golden.files.opening import FilePath, opened
-from golden.files.tensors import NPY_MAGIC
+from golden.files.tensors.numpy_files import NPY_MAGIC
 
 SUFFIXES = {
     **{f".{form}": form for form in ("npy", "npz", "safetensors", "pt")},

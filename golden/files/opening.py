@@ -33,7 +33,8 @@ def size_of(path: FilePath) -> int:
 
 @contextmanager
 def opened(path: FilePath, *, text: bool = False) -> Iterator[IO[Any]]:
-    if (size := size_of(path)) > MAX_TEXT_BYTES and text:
+    size = size_of(path)
+    if text and size > MAX_TEXT_BYTES:
         raise Error(f"{path} has {size:,} bytes, past the limit of 2 GiB for text. Save it as .npy or raw binary.")
     try:
         with open(path, encoding="utf-8-sig", errors="replace") if text else open(path, "rb") as file:
@@ -42,10 +43,10 @@ def opened(path: FilePath, *, text: bool = False) -> Iterator[IO[Any]]:
         raise Error(f"{path} cannot be read: {problem.strerror or problem}.") from None
 
 
-def require_sane(path: FilePath, shape: Shape, itemsize: int = 1) -> None:
+def require_sane(path: FilePath, shape: Shape, itemsize: int = 1, *, max_elements: int = MAX_ELEMENTS) -> None:
     """Called before anything is allocated for a shape that a header or a user claims."""
     count = math.prod(size or 1 for size in shape[:MAX_AXES])
-    if len(shape) > MAX_AXES or count > MAX_ELEMENTS or count * itemsize > MAX_BYTES:
+    if len(shape) > MAX_AXES or count > max_elements or count * itemsize > MAX_BYTES:
         raise Error(
             f"{path}: the shape {shape!s:.200} is past the limit of 2**32 elements, 16 GiB and {MAX_AXES} axes. "
             "If it is right, save the array in pieces."
@@ -53,4 +54,5 @@ def require_sane(path: FilePath, shape: Shape, itemsize: int = 1) -> None:
 
 
 def spelt(shape: Shape) -> str:
+    """A shape for a message: 64x32, or 64x? if a size is still open."""
     return "x".join("?" if size < 0 else str(size) for size in shape) or "a single number"

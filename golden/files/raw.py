@@ -1,12 +1,16 @@
 """Bytes with no header, and elements that are packed into them."""
 
+import io
 import math
+from typing import IO
 
 import numpy as np
 
 from emu import Error
 from emu.formats import format_of
 from golden.files.opening import MAX_BYTES, FilePath, opened, size_of
+
+ARCHIVE_PIECE = 1 << 18  # bytes that are unpacked at once, few enough to stay in cache
 
 
 def read_bytes(path: FilePath, *, count: int | None = None) -> np.ndarray:
@@ -21,6 +25,20 @@ def read_bytes(path: FilePath, *, count: int | None = None) -> np.ndarray:
         raise Error(f"{path} has {size:,} bytes, past the limit of 16 GiB. Save the array in pieces.")
     with opened(path) as file:
         return np.fromfile(file, np.uint8)
+
+
+def read_exactly(where: str, file: IO[bytes], count: int) -> np.ndarray:
+    """The next `count` bytes, as uint8. Of a file on disk, the caller has checked that it is long enough."""
+    if isinstance(file, io.BufferedReader):
+        data = np.fromfile(file, np.uint8, count)
+    else:  # a size inside an archive is only a claim, so memory grows with what really arrives
+        grown = bytearray()
+        while piece := file.read(min(count - len(grown), ARCHIVE_PIECE)):
+            grown += piece
+        data = np.frombuffer(grown, np.uint8)
+    if len(data) < count:
+        raise Error(f"{where} is cut short: {count:,} bytes are promised, but {len(data):,} follow.")
+    return data
 
 
 def width_of(dtype: np.dtype) -> int:

@@ -9,20 +9,19 @@ import numpy as np
 from emu import Error, Format, get_format
 from emu.errors import require_choice
 from emu.formats import format_of
-from golden.files import elements, tensors
+from golden.files import elements
 from golden.files.arrangement import Arrangement, parse_shape
 from golden.files.forms import FORMS, form_of
 from golden.files.opening import FilePath
+from golden.files.printed.matrix import read_text
 from golden.files.rocgdb import read_dump
-from golden.files.tensors import Choice, Tensor
-from golden.files.text import read_text
+from golden.files.tensors.numpy_files import read_npy, read_npz
+from golden.files.tensors.pytorch_files import read_pt
+from golden.files.tensors.safetensors_files import read_safetensors
+from golden.files.tensors.tensor import Choice, Tensor
 
-TENSOR_READERS = {
-    "npy": tensors.read_npy,
-    "npz": tensors.read_npz,
-    "safetensors": tensors.read_safetensors,
-    "pt": tensors.read_pt,
-}
+ARCHIVE_READERS = {"npz": read_npz, "safetensors": read_safetensors, "pt": read_pt}
+FORMS_WITH_NAMES = (*ARCHIVE_READERS, "rocgdb")
 
 
 def read(
@@ -57,9 +56,8 @@ class Source:
         if form is not None:
             require_choice("form", form, FORMS)
         self.path, self.choice, self.form = path, choice, form or form_of(path)
-        if choice.name is not None and (
-            self.form in ("npy", "raw", "memh", "text") or not isinstance(choice.name, str)
-        ):
+        can_be_named = self.form in FORMS_WITH_NAMES and isinstance(choice.name, str)
+        if choice.name is not None and not can_be_named:
             raise Error(
                 f"{path} has no array called {choice.name!r}: its form, {self.form}, holds one array, without a name."
             )
@@ -67,7 +65,11 @@ class Source:
     @cached_property
     def tensor(self) -> Tensor | None:
         """What the file holds, if it is of a form that has a dtype and a shape."""
-        return TENSOR_READERS[self.form](self.path, self.choice) if self.form in TENSOR_READERS else None
+        if self.form == "npy":
+            return read_npy(self.path)
+        if self.form in ARCHIVE_READERS:
+            return ARCHIVE_READERS[self.form](self.path, self.choice)
+        return None
 
     @property
     def format(self) -> Format | None:

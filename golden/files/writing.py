@@ -13,11 +13,11 @@ from emu.errors import listing
 from emu.formats import format_of
 from emu.internal import as_array, to_float64
 from golden.atomic import replacing
-from golden.files.decimals import digits_for
 from golden.files.forms import SUFFIXES
 from golden.files.opening import FilePath
+from golden.files.printed.decimals import digits_for
 from golden.files.raw import join_fields, width_of
-from golden.files.tensors import FORMAT_SUFFIX
+from golden.files.tensors.numpy_files import FORMAT_SUFFIX
 
 CHUNK = 1 << 16  # elements that are turned into text at once
 Writer = Callable[[Path, np.ndarray, str], None]

@@ -9,10 +9,9 @@ import numpy as np
 
 import emu
 from emu.errors import whole_number
-from emu.sparsity import Sparsity
 
 
-class Entry(NamedTuple):
+class Placement(NamedTuple):
     """One copy of one element. Bits count from the register's bit 0, and run on into the next register past 31."""
 
     block: int
@@ -29,7 +28,7 @@ class Entry(NamedTuple):
 class LaneMap:
     title: str
     operand: emu.Operand
-    sparsity: Sparsity | None = None  # if its columns count stored elements
+    sparsity: tuple[int, int] | None = None  # (kept, group), such as (2, 4), if its columns count stored elements
 
     def __post_init__(self) -> None:
         if self.operand.layout is None:
@@ -39,7 +38,7 @@ class LaneMap:
     def layout(self) -> emu.Layout:
         return self.operand.storage
 
-    def entries(self, by: str = "matrix") -> list[Entry]:
+    def entries(self, by: str = "matrix") -> list[Placement]:
         """Where the hardware reads each element, which a modifier may have moved."""
         if self.operand.route is None:
             places = np.argwhere(self.layout.used)
@@ -51,10 +50,10 @@ class LaneMap:
         for (block, row, column), (lane, slot) in zip(elements.tolist(), places.tolist(), strict=True):
             register, low = divmod(slot * self.operand.width, 32)
             used = self.operand.format.bits - self.operand.right_aligned * self.operand.format.ignored_bits
-            found.append(Entry(block, row, column, lane, slot, register, low, low + used - 1))
+            found.append(Placement(block, row, column, lane, slot, register, low, low + used - 1))
         return sorted(found, key=None if by == "matrix" else lambda entry: entry[3:5])
 
-    def holding(self, row: int, column: int, block: int | None) -> list[Entry]:
+    def holding(self, row: int, column: int, block: int | None) -> list[Placement]:
         """In a sparse A, `column` is the true k, and the answer is every place that might store it."""
         kept, group = self.sparsity or (1, 1)
         wanted = whole_number("The column", column, 0, self.layout.shape[2] // kept * group - 1) // group
@@ -63,7 +62,7 @@ class LaneMap:
             at for at in self.entries() if (at.row, at.column // kept) == (row, wanted) and block in (None, at.block)
         ]
 
-    def held_by(self, lane: int | None, register: int | None) -> list[Entry]:
+    def held_by(self, lane: int | None, register: int | None) -> list[Placement]:
         for what, given, count in (
             ("The lane", lane, self.layout.lanes),
             ("The register", register, self.operand.registers),
@@ -76,17 +75,18 @@ class LaneMap:
             and (register is None or 0 <= register - entry.register <= entry.high_bit // 32)
         ]
 
-    def element(self, entry: Entry) -> str:
+    def element(self, entry: Placement) -> str:
         block = f" of block {entry.block}" if self.layout.shape[0] > 1 else ""
         name = f"{self.operand.name.upper()}[{entry.row}]"
         if self.sparsity is None:
             return f"{name}[{entry.column}]{block}"
-        group, place = divmod(entry.column, self.sparsity.kept)
-        first = group * self.sparsity.group
-        return f"the {('first', 'second')[place]} stored element of {name}[{first}..{first + self.sparsity.group - 1}]"
+        kept, group = self.sparsity
+        first = entry.column // kept * group
+        which = ("first", "second")[entry.column % kept]
+        return f"the {which} stored element of {name}[{first}..{first + group - 1}]"
 
     @staticmethod
-    def place(entry: Entry) -> str:
+    def place(entry: Placement) -> str:
         registers = (
             f"registers {entry.register} and {entry.register + 1}"
             if entry.high_bit > 31
@@ -94,7 +94,7 @@ class LaneMap:
         )
         return f"lane {entry.lane}, {registers}, bits {entry.low_bit} to {entry.high_bit} (slot {entry.slot})"
 
-    def to_json(self, entries: list[Entry]) -> dict[str, Any]:
+    def to_json(self, entries: list[Placement]) -> dict[str, Any]:
         return {
             "title": self.title,
             "operand": self.operand.name,
@@ -108,7 +108,7 @@ class LaneMap:
         }
 
 
-def to_csv(entries: list[Entry]) -> str:
+def to_csv(entries: list[Placement]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([Entry._fields, *entries])
+    csv.writer(text, lineterminator="\n").writerows([Placement._fields, *entries])
     return text.getvalue()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from golden.maps.entries import Entry, LaneMap
+from golden.maps.entries import LaneMap, Placement
 
 
 class Cell(NamedTuple):
@@ -29,10 +29,10 @@ class Grid(NamedTuple):
     cells: dict[tuple[int, int], Cell]
 
 
-def grids(lane_map: LaneMap, by: str, entries: list[Entry]) -> list[Grid]:
+def grids(lane_map: LaneMap, by: str, entries: list[Placement]) -> list[Grid]:
     """One for each block by matrix, and one in all by register."""
     (blocks, rows, columns), width = lane_map.layout.shape, lane_map.operand.width
-    groups: dict[int, dict[tuple[int, int], list[Entry]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[int, dict[tuple[int, int], list[Placement]]] = defaultdict(lambda: defaultdict(list))
     for entry in entries:
         groups[entry.block if by == "matrix" else 0][entry[1:3] if by == "matrix" else entry[3:5]].append(entry)
     found = []
@@ -49,7 +49,7 @@ def grids(lane_map: LaneMap, by: str, entries: list[Entry]) -> list[Grid]:
     return found
 
 
-def _cell(by: str, blocks: int, first: Entry, *others: Entry) -> Cell:
+def _cell(by: str, blocks: int, first: Placement, *others: Placement) -> Cell:
     mark = "+" * bool(others)
     if by == "matrix":
         return Cell((f"{first.lane}{mark}", str(first.slot)), first.lane)

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 import emu
-from emu import Instruction, Layout, Operand
+from emu import Fragment, Instruction, Layout, Operand
 from emu.formats import BF16, F16, F32, F64, S8, S32, TF32, U8, Format
-from emu.fragments import ORDERS, FragmentType
-from emu.wmma.nvidia.cuda_wmma import SHAPES
-from emu.wmma.nvidia.rows import selectors
-from golden.probe.kernel import Kernel
+from emu.internal import CUDA_WMMA_SHAPES, sparse_selectors
+from golden.probe.kernel import ProbeKernel
 
 TYPES = {
     F64: "double",
@@ -25,6 +23,7 @@ TYPES = {
     S8: "signed char",
     U8: "unsigned char",
 }
+ORDERS = ("row_major", "col_major")
 ROW_BITS = 128  # load_matrix_sync needs a stride that is a multiple of this
 
 # Unswizzled, wgmma's B is made of cores of 8 columns by 4 words: 128 bytes apart along k, and 256 along n.
@@ -47,12 +46,16 @@ class Assembly:
         self.inputs: list[str] = []
 
     def scalar(self, constraint: str, value: str) -> str:
-        (self.outputs if constraint[0] in "=+" else self.inputs).append(f'"{constraint}"({value})')
+        operands = self.outputs if constraint[0] in "=+" else self.inputs
+        operands.append(f'"{constraint}"({value})')
         return f"%{next(self.numbers)}"
 
     def vector(self, operand: Operand, access: str = "") -> str:
-        kind, field, size = ("d", "wide", 2) if operand.format == F64 else ("r", "word", 1)
-        values = (f"{operand.name}.{field}[{i}]" for i in range(operand.registers // size))
+        """All of an operand's registers, in braces. `access` is "=" if they are written, and "+" if also read."""
+        if operand.format == F64:
+            kind, values = "d", [f"{operand.name}.wide[{i}]" for i in range(operand.registers // 2)]
+        else:
+            kind, values = "r", [f"{operand.name}.word[{i}]" for i in range(operand.registers)]
         return "{" + ", ".join(self.scalar(access + kind, value) for value in values) + "}"
 
     def statement(self, *lines: str) -> str:
@@ -65,11 +68,11 @@ def variants(op: Instruction) -> Iterator[Instruction]:
     yield op
     yield from (replace(op, name=alias) for alias in op.aliases)
     if op.sparse:
-        yield from (emu.instruction(op.target, op.name, selector=selector) for selector in selectors(op)[1:])
+        yield from (emu.instruction(op.target, op.name, selector=selector) for selector in sparse_selectors(op)[1:])
 
 
-def instruction_kernel(op: Instruction) -> Kernel:
-    return Kernel(op, _warpgroup(op) if op.opcode == "wgmma" else _warp(op))
+def instruction_kernel(op: Instruction) -> ProbeKernel:
+    return ProbeKernel(op, _warpgroup(op) if op.opcode == "wgmma" else _warp(op))
 
 
 def _warp(op: Instruction) -> str:
@@ -83,8 +86,10 @@ def _warp(op: Instruction) -> str:
 def _warpgroup(op: Instruction) -> str:
     asm = Assembly()
     operands = [asm.vector(op.d, "+"), asm.vector(op.a), asm.scalar("l", "descriptor"), "1"]  # 1: add to d
-    operands += ["1", "1"] * op.a.format.is_float  # negate neither A nor B
-    operands += ["0"] * (op.a.format.bits == 16)  # B runs along k
+    if op.a.format.is_float:
+        operands += ["1", "1"]  # negate neither A nor B
+    if op.a.format.bits == 16:
+        operands.append("0")  # B runs along k
     return STAGE_B.format(words=8 * op.n) + asm.statement(
         "wgmma.fence.sync.aligned;",
         f"{op.name} {', '.join(operands)};",
@@ -93,28 +98,32 @@ def _warpgroup(op: Instruction) -> str:
     )
 
 
-def fragment_kernels(target: str) -> Iterator[Kernel]:
+def fragment_kernels(target: str) -> Iterator[ProbeKernel]:
     """wmma::mma_sync with one factor loaded from memory, and the other and the accumulator given as `x[]`.
 
     A product cannot show a row order that A and D share. It does once A comes from memory, and likewise for B.
     """
     present = {op.a.format for op in emu.instructions(target)}
-    for shape, formats in SHAPES.items():
-        for inputs in filter(present.__contains__, formats):
-            for accumulator, loaded, order in product(formats[inputs], "ab", ORDERS):
+    for shape, formats in CUDA_WMMA_SHAPES.items():
+        for inputs, accumulators in formats.items():
+            if inputs not in present:
+                continue
+            for accumulator, loaded, order in product(accumulators, "ab", ORDERS):
                 fragments = {
-                    "a": emu.fragment(target, "matrix_a", *shape, inputs, order).type,
-                    "b": emu.fragment(target, "matrix_b", *shape, inputs, order).type,
-                    "c": emu.fragment(target, "accumulator", *shape, accumulator).type,
+                    "a": emu.fragment(target, "matrix_a", *shape, inputs, order),
+                    "b": emu.fragment(target, "matrix_b", *shape, inputs, order),
+                    "c": emu.fragment(target, "accumulator", *shape, accumulator),
                 }
                 yield _fragment_kernel(fragments, loaded, order)
 
 
-def _fragment_kernel(fragments: dict[str, FragmentType], loaded: str, order: str) -> Kernel:
-    a, b, c = fragments.values()
+def _fragment_kernel(fragments: dict[str, Fragment], loaded: str, order: str) -> ProbeKernel:
+    """`loaded` is the factor, "a" or "b", that comes from memory in this order."""
+    types = {name: fragment.type for name, fragment in fragments.items()}
+    a, b, c = types.values()
     operands = {
         name: Operand(name=name, format=each.format, shape=each.shape, layout=each.layout)
-        for name, each in (fragments | {"d": c}).items()
+        for name, each in (types | {"d": c}).items()
     }
     memory = _in_memory(fragments[loaded], order)
     operands[loaded] = replace(operands[loaded], layout=None, memory=memory)
@@ -125,26 +134,32 @@ def _fragment_kernel(fragments: dict[str, FragmentType], loaded: str, order: str
         **operands,  # type: ignore[arg-type]
     )
     lines = ["using namespace nvcuda::wmma;"]
-    for name, each in fragments.items():
-        declared = [each.use, str(each.m), str(each.n), str(each.k), _element(each.format), *filter(None, [each.order])]
+    for name, each in types.items():
+        declared = [each.use, str(each.m), str(each.n), str(each.k), _element(each.format)]
+        if each.order:
+            declared.append(each.order)
         lines.append(f"fragment<{', '.join(declared)}> {name}_fragment;")
         if name == loaded:
             lines.append(f"load_matrix_sync({name}_fragment, (const {TYPES[each.format]}*){name}, {memory.slots});")
         else:
             lines.append(f"copy({name}_fragment.x, {name});")
     lines += ["mma_sync(c_fragment, a_fragment, b_fragment, c_fragment);", "copy(d, c_fragment.x);"]
-    return Kernel(op, "\n".join(lines))
+    return ProbeKernel(op, "\n".join(lines))
 
 
 def _element(format: Format) -> str:
     return "precision::tf32" if format == TF32 else TYPES[format]
 
 
-def _in_memory(fragment: FragmentType, order: str) -> Layout:
-    step = 1 if order == "row_major" else -1
-    lines, length = fragment.shape[::step]
+def _in_memory(fragment: Fragment, order: str) -> Layout:
+    """The fragment's matrix as lines (rows or columns) in memory, each padded to the least legal stride."""
+    kind, by_rows = fragment.type, order == "row_major"
+    rows, columns = kind.shape
+    lines, length = (rows, columns) if by_rows else (columns, rows)
 
-    def formula(line: np.ndarray, place: np.ndarray) -> tuple[Any, ...]:
-        return (line, np.where(place < length, place, -1))[::step]
+    def element_at(line: np.ndarray, place: np.ndarray) -> tuple[Any, ...]:
+        along = np.where(place < length, place, -1)  # -1 is padding
+        return (line, along) if by_rows else (along, line)
 
-    return Layout.from_formula(lines, max(length, ROW_BITS // fragment.format.bits), formula, fragment.layout.evidence)
+    stride = max(length, ROW_BITS // kind.format.bits)
+    return Layout.from_formula(lines, stride, element_at, kind.layout.evidence)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import emu
-from golden.probe.kernel import Kernel
+from golden.probe.kernel import ProbeKernel
 from golden.probe.selection import describe
 
 Words = dict[str, np.ndarray]  # [tiles, ...] for each operand, as `execute` takes them; "d" is the GPU's
@@ -19,14 +19,14 @@ def tiles_for(op: emu.Instruction, outputs: int) -> int:
 
 @dataclass(frozen=True)
 class Finding:
-    kernel: Kernel
+    kernel: ProbeKernel
     outputs: int
     mismatches: int
     kept: Words  # a few tiles, wrong ones before any other
     first: str | None  # the first wrong output, in words
 
     @classmethod
-    def of(cls, kernel: Kernel, words: Words, expected: np.ndarray | None = None) -> "Finding":
+    def of(cls, kernel: ProbeKernel, words: Words, expected: np.ndarray | None = None) -> "Finding":
         """Without `expected` registers, today's model computes them."""
         op = kernel.op
         if expected is None:
@@ -55,7 +55,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Results:
+class ProbeResults:
     target: str
     facts: dict[str, str]  # the device, and the versions of its driver, runtime and compiler
     seed: int

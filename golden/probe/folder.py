@@ -12,8 +12,8 @@ import emu
 from golden.atomic import replacing
 from golden.bringup import Case, generate
 from golden.probe import recording
-from golden.probe.findings import Finding, Results, Words, tiles_for
-from golden.probe.kernel import Kernel, tile_words
+from golden.probe.findings import Finding, ProbeResults, Words, tiles_for
+from golden.probe.kernel import ProbeKernel, tile_words
 from golden.probe.selection import describe, described
 from golden.probe.source import program
 from golden.probe.toolchains import platform_of
@@ -28,14 +28,14 @@ def _write(path: Path, content: bytes) -> None:
         draft.write_bytes(content)
 
 
-def write_program(folder: Path, target: str, architecture: str, kernels: Sequence[Kernel]) -> list[str]:
+def write_program(folder: Path, target: str, architecture: str, kernels: Sequence[ProbeKernel]) -> list[str]:
     """Return the command that builds it."""
     toolchain = platform_of(target).toolchain
     _write(folder / toolchain.source, program(toolchain, architecture, kernels).encode())
     return toolchain.command(architecture, kernels[0].op.lanes if kernels else 0)
 
 
-def write_vectors(folder: Path, kernel: Kernel, outputs: int, seed: int) -> Case:
+def write_vectors(folder: Path, kernel: ProbeKernel, outputs: int, seed: int) -> Case:
     # Forms that share a unit would otherwise repeat each other's vectors.
     start = zlib.crc32(kernel.name.encode())
     case = generate(kernel.op, max(tiles_for(kernel.op, outputs), LEAST_TILES), seed, start=start)
@@ -44,12 +44,12 @@ def write_vectors(folder: Path, kernel: Kernel, outputs: int, seed: int) -> Case
     return case
 
 
-def inputs_of(kernel: Kernel, case: Case) -> Words:
+def inputs_of(kernel: ProbeKernel, case: Case) -> Words:
     return {operand.name: case.arrays[operand.name] for operand in kernel.inputs}
 
 
 def emit(
-    folder: Path, architecture: str, kernels: Sequence[Kernel], outputs: int, seed: int, progress: Progress
+    folder: Path, architecture: str, kernels: Sequence[ProbeKernel], outputs: int, seed: int, progress: Progress
 ) -> None:
     """Write everything that a machine without Python needs, and each case for `wavemu verify`."""
     target = kernels[0].op.target
@@ -64,7 +64,7 @@ def emit(
         progress(done, len(kernels))
 
 
-def _require_room(folder: Path, source: str, kernels: Sequence[Kernel]) -> None:
+def _require_room(folder: Path, source: str, kernels: Sequence[ProbeKernel]) -> None:
     """Only an earlier probe that has not run may be written over: results would be taken for the new vectors'."""
     if folder.exists() and not folder.is_dir():
         raise emu.Error(f"{folder} is a file, but --emit needs a folder. Give another name.")
@@ -82,7 +82,7 @@ def read_facts(folder: Path) -> dict[str, str]:
     return {key: value for key, _, value in lines}
 
 
-def read_result(folder: Path, kernel: Kernel, count: int) -> np.ndarray:
+def read_result(folder: Path, kernel: ProbeKernel, count: int) -> np.ndarray:
     path, size = folder / f"{kernel.name}.bin", 4 * count * tile_words(kernel.op.d)
     if not path.is_file() or path.stat().st_size != size:
         found = f"has {path.stat().st_size:,} bytes" if path.is_file() else "is missing"
@@ -92,7 +92,7 @@ def read_result(folder: Path, kernel: Kernel, count: int) -> np.ndarray:
     return np.fromfile(path, "<u4").reshape(count, *kernel.op.d.packed_shape)
 
 
-def _read_words(folder: Path, kernel: Kernel) -> Words:
+def _read_words(folder: Path, kernel: ProbeKernel) -> Words:
     path, sizes = folder / f"{kernel.name}.in", [tile_words(operand) for operand in kernel.inputs]
     count, left_over = divmod(path.stat().st_size, 4 * sum(sizes))
     if left_over or not count:
@@ -102,7 +102,7 @@ def _read_words(folder: Path, kernel: Kernel) -> Words:
     return words | {"d": read_result(folder, kernel, count)}
 
 
-def verify(folder: Path) -> Results:
+def verify(folder: Path) -> ProbeResults:
     """Check an emitted folder whose program has run."""
     if not (folder / MANIFEST).is_file():
         raise emu.Error(f"{folder} has no {MANIFEST}. Name a folder that `wavemu probe --emit` wrote.")
@@ -112,4 +112,6 @@ def verify(folder: Path) -> Results:
         kernels = described(target, manifest["instructions"])
     if not (folder / FACTS).is_file():
         raise emu.Error(f"{folder} holds no results. Run `sh {SCRIPT}` in it on the GPU's machine, and copy it back.")
-    return Results(target, read_facts(folder), seed, [Finding.of(each, _read_words(folder, each)) for each in kernels])
+    return ProbeResults(
+        target, read_facts(folder), seed, [Finding.of(each, _read_words(folder, each)) for each in kernels]
+    )

@@ -2,29 +2,33 @@
 
 from emu import Error, Instruction
 from emu.errors import listing
-from emu.mfma.modifiers import format_selectors, is_mixed
-from golden.probe.kernel import Kernel
+from emu.internal import get_target
+from golden.probe.kernel import ProbeKernel
 
 
-def mfma_kernel(op: Instruction) -> Kernel:
-    settings = dict(op.modifiers) | format_selectors(op)
+def mfma_kernel(op: Instruction) -> ProbeKernel:
+    # In the f8f6f4 instructions, CBSZ and BLGP choose the formats.
+    settings = dict(op.modifiers) | get_target(op.target).selectors(op)
     if "neg" in settings:  # one field under two names
         settings["blgp"] = settings.pop("neg")
     cbsz, abid, blgp, opsel, opsel_hi = (settings.pop(key, 0) for key in ("cbsz", "abid", "blgp", "opsel", "opsel_hi"))
     if op.a_scale:
+        # Bit 0 of OPSEL and of OPSEL_HI picks a byte of A's scale register, and bit 1 of each a byte of B's.
         a_byte, b_byte = ((opsel >> side & 1) + 2 * (opsel_hi >> side & 1) for side in (0, 1))
         return _call(op, op.aliases[0], ["a", "b", "c", cbsz, blgp, a_byte, "a_scale", b_byte, "b_scale"], settings)
-    if is_mixed(op):  # it has no builtin: the compiler issues it for constant scales of 0
+    if op.opcode == "mfma_f8f6f4":  # it has no builtin: the compiler issues it for constant scales of 0
         builtin = op.name.replace("v_mfma", "__builtin_amdgcn_mfma_scale")
         return _call(op, builtin, ["a", "b", "c", cbsz, blgp, 0, 0, 0, 0], settings)
-    return _call(
-        op, op.aliases[0], ["a", "b", "c", *(["index", cbsz, abid] if op.index else [cbsz, abid, blgp])], settings
-    )
+    if op.index:
+        return _call(op, op.aliases[0], ["a", "b", "c", "index", cbsz, abid], settings)
+    return _call(op, op.aliases[0], ["a", "b", "c", cbsz, abid, blgp], settings)
 
 
-def wmma_kernel(op: Instruction) -> Kernel:
+def wmma_kernel(op: Instruction) -> ProbeKernel:
     settings = dict(op.modifiers)
-    arguments: list[str | int] = ["a", "b", "c", *["index"] * op.sparse]
+    arguments: list[str | int] = ["a", "b", "c"]
+    if op.sparse:
+        arguments.append("index")
     if not op.a.format.is_float:
         arguments = [int(op.a.format.signed), "a", int(op.b.format.signed), *arguments[1:], settings.pop("clamp", 0)]
     if op.keeps_unused:  # only the tied builtin promises that the other halves are C's
@@ -32,10 +36,10 @@ def wmma_kernel(op: Instruction) -> Kernel:
     return _call(op, op.aliases[0], arguments, settings)
 
 
-def _call(op: Instruction, builtin: str, arguments: list[str | int], left_over: dict[str, int]) -> Kernel:
+def _call(op: Instruction, builtin: str, arguments: list[str | int], left_over: dict[str, int]) -> ProbeKernel:
     if left_over:
         raise Error(
             f"The probe cannot set {listing(left_over, 'and')} on {op.name}, because {builtin} has no such argument. "
             "Probe it without, or run the vectors of `wavemu generate` in a kernel of your own."
         )
-    return Kernel(op, f"auto result = {builtin}({', '.join(map(str, arguments))});\ncopy(d, result);")
+    return ProbeKernel(op, f"auto result = {builtin}({', '.join(map(str, arguments))});\ncopy(d, result);")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from emu import Instruction, Operand
 
 
-class Kernel(NamedTuple):
+class ProbeKernel(NamedTuple):
     """`body` sets `d`. It finds each operand under its own name: `Words<n>` if in registers, or else a pointer."""
 
     op: Instruction

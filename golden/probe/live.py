@@ -10,8 +10,8 @@ from pathlib import Path
 import emu
 from emu.internal import completed, get_target
 from golden.probe import folder
-from golden.probe.findings import Finding, Results
-from golden.probe.kernel import Kernel
+from golden.probe.findings import Finding, ProbeResults
+from golden.probe.kernel import ProbeKernel
 from golden.probe.toolchains import platform_of
 
 MAX_OUTPUTS = 1 << 22  # of one instruction, and of one program, whose vectors are all in memory at once
@@ -53,7 +53,7 @@ def find_gpu(target: str, architecture: str) -> dict[str, str]:
     return facts
 
 
-def _run_program(architecture: str, outputs: int, seed: int, kernels: Sequence[Kernel]) -> list[Finding]:
+def _run_program(architecture: str, outputs: int, seed: int, kernels: Sequence[ProbeKernel]) -> list[Finding]:
     with tempfile.TemporaryDirectory() as name:
         place = Path(name)
         cases = [folder.write_vectors(place, kernel, outputs, seed) for kernel in kernels]
@@ -65,7 +65,9 @@ def _run_program(architecture: str, outputs: int, seed: int, kernels: Sequence[K
         return findings
 
 
-def run(architecture: str, kernels: Sequence[Kernel], outputs: int, seed: int, progress: folder.Progress) -> Results:
+def run(
+    architecture: str, kernels: Sequence[ProbeKernel], outputs: int, seed: int, progress: folder.Progress
+) -> ProbeResults:
     target = kernels[0].op.target
     facts = find_gpu(target, architecture)
     share = min(MAX_KERNELS, MAX_OUTPUTS // outputs)
@@ -74,4 +76,4 @@ def run(architecture: str, kernels: Sequence[Kernel], outputs: int, seed: int, p
     for start, findings in completed(partial(_run_program, facts["architecture"], outputs, seed), jobs, len(jobs)):
         found[start] = findings
         progress(sum(map(len, found.values())), len(kernels))
-    return Results(target, facts, seed, [finding for start in sorted(found) for finding in found[start]])
+    return ProbeResults(target, facts, seed, [finding for start in sorted(found) for finding in found[start]])

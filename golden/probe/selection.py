@@ -5,13 +5,13 @@ from typing import Any
 
 import emu
 from emu.internal import get_target
-from golden.probe.kernel import Kernel
+from golden.probe.kernel import ProbeKernel
 from golden.probe.toolchains import platform_of
 
 USUAL_N = (4, 8, 16, 32, 48, 256)  # every N there is, except that wgmma has 32 of them
 
 
-def every_kernel(target: str, *, lanes: int | None = None, every_n: bool = False) -> list[Kernel]:
+def every_kernel(target: str, *, lanes: int | None = None, every_n: bool = False) -> list[ProbeKernel]:
     """Each form that keeps its result in registers, and the vendor library's fragments."""
     platform = platform_of(target)
     forms = emu.instructions(target, lanes=lanes, all_formats=True)
@@ -19,7 +19,7 @@ def every_kernel(target: str, *, lanes: int | None = None, every_n: bool = False
     return [*map(platform.kernel, chosen), *platform.fragment_kernels(get_target(target).name)]
 
 
-def kernel_of(op: emu.Instruction) -> Kernel:
+def kernel_of(op: emu.Instruction) -> ProbeKernel:
     platform = platform_of(op.target)
     if not op.lanes:
         raise emu.Error(
@@ -29,17 +29,17 @@ def kernel_of(op: emu.Instruction) -> Kernel:
     return platform.kernel(op)
 
 
-def describe(kernel: Kernel) -> dict[str, Any]:
+def describe(kernel: ProbeKernel) -> dict[str, Any]:
     op = kernel.op
     formats = [op.a.format.name, op.b.format.name]
     return {"instruction": op.name, "inputs": formats, "lanes": op.lanes, "modifiers": dict(op.modifiers)}
 
 
-def described(target: str, entries: list[dict[str, Any]]) -> list[Kernel]:
+def described(target: str, entries: list[dict[str, Any]]) -> list[ProbeKernel]:
     """The inverse of `describe`, in today's catalogue."""
     fragments = {kernel.op.name: kernel for kernel in platform_of(target).fragment_kernels(target)}
 
-    def find(entry: dict[str, Any]) -> Kernel:
+    def find(entry: dict[str, Any]) -> ProbeKernel:
         name = entry["instruction"]
         if name in fragments:
             return fragments[name]

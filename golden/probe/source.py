@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from string import Template
 from textwrap import indent
 
-from golden.probe.kernel import Kernel, tile_words
+from golden.probe.kernel import ProbeKernel, tile_words
 from golden.probe.toolchains import Toolchain
 
 SHARED = """\
@@ -128,7 +128,7 @@ $jobs  };
 """)
 
 
-def program(toolchain: Toolchain, architecture: str, kernels: Sequence[Kernel]) -> str:
+def program(toolchain: Toolchain, architecture: str, kernels: Sequence[ProbeKernel]) -> str:
     """With no kernels, the program only describes the GPU, whichever it is."""
     jobs = "".join(
         f'    {{"{each.name}", run_{each.name}, {each.op.lanes}, {tile_words(each.op.d)}, '
@@ -148,7 +148,7 @@ def program(toolchain: Toolchain, architecture: str, kernels: Sequence[Kernel]) 
     )
 
 
-def _function(kernel: Kernel) -> str:
+def _function(kernel: ProbeKernel) -> str:
     op = kernel.op
     lines = [f"const size_t tile = TILE, lane = LANE, thread = tile * {op.lanes} + lane;"]
     for place, operand in enumerate(kernel.inputs):

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from emu import Error, Instruction
+from emu import Error, Instruction, targets
 from emu.internal import get_target
-from emu.registry import TARGETS
 from golden.probe import cuda, hip
-from golden.probe.kernel import Kernel
+from golden.probe.kernel import ProbeKernel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,12 +25,17 @@ class Toolchain:
 
 
 def _nvcc_flags(architecture: str, lanes: int) -> list[str]:
-    number = architecture.removeprefix("sm_") + "a" * (architecture == "sm_90")  # only sm_90a has wgmma
+    number = architecture.removeprefix("sm_")
+    if architecture == "sm_90":
+        number += "a"  # only sm_90a has wgmma
     return [f"-gencode=arch=compute_{number},code=sm_{number}"]
 
 
 def _hipcc_flags(architecture: str, lanes: int) -> list[str]:
-    return ["-O2", f"--offload-arch={architecture}", *["-mwavefrontsize64"] * (lanes == 64)]
+    flags = ["-O2", f"--offload-arch={architecture}"]
+    if lanes == 64:
+        flags.append("-mwavefrontsize64")
+    return flags
 
 
 CUDA = Toolchain(
@@ -84,9 +88,9 @@ typedef __SIZE_TYPE__ size_t;
 @dataclass(frozen=True)
 class Platform:
     toolchain: Toolchain
-    kernel: Callable[[Instruction], Kernel]
+    kernel: Callable[[Instruction], ProbeKernel]
     variants: Callable[[Instruction], Iterable[Instruction]] = lambda op: (op,)  # of one form, in a whole probe
-    fragment_kernels: Callable[[str], Iterable[Kernel]] = lambda target: ()
+    fragment_kernels: Callable[[str], Iterable[ProbeKernel]] = lambda target: ()
 
 
 PLATFORMS = {
@@ -95,8 +99,8 @@ PLATFORMS = {
     "sm_70": Platform(CUDA, cuda.instruction_kernel),
     **{
         name: Platform(CUDA, cuda.instruction_kernel, cuda.variants, cuda.fragment_kernels)
-        for name, target in TARGETS.items()
-        if "cuda" in target.conventions
+        for name in targets()
+        if "cuda" in get_target(name).conventions
     },
 }
 

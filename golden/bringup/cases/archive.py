@@ -5,15 +5,14 @@ import json
 import math
 import os
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emu import Error
 from golden.atomic import replacing
+from golden.files.tensors.numpy_files import ZIP_ERRORS, read_member
 
 FORMAT_NAME = "wavemu case"
 FORMAT_VERSION = 1
@@ -99,16 +98,7 @@ def read(path: PathLike) -> tuple[Header, dict[str, np.ndarray]]:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as problem:
         raise Error(f"{path} cannot be read: {problem.strerror}.") from None
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        OSError,
-        EOFError,
-        ValueError,
-        KeyError,
-        TypeError,
-        RuntimeError,
-    ) as problem:
+    except (*ZIP_ERRORS, KeyError, TypeError) as problem:
         raise Error(f"{path} is damaged, or is not a saved case: {problem}. Copy or generate it again.") from None
     for name, array in arrays.items():
         if not array.ndim or not array.size or entry(Stream.of(array)) != listed[name]:
@@ -119,11 +109,10 @@ def read(path: PathLike) -> tuple[Header, dict[str, np.ndarray]]:
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    with archive.open(f"{name}.npy") as file:
-        try:
-            return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
-        except (MemoryError, SyntaxError, TokenError) as problem:  # from a damaged shape
-            raise ValueError(f"the array {name!r} cannot be read ({problem})") from None
+    try:
+        return read_member(archive, name, max_elements=MAX_BYTES).array
+    except Error:  # whose advice is for arrays that users save themselves
+        raise ValueError(f"the array {name!r} cannot be read") from None
 
 
 def _checked_header(path: PathLike, header: Any) -> Header:

@@ -9,8 +9,9 @@ from emu import Error
 from golden.bringup.cases.archive import PathLike
 from golden.bringup.cases.vectors import Vectors
 from golden.files.memh import Words, read_words
-from golden.files.opening import opened, size_of
+from golden.files.opening import size_of
 from golden.files.raw import read_bytes
+from golden.files.tensors.numpy_files import read_npy
 
 RAW_SUFFIXES, HEX_SUFFIXES = (".bin", ".raw"), (".hex", ".mem", ".memh", ".txt")
 
@@ -29,7 +30,7 @@ def read_results(path: PathLike, case: Vectors) -> Results:
         return little.astype(expected.dtype, copy=False).reshape(expected.shape)
 
     if suffix == ".npy":
-        return Results(case.result_bits(_npy(path)))
+        return Results(case.result_bits(read_npy(path).array))
     if suffix in RAW_SUFFIXES or (suffix not in HEX_SUFFIXES and size_of(path) == expected.nbytes):
         return Results(shaped(read_bytes(path, count=expected.nbytes)))
     words = _hex_words(path, expected)
@@ -44,11 +45,3 @@ def _hex_words(path: PathLike, expected: np.ndarray) -> Words:
         if wide.padded and wide.values.size == expected.nbytes and wide.digits % (2 * expected.itemsize) == 0:
             return wide
         raise
-
-
-def _npy(path: PathLike) -> np.ndarray:
-    with opened(path) as file:
-        try:
-            return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
-        except (ValueError, MemoryError) as problem:
-            raise Error(f"{path} cannot be read: {problem}. Save the results' bits as unsigned integers.") from None

@@ -42,7 +42,7 @@ def run(
             "as in `wavemu verify vortex-tfr run.log --format f16`. A saved case names its own instruction."
         )
     elif results is None and _is_a_probes(Path(case)):
-        from golden.cli.probe_command import verify_saved
+        from golden.cli.commands.probe import verify_saved
 
         return verify_saved(Path(case), as_json)
     else:

@@ -12,7 +12,7 @@ from emu.internal import get_target
 from golden.cli import options
 from golden.cli.console import out, print_json, progress_bar
 from golden.probe import folder, live, recording, selection
-from golden.probe.findings import Results
+from golden.probe.findings import ProbeResults
 from golden.probe.toolchains import architecture_of, platform_of
 
 
@@ -93,7 +93,7 @@ def _count(instructions: int) -> str:
     return f"{instructions} instruction{'s' * (instructions != 1)}"
 
 
-def _report(results: Results, as_json: bool, saved: Path | None = None) -> None:
+def _report(results: ProbeResults, as_json: bool, saved: Path | None = None) -> None:
     if as_json:
         print_json(results.to_json() | {"recording": saved and str(saved)})
     else:

@@ -13,7 +13,7 @@ from golden.atomic import replacing
 from golden.cli import options
 from golden.cli.console import out, print_json
 from golden.maps import pictures
-from golden.maps.entries import Entry, LaneMap, to_csv
+from golden.maps.entries import LaneMap, Placement, to_csv
 from golden.maps.grids import grids, terminal_lines
 
 
@@ -98,7 +98,7 @@ def _of_encoding(text: str, format: emu.Format) -> LaneMap:
 
 def _chosen(
     lane_map: LaneMap, by: str, at: str | None, block: int | None, lane: int | None, register: int | None
-) -> list[Entry]:
+) -> list[Placement]:
     if at is not None:
         found = re.fullmatch(r"[\s\[(]*(-?\d{1,9})[\s,\][]+(-?\d{1,9})[\s\])]*", at)
         if not found or lane is not None or register is not None:
@@ -111,7 +111,7 @@ def _chosen(
     return [entry for entry in entries if block in (None, entry.block)]
 
 
-def _write(path: Path, lane_map: LaneMap, by: str, entries: list[Entry]) -> None:
+def _write(path: Path, lane_map: LaneMap, by: str, entries: list[Placement]) -> None:
     suffix = path.suffix.lower()
     require_choice(f"The suffix of {path}", suffix, (".svg", ".png", ".csv", ".json"))
     with replacing(path) as draft:

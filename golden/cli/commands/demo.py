@@ -13,7 +13,7 @@ from golden.cli.console import out, print_json, progress_bar
 from golden.cli.options import Json
 
 
-class Kernel(NamedTuple):
+class RecordedKernel(NamedTuple):
     format: str
     recording: str
     title: str
@@ -23,7 +23,7 @@ class Kernel(NamedTuple):
 
 KERNELS = (
     *(
-        Kernel(format, recording, title)
+        RecordedKernel(format, recording, title)
         for format in ("f16", "bf16")
         for recording, title in (
             ("cublas", "cuBLAS"),
@@ -31,12 +31,12 @@ KERNELS = (
             ("triton_block64", "Triton, block 64"),
         )
     ),
-    Kernel("e4m3", "cublaslt_fast", "cuBLASLt, fast"),
-    Kernel("e4m3", "cublaslt_promoted", "cuBLASLt, promoted", Schedule(promote_every=128)),
-    Kernel(
+    RecordedKernel("e4m3", "cublaslt_fast", "cuBLASLt, fast"),
+    RecordedKernel("e4m3", "cublaslt_promoted", "cuBLASLt, promoted", Schedule(promote_every=128)),
+    RecordedKernel(
         "e4m3", "triton_block32", "Triton, block 32", Schedule(k_order=sorted(range(32), key=lambda k: k & 2)), "f16"
     ),
-    Kernel("e4m3", "triton_block64", "Triton, block 64"),
+    RecordedKernel("e4m3", "triton_block64", "Triton, block 64"),
 )
 SKIPPED = slice(160, 192)  # the k that the broken kernel never adds
 
@@ -73,7 +73,7 @@ def run(json: Json = False) -> None:
     raise typer.Exit(0 if all(row["verdict"] == "exact" for row in rows) and not broken.ok else 1)
 
 
-def _compare(kernel: Kernel, recorded: dict[str, np.ndarray]) -> dict[str, Any]:
+def _compare(kernel: RecordedKernel, recorded: dict[str, np.ndarray]) -> dict[str, Any]:
     format = kernel.widened or kernel.format
     a, b = (emu.cast(recorded[f"{kernel.format}/{name}"], format) for name in "ab")
     actual = recorded[f"{kernel.format}/{kernel.recording}"]

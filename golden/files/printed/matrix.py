@@ -7,10 +7,10 @@ import numpy as np
 
 from emu import Error, Format
 from emu.formats import F64
-from golden.files import decimals
-from golden.files.decimals import Printed
 from golden.files.opening import FilePath, Shape
-from golden.files.table import Table
+from golden.files.printed import decimals
+from golden.files.printed.decimals import Printed
+from golden.files.printed.table import Table
 
 BITS = re.compile(r"0x[0-9a-f]+")
 

@@ -7,7 +7,7 @@ import numpy as np
 from emu.faults.events import WaveId
 from emu.faults.fault import Fault
 from emu.faults.findings import Findings
-from emu.workgroup.source import Site
+from emu.workgroup.checker.source import Site
 
 
 @dataclass(kw_only=True, slots=True, eq=False)

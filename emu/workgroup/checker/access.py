@@ -8,7 +8,7 @@ import numpy as np
 
 from emu.faults.events import WaveId
 from emu.fragments import FragmentType, checked_addresses
-from emu.workgroup.source import Site
+from emu.workgroup.checker.source import Site
 
 
 class Pattern:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from emu.faults.fault import Fault
-from emu.workgroup.source import Site, here, lines_of
-from emu.workgroup.state import WaveState
+from emu.workgroup.checker.source import Site, here, lines_of
+from emu.workgroup.checker.state import WaveState
 
 _MOVES = ("copy", "ravel", "reshape", "swapaxes", "transpose")
 

@@ -11,8 +11,8 @@ import numpy as np
 from emu.faults.events import WaveEvent
 from emu.faults.fault import Fault
 from emu.faults.findings import Findings
-from emu.workgroup.access import Access
-from emu.workgroup.source import lines_of
+from emu.workgroup.checker.access import Access
+from emu.workgroup.checker.source import lines_of
 
 ADVICE = {
     "workgroups": "Nothing orders two workgroups: give each its own elements.",

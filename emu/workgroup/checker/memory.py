@@ -11,9 +11,9 @@ from emu.faults.events import WaveEvent, WaveId, merge_waves
 from emu.faults.fault import Fault
 from emu.faults.findings import Findings
 from emu.values import as_array
-from emu.workgroup.access import Access
-from emu.workgroup.races import examine
-from emu.workgroup.source import Site, lines_of
+from emu.workgroup.checker.access import Access
+from emu.workgroup.checker.races import examine
+from emu.workgroup.checker.source import Site, lines_of
 
 
 class Writable(NamedTuple):
