@@ -3,12 +3,12 @@
 import numpy as np
 
 from emu.errors import listing
-from golden.checking.emulation.kernel import Kernel
+from golden.checking.emulation.kernel import EmulatedKernel
 
 ADVICE = "Use random inputs to rule that out."
 
 
-def blind_spots(kernel: Kernel, expected: np.ndarray) -> list[str]:
+def blind_spots(kernel: EmulatedKernel, expected: np.ndarray) -> list[str]:
     a, b = kernel.arrays["a"], kernel.arrays["b"]
     if not a.size or not b.size:
         return []

@@ -9,7 +9,7 @@ from emu import Error, Instruction, Layout, Schedule
 from emu.errors import listing, require_choice, whole_number
 from golden.checking import wording
 from golden.checking.index_maps.claims import claims
-from golden.checking.index_maps.map_faults import AXES, Comparison
+from golden.checking.index_maps.map_faults import AXES, MapComparison
 from golden.checking.report import Cause, Report
 from golden.checking.units import require_instruction
 
@@ -100,10 +100,10 @@ def _truth(op: Instruction, name: str, swapped: bool, count: int) -> np.ndarray:
     return np.concatenate([np.where(table < 0, -1, table + at * step) for at in range(count)], axis=1)
 
 
-def _compared(op: Instruction, name: str, given: Any, truth: np.ndarray, b_indexed: str | None) -> Comparison:
+def _compared(op: Instruction, name: str, given: Any, truth: np.ndarray, b_indexed: str | None) -> MapComparison:
     """Under the reading that makes the most sense of it. One that makes none never displaces the plainest."""
 
-    def sense(each: Comparison) -> tuple[bool, bool, bool, int]:
+    def sense(each: MapComparison) -> tuple[bool, bool, bool, int]:
         is_whole = not each.flaws
         is_near = (
             is_whole
@@ -116,7 +116,7 @@ def _compared(op: Instruction, name: str, given: Any, truth: np.ndarray, b_index
         agreeing = int((each.held == each.claim.elements).all(axis=0).sum()) * is_near
         return is_whole and not each.differing.any(), each.relabelling() is not None, is_near, agreeing
 
-    return max((Comparison(op, name, claim, truth) for claim in claims(name, given, truth, b_indexed)), key=sense)
+    return max((MapComparison(op, name, claim, truth) for claim in claims(name, given, truth, b_indexed)), key=sense)
 
 
 def _renumbering(axis: str, tables: dict[str, list[np.ndarray] | None]) -> np.ndarray | None:
@@ -126,13 +126,13 @@ def _renumbering(axis: str, tables: dict[str, list[np.ndarray] | None]) -> np.nd
 
 
 def _causes(
-    each: Comparison,
+    each: MapComparison,
     tables: list[np.ndarray] | None,
     renumbered: dict[str, np.ndarray | None],
-    found: dict[str, Comparison],
+    found: dict[str, MapComparison],
     swapped: bool,
 ) -> Iterator[Cause]:
-    flipped = Comparison(each.op, each.name, each.claim.transposed(), each.truth)
+    flipped = MapComparison(each.op, each.name, each.claim.transposed(), each.truth)
     if each.mismatches and not flipped.mismatches:
         order = (
             "A first, so leave out swapped=True"
@@ -168,7 +168,7 @@ def _causes(
             yield each.cause("permuted", each.first_difference())
 
 
-def _notes(each: Comparison, b_indexed: str | None) -> Iterator[str]:
+def _notes(each: MapComparison, b_indexed: str | None) -> Iterator[str]:
     name, claim = each.name.upper(), each.claim
     if claim.reading:
         doubt = ' If it is meant as (k, n), it is transposed: pass b_indexed="kn".' * (

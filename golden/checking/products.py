@@ -13,9 +13,9 @@ from emu.evidence import NAN_BITS, NEGATIVE_ZERO, ZERO_SIGN
 from emu.formats import format_of
 from emu.internal import Gemm, as_array, bits_of
 from golden.checking import wording
-from golden.checking.emulation.kernel import Kernel
+from golden.checking.emulation.kernel import EmulatedKernel
 from golden.checking.emulation.outcome import Outcome
-from golden.checking.engine.investigation import Case
+from golden.checking.engine.investigation import Investigation
 from golden.checking.report import Report
 from golden.checking.schedules.search import Way
 from golden.checking.tally import by_index, tally
@@ -49,7 +49,9 @@ def check(
     if not expected.size:
         return Report(ok=True, verdict="exact", summary="there are no outputs.", outputs=0, **fields)
     outcome = Outcome.of(actual, bits, whole.output, _open_bits(op, asked, epilogue))
-    case = Case(kernel=Kernel.of(whole), outcome=outcome, expected=expected.reshape(shape), batch=whole.batch)
+    case = Investigation(
+        kernel=EmulatedKernel.of(whole), outcome=outcome, expected=expected.reshape(shape), batch=whole.batch
+    )
 
     def recompute(way: Way) -> np.ndarray:
         """As the user would, so that what the report says to paste gives these bits."""

@@ -9,9 +9,9 @@ import numpy as np
 from emu import Error, Instruction, Operand
 from emu.internal import Gemm, as_array, bits_of
 from golden.checking import wording
-from golden.checking.emulation.kernel import Kernel
+from golden.checking.emulation.kernel import EmulatedKernel
 from golden.checking.emulation.outcome import Outcome
-from golden.checking.engine.investigation import Case
+from golden.checking.engine.investigation import Investigation
 from golden.checking.report import Report
 from golden.checking.tally import by_index, tally
 from golden.checking.verdicts import judge
@@ -61,9 +61,9 @@ def check_registers(
         open_bits=op.evidence.arithmetic.unknown,
         unknown=None if unknown is None else as_matrices(unknown * ~words.dtype.type(0)) != 0,
     )
-    kernel = Kernel.of(Gemm(replace(op, **unmodified) if op.is_modified else op, **matrices))
+    kernel = EmulatedKernel.of(Gemm(replace(op, **unmodified) if op.is_modified else op, **matrices))
     values = as_matrices(expected).view(op.d.format.dtype)
-    case = Case(kernel=kernel, outcome=outcome, expected=values, batch=batch, unit="tile", may_reorder=False)
+    case = Investigation(kernel=kernel, outcome=outcome, expected=values, batch=batch, unit="tile", may_reorder=False)
     fields = judge(case, case.wrong, strict=True)[0]
     layout = op.d.storage
 
@@ -104,8 +104,8 @@ def check_dots(op: Instruction, a: Any, b: Any, c: Any, d: Any, *, a_scale: Any 
         rows = np.broadcast_to(array, (*batch, array.shape[-1])).reshape(expected.size, 1, array.shape[-1])
         matrices[name] = rows if name[0] == "a" else rows.swapaxes(1, 2)
     outcome = Outcome.of(d, bits.reshape(-1, 1, 1), op.d.format, op.evidence.arithmetic.unknown)
-    kernel, values = Kernel.of(Gemm(_one_step(op), **matrices)), expected.reshape(-1, 1, 1)
-    case = Case(kernel=kernel, outcome=outcome, expected=values, batch=batch, unit="dot", may_reorder=False)
+    kernel, values = EmulatedKernel.of(Gemm(_one_step(op), **matrices)), expected.reshape(-1, 1, 1)
+    case = Investigation(kernel=kernel, outcome=outcome, expected=values, batch=batch, unit="dot", may_reorder=False)
     fields = judge(case, case.wrong, strict=True)[0]
     if case.wrong.any():
         fields |= tally(outcome, values, case.wrong, by_index(batch, 0)) | {"region": case.region(case.wrong)}

@@ -11,7 +11,7 @@ from golden.checking import wording
 from golden.checking.blind_spots import blind_spots
 from golden.checking.emulation.float_estimate import summation_bound
 from golden.checking.engine.diagnosis import Diagnosis
-from golden.checking.engine.investigation import Case
+from golden.checking.engine.investigation import Investigation
 from golden.checking.schedules.search import Way
 
 PRINTED = "The result came as decimal text too short to fix its bits, which proves less than bits do."
@@ -21,7 +21,7 @@ ASSUMED = "This arithmetic is only assumed, so a difference may be the model's: 
 
 
 def judge(
-    case: Case, wrong: np.ndarray, *, strict: bool, recompute: Callable[[Way], np.ndarray] | None = None
+    case: Investigation, wrong: np.ndarray, *, strict: bool, recompute: Callable[[Way], np.ndarray] | None = None
 ) -> tuple[dict[str, Any], Way | None]:
     """`wrong` has what differs under the schedule asked for. With `strict`, no other schedule is ok."""
     with float_mode.ieee_mode():
@@ -62,9 +62,9 @@ def _fields(ok: bool, verdict: str, summary: str, notes: list[str]) -> dict[str,
     return {"ok": ok, "verdict": verdict, "summary": summary, "notes": notes}
 
 
-def _beyond_bound(case: Case) -> int:
+def _beyond_bound(case: Investigation) -> int:
     kernel = case.kernel
-    bound = summation_bound(kernel, case.reals, case.ours) + case.outcome.width
+    bound = summation_bound(kernel, case.estimate, case.ours) + case.outcome.width
     within = np.abs(case.residual) <= bound + (kernel.working.is_float and not kernel.output.is_float)
     if not np.isfinite(case.residual).all():  # where a sum can overflow, the order decides whether it does
         largest = min(kernel.output.largest, kernel.op.d.format.largest)
@@ -75,7 +75,7 @@ def _beyond_bound(case: Case) -> int:
     return int(np.count_nonzero(case.wrong & ~within))
 
 
-def _findings(case: Case, diagnosis: Diagnosis, beyond: int) -> list[str]:
+def _findings(case: Investigation, diagnosis: Diagnosis, beyond: int) -> list[str]:
     notes, left, unknown = [], diagnosis.left, case.outcome.unknown
     if unknown is not None and unknown.any():
         notes.append(f"x or z digits stand in {wording.count(int(unknown.sum()), 'output')}: {case.region(unknown)}.")

@@ -12,7 +12,7 @@ from emu import Epilogue, Error, Instruction, Schedule
 from emu.errors import whole_number
 from emu.internal import Gemm, float_mode
 from golden.explaining import prose
-from golden.explaining.records import Element, Number, Operation, Step, lg
+from golden.explaining.records import Element, ExplainedStep, Number, Operation, lg
 from golden.explaining.walk import Walk
 
 JSON_VERSION = 1
@@ -57,13 +57,13 @@ def explain(
 class Explanation:
     instruction: Instruction
     at: tuple[int, ...]
-    history: list[Step | Operation]  # in the order in which they happen
+    history: list[ExplainedStep | Operation]  # in the order in which they happen
     result: Element  # .bits, .value and .format
     exact: Number  # what the output would be had nothing been rounded
 
     @property
-    def steps(self) -> list[Step]:
-        return [each for each in self.history if isinstance(each, Step)]
+    def steps(self) -> list[ExplainedStep]:
+        return [each for each in self.history if isinstance(each, ExplainedStep)]
 
     @property
     def error_ulps(self) -> Fraction | None:
@@ -97,7 +97,7 @@ class Explanation:
             "result": _element(self.result),
             "exact": _hex(self.exact),
             "error_ulps": None if ulps is None else prose.decimal(ulps),
-            "history": [_step(each) if isinstance(each, Step) else _operation(each) for each in self.history],
+            "history": [_step(each) if isinstance(each, ExplainedStep) else _operation(each) for each in self.history],
         }
 
 
@@ -112,7 +112,7 @@ def _element(element: Element) -> dict[str, Any]:
     return about | {"decimal": prose.decimal(element.value), "place": element.place and element.place._asdict()}
 
 
-def _step(step: Step) -> dict[str, Any]:
+def _step(step: ExplainedStep) -> dict[str, Any]:
     return {
         "type": "step",
         "number": step.number,

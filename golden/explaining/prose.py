@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from emu.arithmetic.trace import Event
-from golden.explaining.records import Element, Number, Operation, Step, lg
+from golden.explaining.records import Element, ExplainedStep, Number, Operation, lg
 
 if TYPE_CHECKING:
     from golden.explaining.explanation import Explanation
@@ -45,7 +45,7 @@ def lines(explanation: "Explanation", chosen: set[int] | None) -> Iterator[str]:
         chosen = {step.number for step in steps} if few else {max(steps, key=_loss).number}
     digits, spaced = 22 if op.d.format.bits == 64 else 12, True
     for each in explanation.history:
-        in_full = isinstance(each, Step) and each.number in chosen
+        in_full = isinstance(each, ExplainedStep) and each.number in chosen
         yield from [""] * (spaced or in_full)
         spaced = in_full
         if isinstance(each, Operation):
@@ -66,14 +66,14 @@ def lines(explanation: "Explanation", chosen: set[int] | None) -> Iterator[str]:
         yield "To see other steps in full, give --step N or --all (in Python, .text(steps=...))."
 
 
-def _loss(step: Step) -> Number:
+def _loss(step: ExplainedStep) -> Number:
     """The step at which an Inf or a NaN first appears has lost most."""
     if isinstance(step.result.value, float) or isinstance(step.exact, float):
         return float("inf")
     return abs(step.result.value - step.exact)
 
 
-def _ks(step: Step) -> str:
+def _ks(step: ExplainedStep) -> str:
     ks = [product.k for product in step.products if product.k is not None]
     if not ks:
         return "padding"
@@ -87,7 +87,7 @@ def _ks(step: Step) -> str:
     )
 
 
-def _step(step: Step, digits: int) -> Iterator[str]:
+def _step(step: ExplainedStep, digits: int) -> Iterator[str]:
     terms = [f"p{at}" for at in range(len(step.products))] + ["c"]
     cuts: dict[str, Event] = {}  # the first alignment of each term goes in the table
     later = []

@@ -33,7 +33,7 @@ class Element(NamedTuple):
         return term.sign * term.significand * Fraction(2) ** (term.exponent - term.point)
 
 
-class Product(NamedTuple):
+class ExplainedProduct(NamedTuple):
     k: int | None  # None for the zeros that pad a ragged K
     a: Element
     b: Element
@@ -45,11 +45,11 @@ class Product(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class ExplainedStep:
     """One pass through the dot-product unit."""
 
     number: int  # from 1
-    products: list[Product]
+    products: list[ExplainedProduct]
     c: Element
     events: list[Event]  # none for a user's own arithmetic
     exact: Number  # c and the products, summed with no rounding

@@ -11,7 +11,7 @@ from emu.arithmetic.trace import Trace
 from emu.formats import format_of
 from emu.internal import is_compiled
 from emu.matmul.block import Block, total_format
-from golden.explaining.records import Element, Number, Operation, Place, Product, Step, plus, times
+from golden.explaining.records import Element, ExplainedProduct, ExplainedStep, Number, Operation, Place, plus, times
 
 
 class Running(NamedTuple):
@@ -40,7 +40,7 @@ class Walk:
     def __init__(self, block: Block, row: int, column: int, k: int) -> None:
         self.block, self.op, self.k = block, block.op, k
         self.row, self.column = row % self.op.m, column % self.op.n
-        self.history: list[Step | Operation] = []
+        self.history: list[ExplainedStep | Operation] = []
         self._steps = 0
 
     def result(self) -> Running:
@@ -103,7 +103,7 @@ class Walk:
             added = plus(*(product.value for product in products))
             self._steps += 1
             self.history.append(
-                Step(
+                ExplainedStep(
                     number=self._steps,
                     products=products,
                     c=c,
@@ -115,14 +115,14 @@ class Walk:
             c, ideal = result, plus(ideal, added)
         return Running(np.full((1, 1, 1), c.bits, op.d.format.bits_dtype).view(op.d.format.dtype), ideal)
 
-    def _product(self, inputs: dict[str, list[int]], at: int, row_of_b: int, k: int) -> Product:
+    def _product(self, inputs: dict[str, list[int]], at: int, row_of_b: int, k: int) -> ExplainedProduct:
         op = self.op
         a = Element(op.a.format, inputs["a"][at], _place(op.a, self.row, at % op.stored_k))
         b = Element(op.b.format, inputs["b"][at], _place(op.b, row_of_b % op.k, self.column))
         scales = (
             Element(op.operands[name].format, inputs[name][at]) for name in ("a_scale", "b_scale") if name in inputs
         )
-        return Product(k if k < self.k else None, a, b, tuple(scales))
+        return ExplainedProduct(k if k < self.k else None, a, b, tuple(scales))
 
     def _scale_and_add(
         self, what: str, x: Running, a: Running | None, b: Running | None, addend: Running | None

@@ -7,14 +7,14 @@ import numpy as np
 
 from emu import Format, Schedule, get_format
 from emu.formats import F64, S32
-from golden.checking.emulation.kernel import Kernel, Points, every_value
+from golden.checking.emulation.kernel import EmulatedKernel, Points, every_value
 from golden.checking.emulation.outcome import spacing
 
 NOISE_MARGIN = 8
 WIDTHS = ("fraction_bits", "merge_bits", "c_bits", "result_bits")  # what a family may call the bits that it keeps
 
 
-class Reals(NamedTuple):
+class FloatEstimate(NamedTuple):
     """D is about a @ b + addend. Scales are folded in, and a sparse A is spread out."""
 
     a: np.ndarray
@@ -33,7 +33,7 @@ class Reals(NamedTuple):
         return np.sqrt(rows)[:, :, None], np.sqrt(columns)[:, None, :]
 
 
-def real_type(kernel: Kernel) -> type:
+def real_type(kernel: EmulatedKernel) -> type:
     return np.float64 if kernel.working in (F64, S32) or kernel.output in (F64, S32) else np.float32
 
 
@@ -50,7 +50,7 @@ def values_of(bits: np.ndarray, format: Format, real: Any = np.float32) -> np.nd
     return bits.view(format.dtype).astype(real, copy=False)
 
 
-def reals(kernel: Kernel, formats: tuple[Format, ...] = ()) -> Reals:
+def estimate(kernel: EmulatedKernel, formats: tuple[Format, ...] = ()) -> FloatEstimate:
     """With `formats`, the bits of A and B are read as those."""
     op, arrays, k = kernel.op, kernel.arrays, np.arange(kernel.k)
     real = np.float64 if kernel.working == F64 else np.float32
@@ -69,15 +69,15 @@ def reals(kernel: Kernel, formats: tuple[Format, ...] = ()) -> Reals:
     addend: np.ndarray = np.zeros((), real_type(kernel))
     if "c" in arrays:
         addend = values_of(arrays["c"], op.c.format, addend.dtype) * last_scale(kernel)
-    return Reals(a, b, np.broadcast_to(addend + arrays["bias"] if "bias" in arrays else addend, kernel.shape))
+    return FloatEstimate(a, b, np.broadcast_to(addend + arrays["bias"] if "bias" in arrays else addend, kernel.shape))
 
 
-def last_scale(kernel: Kernel) -> Any:
+def last_scale(kernel: EmulatedKernel) -> Any:
     """What the epilogue multiplies each finished sum by."""
     return 1 if kernel.scales_each_run else kernel.arrays.get("scale_a", 1) * kernel.arrays.get("scale_b", 1)
 
 
-def relative_noise(points: Kernel) -> float:
+def relative_noise(points: EmulatedKernel) -> float:
     """A generous guess at how far reordering moves these 1 x 1 products, as a share of |a| |b| + |addend|.
 
     It is measured, on the least careful schedule, since the worst case is thousands of times larger.
@@ -85,7 +85,7 @@ def relative_noise(points: Kernel) -> float:
     if not points.working.is_float:
         return 0
     plain = points if points.scales_each_run else points.scheduled(Schedule())
-    a, b, addend = numbers = reals(points)
+    a, b, addend = numbers = estimate(points)
     if points.ks is not None:
         ks = points.ks[points.ks < points.k]
         a, b = a[:, :, ks], b[:, ks]
@@ -97,7 +97,7 @@ def relative_noise(points: Kernel) -> float:
     return 2 * NOISE_MARGIN * max(float(typical), least)
 
 
-def summation_bound(kernel: Kernel, numbers: Reals, expected: np.ndarray) -> np.ndarray:
+def summation_bound(kernel: EmulatedKernel, numbers: FloatEstimate, expected: np.ndarray) -> np.ndarray:
     """How far apart two orders of summation can be: each term and each step may lose a last bit of the largest sum."""
     op, schedule = kernel.op, kernel.schedule
     if not kernel.working.is_float:

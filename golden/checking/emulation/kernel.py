@@ -27,7 +27,7 @@ class Narrowing(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Kernel(Block):
+class EmulatedKernel(Block):
     k: int
     ks: np.ndarray | None = None  # the k that its loop visits, if not each of them once
     narrowing: Narrowing | None = None
@@ -114,7 +114,7 @@ class Kernel(Block):
             [slice(at, at + step) for at in range(0, size, step)] for size, step in zip(d.shape, steps, strict=True)
         )
         cuts = list(product(*slices))
-        for cut, values in completed(Kernel.compute, ((cut, self.cut(*cut)) for cut in cuts), len(cuts)):
+        for cut, values in completed(EmulatedKernel.compute, ((cut, self.cut(*cut)) for cut in cuts), len(cuts)):
             d[cut] = values
         return d
 

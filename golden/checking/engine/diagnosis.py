@@ -8,8 +8,9 @@ from itertools import islice, product
 import numpy as np
 
 from emu import Error
-from golden.checking.emulation.kernel import Kernel, Points, gathered, inside, moved
-from golden.checking.engine.investigation import PROBE, Case, Fault, Focus, cell_sums, closure, spread
+from golden.checking.emulation.kernel import EmulatedKernel, Points, gathered, inside, moved
+from golden.checking.engine.investigation import PROBE, Focus, Investigation, cell_sums, closure, spread
+from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.engine.significance import Fit, fit_of
 from golden.checking.hypotheses import HYPOTHESES, LAST_RESORTS
 from golden.checking.report import Cause
@@ -18,14 +19,14 @@ from golden.checking.schedules.search import FIRST, TRIES, Way, Witnesses, searc
 MOST_ROUNDS = 6  # each names the causes of one region
 MOST_EMULATIONS = 8  # of the whole product, or of the rows and columns that are wrong
 FREE_WORK = 1 << 22  # multiply-adds of an emulation that does not count as one
-Hypothesis = Callable[[Case, Focus], Iterator[Fault]]
+Hypothesis = Callable[[Investigation, Focus], Iterator[ChangedKernel]]
 
 
 @dataclass
 class Diagnosis:
     """After `run`, `way` is how the kernel orders its work, if not as asked, and `left` what nothing accounts for."""
 
-    case: Case
+    case: Investigation
     recompute: Callable[[Way], np.ndarray] | None = None  # the whole product, on the user's device
     way: Way | None = None
     causes: list[Cause] = field(default_factory=list)
@@ -59,7 +60,7 @@ class Diagnosis:
                 self.case, self.way, self.left = trial, way, trial.wrong
                 return
 
-    def _under(self, way: Way) -> Case | None:
+    def _under(self, way: Way) -> Investigation | None:
         if not self._afford(self.case.expected.size):
             return None
         kernel = way.apply(self.case.kernel)
@@ -88,11 +89,13 @@ class Diagnosis:
                 return self._name(fits)
         return False
 
-    def _try(self, focus: Focus, hypotheses: Iterable[Hypothesis]) -> tuple[list[Fit], list[tuple[Fault, Points]]]:
+    def _try(
+        self, focus: Focus, hypotheses: Iterable[Hypothesis]
+    ) -> tuple[list[Fit], list[tuple[ChangedKernel, Points]]]:
         """The faults that fit, and those that miss only by rounding, with outputs where they do."""
         fits: list[Fit] = []
-        close: list[tuple[Fault, Points]] = []
-        settled: list[Fault] = []  # those that account for all that is left
+        close: list[tuple[ChangedKernel, Points]] = []
+        settled: list[ChangedKernel] = []  # those that account for all that is left
         few = self.case.kernel.at(tuple(index[: 2 * FIRST] for index in focus.probe))
         for hypothesis in hypotheses:
             for fault in hypothesis(self.case, focus):
@@ -106,7 +109,7 @@ class Diagnosis:
                         settled += [fault] if fit and (fit.explained == self.left).all() else []
         return fits, close
 
-    def _test(self, fault: Fault, probe: Points, few: Kernel) -> tuple[Fit | None, Points | None]:
+    def _test(self, fault: ChangedKernel, probe: Points, few: EmulatedKernel) -> tuple[Fit | None, Points | None]:
         """On a few outputs, then on the probe, then on all."""
         case, is_cheap = self.case, bool(fault.source or fault.result)
         first = tuple(index[: few.shape[0]] for index in probe)
@@ -120,7 +123,7 @@ class Diagnosis:
         is_close = not fault.result and case.gross[probe].all() and self._is_closer(values, probe)
         return None, fault.anchors or probe if is_close else None
 
-    def _sampled(self, fault: Fault, points: Points, kernel: Kernel | None = None) -> np.ndarray:
+    def _sampled(self, fault: ChangedKernel, points: Points, kernel: EmulatedKernel | None = None) -> np.ndarray:
         if fault.result:
             return np.asarray(fault.result()[points])
         if fault.source:
@@ -135,7 +138,7 @@ class Diagnosis:
         small = (remaining <= np.abs(case.residual[points]) / 16) | (remaining <= case.tolerance[points])
         return bool(np.mean(small & case.gross[points] | case.outcome[points].agrees(values)) >= 0.85)
 
-    def _confirm(self, fault: Fault) -> tuple[Fit | None, Points | None]:
+    def _confirm(self, fault: ChangedKernel) -> tuple[Fit | None, Points | None]:
         """Its fit, and if it misses a few outputs by rounding alone, some of those."""
         case = self.case
         emulated = self._emulated(fault)
@@ -149,7 +152,7 @@ class Diagnosis:
         missed = Focus(self.left & ~agree & case.gross)
         return fit, missed.probe if len(missed.places) and self._is_closer(values[missed.probe], missed.probe) else None
 
-    def _emulated(self, fault: Fault) -> tuple[np.ndarray, np.ndarray | bool] | None:
+    def _emulated(self, fault: ChangedKernel) -> tuple[np.ndarray, np.ndarray | bool] | None:
         """Its values, and where: everywhere, or if a sample rules that out, the rows and columns that are wrong."""
         case = self.case
         if fault.result or fault.source:
@@ -168,7 +171,7 @@ class Diagnosis:
         values[np.ix_(*span)] = fault.inject(kernel.cut(*span)).compute_all().view(values.dtype)
         return values, covered
 
-    def _with_another_schedule(self, close: list[tuple[Fault, Points]]) -> bool:
+    def _with_another_schedule(self, close: list[tuple[ChangedKernel, Points]]) -> bool:
         """A fault on top of a legal reordering."""
         case = self.case
         # The commonest schedules under each fault, before the rest under any.
@@ -191,7 +194,7 @@ class Diagnosis:
         self.near_misses = self.near_misses or [close[0][0].words]
         return False
 
-    def _ways(self, fault: Fault, points: Points, tries: int) -> Iterator[Way]:
+    def _ways(self, fault: ChangedKernel, points: Points, tries: int) -> Iterator[Way]:
         case, source = self.case, fault.source
         self.tries += tries
         if self.tries > 2 * TRIES:
@@ -206,20 +209,20 @@ class Diagnosis:
         )
         return search(witnesses, tries=tries)
 
-    def _sphere(self, fault: Fault) -> np.ndarray:
+    def _sphere(self, fault: ChangedKernel) -> np.ndarray:
         """Where a fault must hold: everywhere, if a sample shows it close to the outputs that look right too."""
         case, others = self.case, self.case.anywhere(PROBE)
         errors = np.abs(case.as_real(self._sampled(fault, others)) - case.theirs[others])
         spoilt = ~case.gross[others] & (errors > 4 * case.tolerance[others])
         return case.gross if spoilt.any() else np.ones(case.wrong.shape, bool)
 
-    def _passes(self, fault: Fault, kernel: Kernel, points: Points) -> bool:
+    def _passes(self, fault: ChangedKernel, kernel: EmulatedKernel, points: Points) -> bool:
         return all(
             _gives(fault.inject(kernel.at(each, fault.reads)), self.case, each).all()
             for each in (points, self.case.anywhere(PROBE))
         )
 
-    def _name_if_everywhere(self, faults: list[Fault], kernel: Kernel) -> bool:
+    def _name_if_everywhere(self, faults: list[ChangedKernel], kernel: EmulatedKernel) -> bool:
         fits: dict[str, Fit] = {}
         for fault in faults:
             if fault.words not in fits and self._afford(self.left.size):
@@ -258,5 +261,5 @@ class Diagnosis:
         return True
 
 
-def _gives(kernel: Kernel, case: Case, points: Points) -> np.ndarray:
+def _gives(kernel: EmulatedKernel, case: Investigation, points: Points) -> np.ndarray:
     return case.outcome[points].agrees(kernel.compute().ravel())

@@ -1,7 +1,7 @@
 """What hypotheses are given, and what they give back."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from emu import Error
 from golden.checking import wording
-from golden.checking.emulation.float_estimate import Reals, real_type, reals, relative_noise, values_of
-from golden.checking.emulation.kernel import Kernel, Move, Points
+from golden.checking.emulation.float_estimate import FloatEstimate, estimate, real_type, relative_noise, values_of
+from golden.checking.emulation.kernel import EmulatedKernel, Points
 from golden.checking.emulation.outcome import Outcome, spacing
+from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.schedules.search import Way, Witnesses, search
 
 PROBE = 48  # outputs that a candidate must give before it is emulated in full
@@ -21,30 +22,10 @@ MOST_REFUSALS = 32  # of schedules that gave every witness, but not the patch
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Fault:
-    """A faulty kernel that is proposed. It becomes a cause only if it gives the user's bits."""
-
-    kind: str
-    message: str | Callable[[], str]  # no full stop, since a region may follow
-    inject: Callable[[Kernel], Kernel] = lambda kernel: kernel  # it is given any cut of rows and columns
-    reads: Mapping[str, Move] = field(default_factory=dict)  # operands that are read from other places
-    source: Move | None = None  # or: where in the right result each output came from
-    result: Callable[[], np.ndarray] | None = None  # or: the whole faulty result
-    anchors: Points | None = None  # outputs whose source is certain, if not all are
-    least_evidence: int = 40  # bits of agreement that rule out chance, when it fits only some outputs
-    is_schedule: bool = False  # the kernel that `inject` gives is one that emu.gemm can be asked for
-    is_fallback: bool = False  # not named beside a cause that says the same more plainly
-
-    @property
-    def words(self) -> str:
-        return self.message if isinstance(self.message, str) else self.message()
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Case:
+class Investigation:
     """A result beside the one that `kernel` gives. Arrays are [items, rows, columns]."""
 
-    kernel: Kernel
+    kernel: EmulatedKernel
     outcome: Outcome
     expected: np.ndarray
     batch: tuple[int, ...]
@@ -56,8 +37,8 @@ class Case:
         return ~self.outcome.agrees(self.expected)
 
     @cached_property
-    def reals(self) -> Reals:
-        return reals(self.kernel)
+    def estimate(self) -> FloatEstimate:
+        return estimate(self.kernel)
 
     def as_real(self, values: np.ndarray) -> np.ndarray:
         return values_of(values, self.outcome.format, real_type(self.kernel))
@@ -81,10 +62,10 @@ class Case:
         if not kernel.working.is_float:
             return np.broadcast_to(spacing(self.ours, self.outcome.format) + self.outcome.width, kernel.shape)
         noise = relative_noise(kernel.at(self.anywhere(PROBE)))
-        rows, columns = self.reals.norms()
+        rows, columns = self.estimate.norms()
         tolerance = (noise * rows).astype(real) * columns.astype(real)
         if kernel.arrays.keys() & {"c", "bias"}:
-            tolerance += noise * np.abs(self.reals.addend)
+            tolerance += noise * np.abs(self.estimate.addend)
         narrower = min(self.outcome.format, kernel.working, key=lambda format: format.fraction_bits)
         tolerance += spacing(self.ours, narrower) * (4 if narrower == kernel.working else 1)
         tolerance += self.outcome.width + (not self.outcome.format.is_float)
@@ -116,7 +97,9 @@ class Case:
         size = self.expected.size
         return np.unravel_index(np.random.default_rng(0).choice(size, min(count, size), False), self.expected.shape)
 
-    def ways(self, points: Points, among: np.ndarray, fault: Fault | None = None, **options: Any) -> Iterator[Way]:
+    def ways(
+        self, points: Points, among: np.ndarray, fault: ChangedKernel | None = None, **options: Any
+    ) -> Iterator[Way]:
         """The schedule search from `points`, keeping the ways that also give a patch of the outputs `among`."""
         inject, reads = (fault.inject, fault.reads) if fault else (lambda kernel: kernel, {})
         witnesses = Witnesses(self.outcome, points, lambda some: inject(self.kernel.at(some, reads)))

@@ -5,18 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from golden.checking.emulation.kernel import Points
-from golden.checking.engine.investigation import PROBE, Case, Fault, Focus, cell_sums, closure, spread
+from golden.checking.engine.investigation import PROBE, Focus, Investigation, cell_sums, closure, spread
+from golden.checking.engine.proposals import ChangedKernel
 
 BITS_AN_OUTPUT = 16  # the most evidence that one output can give
 
 
 class Fit(NamedTuple):
-    fault: Fault
+    fault: ChangedKernel
     explained: np.ndarray  # wrong outputs that it gives
     extent: np.ndarray | None  # where it gives every output; None for everywhere
 
 
-def fit_of(case: Case, fault: Fault, agree: np.ndarray, left: np.ndarray) -> Fit | None:
+def fit_of(case: Investigation, fault: ChangedKernel, agree: np.ndarray, left: np.ndarray) -> Fit | None:
     """Agreement counts only where it is too solid to be chance: on all that is wrong, or whole rows or tiles."""
     explained = agree & left
     everywhere = bool(agree.all())
@@ -41,11 +42,11 @@ def fit_of(case: Case, fault: Fault, agree: np.ndarray, left: np.ndarray) -> Fit
     return Fit(fault, explained, rectangle if not fault.result and agree[rectangle].all() else explained)
 
 
-def _weights(case: Case, where: np.ndarray | Points) -> np.ndarray:
+def _weights(case: Investigation, where: np.ndarray | Points) -> np.ndarray:
     ulps = case.outcome[where].ulps(case.expected[where])
     return np.asarray(np.fmin(np.log2(1 + ulps), BITS_AN_OUTPUT))
 
 
-def _evidence(case: Case, explained: np.ndarray) -> float:
+def _evidence(case: Investigation, explained: np.ndarray) -> float:
     """In bits: a near miss is easy to hit by chance, and a far one hard."""
     return float(_weights(case, Focus(explained).sample(PROBE * 2)).sum()) if explained.any() else 0

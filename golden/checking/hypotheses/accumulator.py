@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from golden.checking.emulation.kernel import Kernel
-from golden.checking.engine.investigation import Case, Fault, Focus
+from golden.checking.emulation.kernel import EmulatedKernel
+from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.proposals import ChangedKernel
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
-    fault = partial(Fault, kind="accumulator")
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
+    fault = partial(ChangedKernel, kind="accumulator")
     arrays = case.kernel.arrays
     if "c" in arrays:
         yield fault(message="C was dropped: the sums started from zero", inject=partial(_times, "c", 0))
@@ -29,20 +30,20 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
         yield fault(message="The bias was added twice", inject=partial(_times, "bias", 2))
 
 
-def _times(name: str, times: int, kernel: Kernel) -> Kernel:
+def _times(name: str, times: int, kernel: EmulatedKernel) -> EmulatedKernel:
     array = kernel.arrays[name]
     values = array.view(kernel.op.c.format.dtype) if name == "c" else array
     return kernel.holding(**{name: (values * values.dtype.type(times)).view(array.dtype) if times else None})
 
 
-def _first_and_last(kernel: Kernel) -> Kernel:
+def _first_and_last(kernel: EmulatedKernel) -> EmulatedKernel:
     return replace(kernel, schedule=replace(kernel.schedule, c_last=False), adds_c_again=True)
 
 
-def _last_twice(kernel: Kernel) -> Kernel:
+def _last_twice(kernel: EmulatedKernel) -> EmulatedKernel:
     return replace(kernel, schedule=replace(kernel.schedule, c_last=True), adds_c_again=True)
 
 
-def _in_each(parts: int, kernel: Kernel) -> Kernel:
+def _in_each(parts: int, kernel: EmulatedKernel) -> EmulatedKernel:
     schedule = kernel.schedule if kernel.schedule.split_k == parts else replace(kernel.schedule, split_k=parts)
     return replace(kernel.scheduled(replace(schedule, c_last=False)), c_in_each_part=True)

@@ -11,9 +11,10 @@ import emu
 from emu import Error, Format, Instruction
 from emu.formats import FORMATS
 from emu.internal import is_compiled
-from golden.checking.emulation.float_estimate import reals
-from golden.checking.emulation.kernel import Kernel, converted
-from golden.checking.engine.investigation import Case, Fault, Focus
+from golden.checking.emulation.float_estimate import estimate
+from golden.checking.emulation.kernel import EmulatedKernel, converted
+from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.schedules.candidates import catalogue, same_extras
 
 
@@ -23,7 +24,7 @@ def lookalikes(format: Format) -> list[Format]:
     return [format, *(each for each in alike if each.dtype != format.dtype and (each.signed or not each.is_float))]
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     op, output = case.kernel.op, case.kernel.output
     own, points = (op.a.format, op.b.format), case.kernel.at(focus.probe)
     for formats in list(product(*map(lookalikes, own)))[1:]:
@@ -31,13 +32,13 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
             for reader in _readers(op, formats):
                 elsewhere = f", as {reader.target} does" * (reader.target != op.target)
                 message = _words(own, formats, "holds") + elsewhere + _ratio(own, formats)
-                yield Fault(kind="encoding", message=message, inject=partial(_read_by, reader))
+                yield ChangedKernel(kind="encoding", message=message, inject=partial(_read_by, reader))
         if own[0].is_float and all(format.nan_bits for format in formats):
             message = _words(formats, own, "was stored as") + _ratio(formats, own)
-            yield Fault(kind="encoding", message=message, inject=partial(_stored_as, formats))
+            yield ChangedKernel(kind="encoding", message=message, inject=partial(_stored_as, formats))
     for other in lookalikes(output)[1:] if output.bits <= 16 and output.nan_bits else ():
         message = f"D was written as {other}, but is read here as {output}"
-        yield Fault(kind="encoding", message=message, inject=partial(replace, output=other))
+        yield ChangedKernel(kind="encoding", message=message, inject=partial(replace, output=other))
 
 
 def _words(written: tuple[Format, ...], read: tuple[Format, ...], verb: str) -> str:
@@ -59,9 +60,9 @@ def _ratio(written: tuple[Format, ...], read: tuple[Format, ...]) -> str:
     return f", so every product is {2 ** abs(shift)} times too {'large' if shift > 0 else 'small'}"
 
 
-def _is_promising(case: Case, focus: Focus, points: Kernel, formats: tuple[Format, ...]) -> bool:
+def _is_promising(case: Investigation, focus: Focus, points: EmulatedKernel, formats: tuple[Format, ...]) -> bool:
     """In ordinary arithmetic first, which spares compiling a unit for each pair of formats."""
-    a, b, addend = reals(points, formats)
+    a, b, addend = estimate(points, formats)
     guess, theirs = (a.astype(np.float64) @ b + addend).ravel(), case.theirs[focus.probe]
     guess = guess.clip(points.output.lowest, points.output.largest) if points.epilogue.saturate else guess
     largest = min(points.output.largest, points.op.d.format.largest)
@@ -94,11 +95,11 @@ def _readers(op: Instruction, formats: tuple[Format, ...]) -> list[Instruction]:
     return list(distinct.values())
 
 
-def _read_by(reader: Instruction, kernel: Kernel) -> Kernel:
+def _read_by(reader: Instruction, kernel: EmulatedKernel) -> EmulatedKernel:
     return replace(kernel, op=reader).scheduled(kernel.schedule)
 
 
-def _stored_as(formats: tuple[Format, ...], kernel: Kernel) -> Kernel:
+def _stored_as(formats: tuple[Format, ...], kernel: EmulatedKernel) -> EmulatedKernel:
     op = kernel.op
     a, b = (
         converted(kernel.arrays["a"], op.a.format, formats[0]),

@@ -12,16 +12,17 @@ import emu
 from emu import Error, Instruction
 from emu.errors import listing
 from emu.internal import get_target, is_compiled
-from golden.checking.emulation.float_estimate import reals
-from golden.checking.emulation.kernel import Kernel
-from golden.checking.engine.investigation import Case, Fault, Focus, closure
+from golden.checking.emulation.float_estimate import estimate
+from golden.checking.emulation.kernel import EmulatedKernel
+from golden.checking.engine.investigation import Focus, Investigation, closure
+from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.schedules.candidates import catalogue, same_extras
 
 COMMONEST = 24  # schedules
 ROUGH = 2.0**-4  # of an output's usual size: no unit is further off than this on ordinary values
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     op, points = case.kernel.op, case.kernel.at(focus.probe)
     unit = op.arithmetic
     if not op.a.format.is_float:
@@ -30,9 +31,9 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
     has_subnormals = any(
         (_flushed(points, name) != points.arrays[name]).any() for name in "abc" if name in points.arrays
     )
-    terms, theirs = case.reals.terms(focus.probe), case.theirs[focus.probe]
-    exact, sizes = terms.sum(axis=1) + case.reals.addend[focus.probe], np.sqrt((terms * terms).sum(axis=1))
-    flushed = reals(_flushing("ab", points))
+    terms, theirs = case.estimate.terms(focus.probe), case.theirs[focus.probe]
+    exact, sizes = terms.sum(axis=1) + case.estimate.addend[focus.probe], np.sqrt((terms * terms).sum(axis=1))
+    flushed = estimate(_flushing("ab", points))
     guesses = (exact, case.ours[focus.probe], (flushed.a @ flushed.b + flushed.addend).ravel())
     is_small = np.any([~(np.abs(theirs - x) > ROUGH * (sizes + np.abs(x))) for x in guesses], axis=0)
     # A defect, such as a sum that wraps, is far off, but only here and there.
@@ -50,7 +51,9 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
             message = (
                 f"Subnormals in {listing(names.upper(), 'and')} were flushed to zero, which {op.target} does not do"
             )
-            yield Fault(kind="other-target", message=message, inject=partial(_flushing, names), is_fallback=True)
+            yield ChangedKernel(
+                kind="other-target", message=message, inject=partial(_flushing, names), is_fallback=True
+            )
     if is_compiled(unit) and hasattr(unit, "flush_result") and (has_subnormals or sizes.min() < 2.0**-100):
         for inputs in (False, True):
             flushing = replace(op, arithmetic=replace(unit, flush_inputs=inputs, flush_result=True))
@@ -58,7 +61,7 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
             yield replace(_fault(message, flushing), is_fallback=True)
 
 
-def propose_reordered(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose_reordered(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     """Each other unit under the commonest schedules, which costs enough to be a last resort."""
     op, everywhere = case.kernel.op, np.ones(case.wrong.shape, bool)
     if not (case.may_reorder and is_compiled(op.arithmetic) and op.a.format.is_float and focus.is_all):
@@ -68,15 +71,15 @@ def propose_reordered(case: Case, focus: Focus) -> Iterator[Fault]:
             fault = _fault(f"The bits are those of {where} ({other.name}), not of {op.target}", other)
             with suppress(Error):
                 for way in islice(case.ways(focus.probe, everywhere, fault, tries=COMMONEST), 1):
-                    inject = partial(Kernel.running, op=other, schedule=way.schedule)
+                    inject = partial(EmulatedKernel.running, op=other, schedule=way.schedule)
                     yield replace(fault, message=f"{fault.words}, under {way.schedule}", inject=inject)
 
 
-def _fault(message: str, other: Instruction) -> Fault:
-    return Fault(kind="other-target", message=message, inject=partial(Kernel.running, op=other))
+def _fault(message: str, other: Instruction) -> ChangedKernel:
+    return ChangedKernel(kind="other-target", message=message, inject=partial(EmulatedKernel.running, op=other))
 
 
-def _other_overflow(op: Instruction) -> Iterator[Fault]:
+def _other_overflow(op: Instruction) -> Iterator[ChangedKernel]:
     if is_compiled(op.arithmetic):
         does, should = ("wrap", "saturates") if op.arithmetic.saturate else ("saturate", "wraps")
         other = replace(op, arithmetic=replace(op.arithmetic, saturate=not op.arithmetic.saturate))
@@ -111,15 +114,15 @@ def _flushes(op: Instruction) -> bool:
     return bool(op.arithmetic.readings[0].flush != "none")
 
 
-def _flushed(kernel: Kernel, name: str) -> np.ndarray:
+def _flushed(kernel: EmulatedKernel, name: str) -> np.ndarray:
     bits, format = kernel.arrays[name], kernel.op.operands[name].format
     zero = bits & (0 if format.specials == "zero_nan" else format.sign_bit)
     return np.where((bits & format.exponent_mask == 0) & (bits != format.sign_bit), zero, bits)
 
 
-def _mostly_subnormal(kernel: Kernel) -> bool:
+def _mostly_subnormal(kernel: EmulatedKernel) -> bool:
     return any(np.mean(_flushed(kernel, name) != kernel.arrays[name]) > 1 / 8 for name in "ab")
 
 
-def _flushing(names: str, kernel: Kernel) -> Kernel:
+def _flushing(names: str, kernel: EmulatedKernel) -> EmulatedKernel:
     return kernel.holding(**{name: _flushed(kernel, name) for name in names})

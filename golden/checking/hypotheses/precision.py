@@ -9,8 +9,9 @@ import numpy as np
 
 from emu import Format, cast
 from emu.formats import BF16, E4M3, E5M2, F16, F32, TF32
-from golden.checking.emulation.kernel import Kernel, Narrowing
-from golden.checking.engine.investigation import Case, Fault, Focus
+from golden.checking.emulation.kernel import EmulatedKernel, Narrowing
+from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.schedules.candidates import catalogue, same_extras
 from golden.checking.schedules.search import TRIES, Way
 
@@ -18,7 +19,7 @@ NARROW = (F32, F16, BF16, TF32, E4M3, E5M2)
 Rounder = Callable[[np.ndarray], np.ndarray]
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     kernel, op = case.kernel, case.kernel.op
     formats = [each for each in NARROW if each.fraction_bits < op.d.format.fraction_bits and _fits(case, focus, each)]
     promotions = [every for every in (op.k << shift for shift in range(8)) if every < kernel.k <= 64 * every]
@@ -41,7 +42,7 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
         fits = (other.a.format, other.b.format) == (op.a.format, op.b.format) and same_extras(op, other)
         if fits and (kernel.schedule.promote_every or other.k) % other.k == 0:
             words = f"The accumulator is {other.d.format}, as in {other.name}, not {op.d.format}"
-            yield _fault(words, partial(Kernel.running, op=other))
+            yield _fault(words, partial(EmulatedKernel.running, op=other))
             for every in (
                 each
                 for each in (32, 64, 128, 256, 512)
@@ -49,7 +50,8 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
             ):
                 schedule = replace(kernel.schedule, promote_every=every)
                 yield _fault(
-                    f"{words}, and is promoted every {every} k", partial(Kernel.running, op=other, schedule=schedule)
+                    f"{words}, and is promoted every {every} k",
+                    partial(EmulatedKernel.running, op=other, schedule=schedule),
                 )
     for words, rounder in roundings:
         yield from _along_k(case, focus, words, rounder)
@@ -61,11 +63,11 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
             )
 
 
-def _fault(message: str, inject: Callable[[Kernel], Kernel]) -> Fault:
-    return Fault(kind="precision", message=message, inject=inject)
+def _fault(message: str, inject: Callable[[EmulatedKernel], EmulatedKernel]) -> ChangedKernel:
+    return ChangedKernel(kind="precision", message=message, inject=inject)
 
 
-def _fits(case: Case, focus: Focus, format: Format) -> bool:
+def _fits(case: Investigation, focus: Focus, format: Format) -> bool:
     """Whether the errors are about as large as this format's would be, or its range could have been passed."""
     points = focus.probe
     ours, errors = np.abs(case.ours[points]), np.abs(case.residual[points])
@@ -74,14 +76,14 @@ def _fits(case: Case, focus: Focus, format: Format) -> bool:
     scale = np.abs(case.ours[case.anywhere(64)])
     size = np.median(errors) / max(np.median(ours), np.median(scale[np.isfinite(scale)]), 1e-300)
     step = 2.0**-format.fraction_bits
-    underflows = format == F16 and np.median(np.abs(case.reals.terms(points))) < 2.0**format.min_exponent
+    underflows = format == F16 and np.median(np.abs(case.estimate.terms(points))) < 2.0**format.min_exponent
     most = step * (4 + case.kernel.k / case.kernel.op.k)
     return bool(
         underflows or (step / 256 <= size <= most and (format.bits > 8 or (size <= step * 8 and size > step / 16)))
     )
 
 
-def _along_k(case: Case, focus: Focus, words: str, rounder: Rounder) -> Iterator[Fault]:
+def _along_k(case: Investigation, focus: Focus, words: str, rounder: Rounder) -> Iterator[ChangedKernel]:
     """Each try costs a call for each block of k, so it is left out where the outputs show that it cannot fit."""
     kernel, op = case.kernel, case.kernel.op
     at_end = True
@@ -100,7 +102,7 @@ def _along_k(case: Case, focus: Focus, words: str, rounder: Rounder) -> Iterator
             yield _fault(f"The accumulator was {words} after every {every} k", inject)
 
 
-def propose_splits(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose_splits(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     """A schedule search with narrow partial sums, which costs enough to be a last resort."""
     if not case.may_reorder or not case.kernel.op.d.format.is_float or not focus.is_all:
         return
@@ -109,7 +111,7 @@ def propose_splits(case: Case, focus: Focus) -> Iterator[Fault]:
     pairs = [pair for name in names for pair in product((name, None), (None, name)) if any(pair)]
     everywhere = np.ones(case.wrong.shape, bool)
     for way in islice(case.ways(focus.probe, everywhere, formats=pairs, tries=TRIES // 2), 1) if pairs else ():
-        yield Fault(kind="precision", message=_split_words(way), inject=way.apply, is_schedule=True)
+        yield ChangedKernel(kind="precision", message=_split_words(way), inject=way.apply, is_schedule=True)
 
 
 def _split_words(way: Way) -> str:
@@ -121,15 +123,15 @@ def _split_words(way: Way) -> str:
     return f"K was split into {schedule.split_k} parts, and {' and '.join(steps)}"
 
 
-def _promoting(every: int, narrowing: Narrowing, kernel: Kernel) -> Kernel:
+def _promoting(every: int, narrowing: Narrowing, kernel: EmulatedKernel) -> EmulatedKernel:
     return _narrowing(narrowing, kernel.scheduled(replace(kernel.schedule, promote_every=every)))
 
 
-def _narrowing(narrowing: Narrowing, kernel: Kernel) -> Kernel:
+def _narrowing(narrowing: Narrowing, kernel: EmulatedKernel) -> EmulatedKernel:
     return replace(kernel, narrowing=narrowing)
 
 
-def _operands(names: str, rounder: Rounder, kernel: Kernel) -> Kernel:
+def _operands(names: str, rounder: Rounder, kernel: EmulatedKernel) -> EmulatedKernel:
     formats = {name: kernel.op.operands[name].format for name in names}
     return kernel.holding(
         **{name: rounder(kernel.arrays[name].view(to.dtype)).view(to.bits_dtype) for name, to in formats.items()}

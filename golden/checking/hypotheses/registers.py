@@ -9,19 +9,22 @@ import numpy as np
 from emu import Operand
 from emu.errors import listing
 from golden.checking.emulation.kernel import Points
-from golden.checking.engine.investigation import Case, Fault, Focus
+from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.proposals import ChangedKernel
 
 MOST_REGISTERS = 8
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     op = case.kernel.op
     for operand in (op.a, op.b) if op.blocks == 1 and not op.sparse and case.gross[focus.probe].any() else ():
         count = operand.registers
         if 1 < count <= MOST_REGISTERS and 32 % operand.width == 0 and operand.storage.used.all():
             for order in dict.fromkeys(_orders(count)):
                 message = f"{operand.name.upper()}'s registers were given in the order {listing(order, 'and')}"
-                yield Fault(kind="permuted", message=message, reads={operand.name: partial(_read, operand, order)})
+                yield ChangedKernel(
+                    kind="permuted", message=message, reads={operand.name: partial(_read, operand, order)}
+                )
 
 
 def _orders(count: int) -> Iterator[tuple[int, ...]]:

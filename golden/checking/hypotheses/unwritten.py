@@ -6,11 +6,12 @@ import numpy as np
 
 from golden.checking import wording
 from golden.checking.emulation.kernel import converted
-from golden.checking.engine.investigation import Case, Fault, Focus, closure
+from golden.checking.engine.investigation import Focus, Investigation, closure
+from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.tally import decimal, hexadecimal
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     outcome, probe, format = case.outcome, focus.probe, case.outcome.format
     if outcome.unknown is not None and outcome.unknown[probe].any():
         return
@@ -36,7 +37,7 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
             yield _keeping(case, converted(c, c_format, format), "C", 12, True)
 
 
-def _keeping(case: Case, before: np.ndarray, held: str, least_evidence: int, is_likely: bool) -> Fault:
+def _keeping(case: Investigation, before: np.ndarray, held: str, least_evidence: int, is_likely: bool) -> ChangedKernel:
     kept = case.outcome.agrees(before) & case.wrong
     rectangle = closure(kept)
     kept = rectangle if case.outcome.agrees(before)[rectangle].all() else kept
@@ -49,7 +50,7 @@ def _keeping(case: Case, before: np.ndarray, held: str, least_evidence: int, is_
         were = "was never written, and still holds" if count == 1 else "were never written, and still hold"
         return f"{wording.count(count, 'output')} {were} {held}: {case.region(kept)}"
 
-    return Fault(
+    return ChangedKernel(
         kind="unwritten",
         message=message,
         result=lambda: result,

@@ -19,7 +19,7 @@ AXES = {"a": ("block", "row", "k"), "b": ("block", "k", "column"), "d": ("block"
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class MapComparison:
     """A claim beside the hardware's table [lanes, slots, (block, row, column)]."""
 
     op: Instruction

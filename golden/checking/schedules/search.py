@@ -12,8 +12,8 @@ from emu.internal import Factors, chain, is_compiled
 from emu.matmul.block import total_format
 from emu.matmul.epilogue import SCALE_ORDERS
 from emu.matmul.schedule import SPLIT_ORDERS
-from golden.checking.emulation.float_estimate import reals, relative_noise
-from golden.checking.emulation.kernel import Kernel, Points
+from golden.checking.emulation.float_estimate import estimate, relative_noise
+from golden.checking.emulation.kernel import EmulatedKernel, Points
 from golden.checking.emulation.outcome import Outcome, spacing
 from golden.checking.schedules.candidates import Settings, siblings, tiers
 
@@ -31,14 +31,14 @@ class Way(NamedTuple):
     schedule: Schedule
     scaling: Settings  # of the epilogue
 
-    def apply(self, kernel: Kernel) -> Kernel:
+    def apply(self, kernel: EmulatedKernel) -> EmulatedKernel:
         return replace(kernel.running(self.op, self.schedule), epilogue=replace(kernel.epilogue, **self.scaling))
 
 
 class Witnesses:
     """The outputs that candidates are tried on, as a batch of 1 x 1 products. The most telling come first."""
 
-    def __init__(self, outcome: Outcome, points: Points, kernel_at: Callable[[Points], Kernel]) -> None:
+    def __init__(self, outcome: Outcome, points: Points, kernel_at: Callable[[Points], EmulatedKernel]) -> None:
         self._whole, self._kernel_at, self.points = outcome, kernel_at, tuple(index[:0] for index in points)
         self.add(points)
 
@@ -52,7 +52,7 @@ class Witnesses:
         self.points = tuple(np.r_[new, old][:MOST_WITNESSES] for new, old in zip(points, self.points, strict=True))
         self.kernel = self._kernel_at(self.points)
         self.outcome = self._whole[tuple(index[:, None, None] for index in self.points)]
-        self._by_op: dict[int, Kernel] = {}
+        self._by_op: dict[int, EmulatedKernel] = {}
 
 
 def search(
@@ -95,15 +95,15 @@ def search(
             return
 
 
-def is_near(points: Kernel, outcome: Outcome) -> bool:
+def is_near(points: EmulatedKernel, outcome: Outcome) -> bool:
     """Whether these outputs are no further from this kernel's than reordering is likely to take them."""
-    numbers, values = reals(points), points.compute().view(outcome.format.dtype).astype(np.float64)
+    numbers, values = estimate(points), points.compute().view(outcome.format.dtype).astype(np.float64)
     noise = relative_noise(points) * (np.multiply(*numbers.norms()) + np.abs(numbers.addend))
     slack = noise + spacing(values, outcome.format) + 4 * spacing(values, points.working) + outcome.width
     return bool(np.mean(np.abs(outcome.values - values) > slack + (not outcome.format.is_float)) <= 0.05)
 
 
-def _candidates(kernels: list[Kernel]) -> Iterator[tuple[Kernel, Settings]]:
+def _candidates(kernels: list[EmulatedKernel]) -> Iterator[tuple[EmulatedKernel, Settings]]:
     """Tier by tier. Instructions with one arithmetic differ only in their k orders, so share the other tiers."""
     lengths = [kernel.k if kernel.ks is None else len(kernel.ks) for kernel in kernels]
     plans = [tiers(kernel.op, length) for kernel, length in zip(kernels, lengths, strict=True)]
@@ -118,7 +118,7 @@ def _candidates(kernels: list[Kernel]) -> Iterator[tuple[Kernel, Settings]]:
                 yield from ((kernel, settings) for settings in plan[tier])
 
 
-def _keeps_blocks(kernel: Kernel) -> bool:
+def _keeps_blocks(kernel: EmulatedKernel) -> bool:
     """No sparse group is parted, and neither are the k under one scale."""
     op, every = kernel.op, kernel.schedule.promote_every
     if kernel.scales_each_run and every and kernel.ks is None:
@@ -128,7 +128,7 @@ def _keeps_blocks(kernel: Kernel) -> bool:
     return len(order) % whole == 0 and bool((np.diff(order.reshape(-1, whole)) == 1).all())
 
 
-def _screened(kernel: Kernel, outcome: Outcome, formats: Sequence[Formats]) -> Iterator[Way]:
+def _screened(kernel: EmulatedKernel, outcome: Outcome, formats: Sequence[Formats]) -> Iterator[Way]:
     """Every way of adding up one set of parts is tried at once, since computing the parts is the larger cost."""
     orders = SPLIT_ORDERS if len(kernel.runs) > 2 else SPLIT_ORDERS[:1]
     choices = list(product((False, True) if "c" in kernel.arrays else (False,), formats, orders))
@@ -152,7 +152,7 @@ def _screened(kernel: Kernel, outcome: Outcome, formats: Sequence[Formats]) -> I
             yield Way(kernel.op, schedule(*choices[at]), scaling)
 
 
-def _scalings(kernel: Kernel) -> list[Settings]:
+def _scalings(kernel: EmulatedKernel) -> list[Settings]:
     """The user's own order of scaling first, then the others that could differ from it."""
     scales, own = sum(name in kernel.arrays for name in ("scale_a", "scale_b")), kernel.epilogue
     orders = [{"scale_order": order} for order in SCALE_ORDERS if order != own.scale_order and scales == 2]
@@ -160,7 +160,7 @@ def _scalings(kernel: Kernel) -> list[Settings]:
     return [order | fusing for fusing in [{}, *fusings] for order in [{}, *orders]]
 
 
-def _parts(kernel: Kernel) -> list[np.ndarray]:
+def _parts(kernel: EmulatedKernel) -> list[np.ndarray]:
     """Each part's sums [parts, points, 1, 1]: with C at the start of the first, and without C."""
     accumulator, c = kernel.op.d.format, kernel.arrays.get("c")
     wide = total_format(accumulator).dtype

@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 
 from golden.checking import wording
-from golden.checking.emulation.kernel import Kernel
-from golden.checking.engine.investigation import Case, Fault, Focus
+from golden.checking.emulation.kernel import EmulatedKernel
+from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.hypotheses.k_order.pairing import pairings
 from golden.checking.index_maps.index_bits import crossing
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     k = case.kernel.k
     for pairs in pairings(case, focus) if case.gross[focus.probe].any() and len(focus.places) >= 8 else ():
         if not (pairs & ~np.eye(len(pairs), dtype=bool)).any():
@@ -32,17 +33,17 @@ def _shortest(partners: np.ndarray) -> np.ndarray:
     return _shortest(partners[:half]) if repeats and partners[:half].max() < half else partners
 
 
-def _faults(name: str, other: str, partners: np.ndarray, k: int) -> Iterator[Fault]:
+def _faults(name: str, other: str, partners: np.ndarray, k: int) -> Iterator[ChangedKernel]:
     """The end of a ragged K is padded with zeros and treated alike, or is left to a loop of its own that is right."""
     own, period = np.arange(k), len(partners)
     ks = np.where(partners[own % period] < 0, k, partners[own % period] + own - own % period)
     message = _words(name, other, partners, k)
     for end in dict.fromkeys([k, *(k - k % (period << shift) for shift in range(5) if period << shift < k)]):
         inject = partial(reordered, name.lower(), np.where(own < end, ks, own))
-        yield Fault(kind="k-mismatch", message=message, inject=inject)
+        yield ChangedKernel(kind="k-mismatch", message=message, inject=inject)
 
 
-def reordered(name: str, ks: np.ndarray, kernel: Kernel) -> Kernel:
+def reordered(name: str, ks: np.ndarray, kernel: EmulatedKernel) -> EmulatedKernel:
     present, axis = ks < kernel.k, 2 if name == "a" else 1
     taken = kernel.arrays[name].take(ks * present, axis)
     return kernel.holding(**{name: taken if present.all() else taken * (present if axis == 2 else present[:, None])})

@@ -6,18 +6,19 @@ from functools import partial
 import numpy as np
 
 from golden.checking import wording
-from golden.checking.emulation.kernel import Kernel
-from golden.checking.engine.investigation import Case, Fault, Focus
+from golden.checking.emulation.kernel import EmulatedKernel
+from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.proposals import ChangedKernel
 
 MOST_TERMS = 1 << 21  # products that are gathered
 MOST_UNKNOWNS = 256
 LEFT_OVER = 0.05  # the share of the squared error that a proposal may leave
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     k = case.kernel.k
     points = focus.sample(max(32, min(2 * MOST_UNKNOWNS, MOST_TERMS // (k + 1))))
-    terms, errors = case.reals.terms(points), case.residual[points].astype(np.float64)
+    terms, errors = case.estimate.terms(points), case.residual[points].astype(np.float64)
     usable = np.isfinite(errors) & np.isfinite(terms).all(axis=1) & terms.any(axis=1)
     if not usable.any():
         return
@@ -39,7 +40,7 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
                 break
 
 
-def _is_plain(case: Case) -> bool:
+def _is_plain(case: Investigation) -> bool:
     """Whether a kernel that skipped all of K would leave just what `unwritten` finds."""
     return not ("c" in case.kernel.arrays and case.kernel.arrays.keys() & {"scale_a", "scale_b"})
 
@@ -101,7 +102,7 @@ def _solved(features: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return np.asarray(np.linalg.solve(gram, features.T @ errors))
 
 
-def _faults(case: Case, counts: np.ndarray, varies: bool) -> Iterator[Fault]:
+def _faults(case: Investigation, counts: np.ndarray, varies: bool) -> Iterator[ChangedKernel]:
     """A loop can come to these counts in several orders, which round differently."""
     kernel, k = case.kernel, np.arange(len(counts))
     clauses = []
@@ -111,7 +112,7 @@ def _faults(case: Case, counts: np.ndarray, varies: bool) -> Iterator[Fault]:
         verb = "was" if len(chosen) == 1 else "were"
         which = wording.numbered("k", chosen, len(k)) if varies else f"{len(chosen)} of the {len(k)} k"
         clauses.append(f"{which} {verb} {how}")
-    fault = partial(Fault, kind="missing-k", message=", and ".join(clauses))
+    fault = partial(ChangedKernel, kind="missing-k", message=", and ".join(clauses))
     if counts.max() <= 1:
         yield fault(inject=partial(_zeroed, counts == 0))
     step, whole = kernel.op.k, kernel.op.scale_block or (kernel.op.sparsity or (1, 1))[1]
@@ -131,9 +132,9 @@ def _faults(case: Case, counts: np.ndarray, varies: bool) -> Iterator[Fault]:
             orders[-1][counts == 0] = extra
     for ks in {order.tobytes(): order for order in orders if len(order)}.values():
         if not kernel.op.sparsity or len(k) % whole == 0:
-            yield fault(inject=partial(Kernel.visiting, ks=ks))
+            yield fault(inject=partial(EmulatedKernel.visiting, ks=ks))
 
 
-def _zeroed(missing: np.ndarray, kernel: Kernel) -> Kernel:
+def _zeroed(missing: np.ndarray, kernel: EmulatedKernel) -> EmulatedKernel:
     a = kernel.arrays["a"]
     return kernel.holding(a=a if kernel.op.sparsity else a * ~missing, b=kernel.arrays["b"] * ~missing[:, None])

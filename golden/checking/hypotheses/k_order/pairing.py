@@ -10,7 +10,7 @@ from itertools import combinations
 
 import numpy as np
 
-from golden.checking.engine.investigation import Case, Focus
+from golden.checking.engine.investigation import Focus, Investigation
 from golden.checking.hypotheses.k_order.pairing_sample import LONGEST_PERIOD, OUTPUTS_EACH, Sample
 
 PERIODS = (8, 16, 32, 64, 128, LONGEST_PERIOD)
@@ -18,7 +18,7 @@ LONGEST = 4096  # K, for a pairing that does not repeat
 LEFT_OVER = 0.45  # the share of the squared error that a pairing may leave
 
 
-def pairings(case: Case, focus: Focus) -> Iterator[np.ndarray]:
+def pairings(case: Investigation, focus: Focus) -> Iterator[np.ndarray]:
     """bool [period, period], shortest period first."""
     k = case.kernel.k
     for period in dict.fromkeys([*(each for each in PERIODS if each < 2 * k), *[k] * (1 < k <= LONGEST)]):

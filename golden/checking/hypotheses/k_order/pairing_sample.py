@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from golden.checking.engine.investigation import Case, Focus
+from golden.checking.engine.investigation import Focus, Investigation
 
 LONGEST_PERIOD = 256
 OUTPUTS_EACH = 32  # for each k of a period
@@ -11,15 +11,15 @@ OUTPUTS_EACH = 32  # for each k of a period
 class Sample:
     """Some rows and columns, scaled alike and centred, so that inputs with a mean do not all resemble each other."""
 
-    def __init__(self, case: Case, focus: Focus, period: int) -> None:
+    def __init__(self, case: Investigation, focus: Focus, period: int) -> None:
         items, rows, columns = focus.span
         wanted = OUTPUTS_EACH * period * (1 + (period > LONGEST_PERIOD))
         width = min(len(columns), max(int(wanted**0.5), wanted // len(rows)))
         height = min(len(rows), wanted // width + 1)
         items = items[: wanted // (width * height) + 1] if width * height < wanted else items[:1]
         rows, columns = _some(rows, height), _some(columns, width)
-        a = np.stack([case.reals.a[item, rows] for item in items])
-        b = np.stack([case.reals.b[item].take(columns, axis=1) for item in items])
+        a = np.stack([case.estimate.a[item, rows] for item in items])
+        b = np.stack([case.estimate.b[item].take(columns, axis=1) for item in items])
         a, b, errors = (
             np.nan_to_num(x, posinf=0, neginf=0) for x in (a, b, case.residual[np.ix_(items, rows, columns)])
         )

@@ -5,17 +5,18 @@ from functools import partial
 
 import numpy as np
 
-from golden.checking.engine.investigation import Case, Fault, Focus
+from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.hypotheses.k_order.k_mismatch import reordered
 
 BLOCKS = (4, 8, 16, 32, 64, 128, 256)
 LEFT_OVER = 0.05  # the share of the squared error that a proposal may leave
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     (item, row, column), k = (index[:24] for index in focus.probe), case.kernel.k
     errors = case.residual[item, row, column].astype(np.float64)
-    a, b = case.reals.a[item, row].astype(np.float64), case.reals.b[item, :, column].astype(np.float64)
+    a, b = case.estimate.a[item, row].astype(np.float64), case.estimate.b[item, :, column].astype(np.float64)
     if not (np.isfinite(errors).all() and case.gross[item, row, column].any() and case.entropy > 1):
         return  # constant inputs cannot show a pairing
     for name, other, stalled, steady in (("A", "B", a, b), ("B", "A", b, a))[bool(case.kernel.op.sparsity) :]:
@@ -28,7 +29,7 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
                 if np.sum((errors - change) ** 2) <= LEFT_OVER * np.sum(errors**2) and ks.tobytes() not in seen:
                     seen.add(ks.tobytes())
                     message = f"{name}'s k did not keep step with {other}'s: {words}"
-                    yield Fault(kind="k-mismatch", message=message, inject=partial(reordered, name.lower(), ks))
+                    yield ChangedKernel(kind="k-mismatch", message=message, inject=partial(reordered, name.lower(), ks))
 
 
 def _every_block(k: int, size: int) -> Iterator[tuple[np.ndarray, str]]:

@@ -10,7 +10,8 @@ from emu.matmul.block import total_format
 from golden.checking.emulation.float_estimate import last_scale, values_of
 from golden.checking.emulation.kernel import Points, gathered
 from golden.checking.emulation.outcome import spacing
-from golden.checking.engine.investigation import Case, Fault, Focus, cell_sums
+from golden.checking.engine.investigation import Focus, Investigation, cell_sums
+from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.hypotheses.tiles.matching import mark_count, marks, origins, outputs_of, rectangles
 from golden.checking.hypotheses.tiles.pooled import Sharing, sharings
 
@@ -20,7 +21,7 @@ CARRIED = ("started from the finished sums of", ": the accumulator was not clear
 Emulation = Callable[[np.ndarray], np.ndarray]  # the whole result, if only these cells were faulty
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     seen = set()
     for found in _sources(case, focus) if case.gross[focus.probe].any() else ():
         if found.tobytes() in seen:
@@ -42,15 +43,17 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
             yield from _screened(case, emulate, np.r_[first, np.flatnonzero(depths > 1)], message)
 
 
-def _screened(case: Case, emulate: Emulation, cells: np.ndarray, message: Callable[[], str]) -> Iterator[Fault]:
+def _screened(
+    case: Investigation, emulate: Emulation, cells: np.ndarray, message: Callable[[], str]
+) -> Iterator[ChangedKernel]:
     """One cell first, since emulating all of them costs as much as the product."""
     grid = (len(case.wrong), *(-(-size // side) for size, side in zip(case.wrong.shape[1:], case.cell, strict=True)))
     where = np.ix_(*outputs_of(next(rectangles(cells[:1], grid)), case.cell, case.wrong.shape))
     if case.outcome[where].agrees(emulate(cells[:1])[where]).all():
-        yield Fault(kind="accumulator", message=message(), result=cache(partial(emulate, cells)))
+        yield ChangedKernel(kind="accumulator", message=message(), result=cache(partial(emulate, cells)))
 
 
-def _sources(case: Case, focus: Focus) -> Iterator[np.ndarray]:
+def _sources(case: Investigation, focus: Focus) -> Iterator[np.ndarray]:
     """For each cell, the one whose sums it has gained, or -1. The epilogue is undone, as far as it can be."""
     kernel, shape = case.kernel, case.wrong.shape
     scale, bias = (
@@ -80,7 +83,7 @@ def _depths(sources: np.ndarray) -> np.ndarray:
     return np.where(above >= 0, 0, depths)
 
 
-def _moves(case: Case, found: np.ndarray, cells: np.ndarray) -> Iterator[tuple[Points, Points]]:
+def _moves(case: Investigation, found: np.ndarray, cells: np.ndarray) -> Iterator[tuple[Points, Points]]:
     """Rectangles of outputs among these cells, each with its source's."""
     offsets = np.subtract(np.unravel_index(found.ravel()[cells], found.shape), np.unravel_index(cells, found.shape))
     keys = np.ravel_multi_index(tuple(offsets + np.array(found.shape)[:, None]), [2 * size for size in found.shape])
@@ -90,11 +93,11 @@ def _moves(case: Case, found: np.ndarray, cells: np.ndarray) -> Iterator[tuple[P
             yield own, tuple(x + by * size for x, by, size in zip(own, offsets[:, at], (1, *case.cell), strict=True))
 
 
-def _inside(case: Case, where: Points) -> Points:
+def _inside(case: Investigation, where: Points) -> Points:
     return tuple(np.minimum(index, size - 1) for index, size in zip(where, case.wrong.shape, strict=True))
 
 
-def _carried(case: Case, found: np.ndarray, depths: np.ndarray, style: str, cells: np.ndarray) -> np.ndarray:
+def _carried(case: Investigation, found: np.ndarray, depths: np.ndarray, style: str, cells: np.ndarray) -> np.ndarray:
     kernel, accumulator = case.kernel, case.kernel.op.d.format
     result, sums = case.expected.copy(), np.zeros(case.wrong.shape, accumulator.dtype)
     wide, is_raw = (
@@ -124,7 +127,7 @@ def _carried(case: Case, found: np.ndarray, depths: np.ndarray, style: str, cell
     return result
 
 
-def _shared(case: Case, found: np.ndarray, sharing: Sharing, cells: np.ndarray) -> np.ndarray:
+def _shared(case: Investigation, found: np.ndarray, sharing: Sharing, cells: np.ndarray) -> np.ndarray:
     result = case.expected.copy()
     for own, source in _moves(case, found, cells):
         pair = [case.kernel.cut(*own), case.kernel.cut(*_inside(case, source))]
@@ -133,7 +136,7 @@ def _shared(case: Case, found: np.ndarray, sharing: Sharing, cells: np.ndarray) 
     return result
 
 
-def _words(case: Case, found: np.ndarray, cells: np.ndarray, verb: str, ending: str) -> str:
+def _words(case: Investigation, found: np.ndarray, cells: np.ndarray, verb: str, ending: str) -> str:
     """Names the first tile: the block of cells at the start that share one offset, up to where its source begins."""
     own, source = next(_moves(case, found, cells))
     for axis in (1, 2):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from golden.checking.emulation.kernel import Points
-from golden.checking.engine.investigation import Case
+from golden.checking.engine.investigation import Investigation
 
 MOST_PAIRS = 1 << 26
 MOST_OFFSETS = 4096
@@ -34,7 +34,7 @@ def nearest(wanted: np.ndarray, known: np.ndarray, slack: np.ndarray) -> np.ndar
     return found
 
 
-def mark_count(case: Case) -> int:
+def mark_count(case: Investigation) -> int:
     return min(MARKS, min(case.cell[0], case.wrong.shape[1]) * min(case.cell[1], case.wrong.shape[2]))
 
 

@@ -12,14 +12,15 @@ from golden.checking import wording
 from golden.checking.emulation.float_estimate import last_scale
 from golden.checking.emulation.kernel import Move, Points, gathered, moved
 from golden.checking.emulation.outcome import spacing
-from golden.checking.engine.investigation import Case, Fault, Focus, cell_sums
+from golden.checking.engine.investigation import Focus, Investigation, cell_sums
+from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.hypotheses.tiles.matching import mark_count, marks, nearest, origins
 from golden.checking.index_maps.index_bits import crossing
 
 WITNESSES = 16  # values that identify a row, or a place in a tile
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     if case.gross[focus.probe].any():
         for infer in (_along_axes, _within_tiles, _whole_cells, _leading_dimension, _by_rank):
             yield from infer(case, focus)
@@ -27,14 +28,14 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
             yield from _before_epilogue(case, focus)
 
 
-class _Sums(Case):
+class _Sums(Investigation):
     """The same case with the epilogue undone, as far as it can be."""
 
     def as_real(self, values: np.ndarray) -> np.ndarray:
         return np.asarray((super().as_real(values) - self.kernel.arrays.get("bias", 0)) / last_scale(self.kernel))
 
 
-def _before_epilogue(case: Case, focus: Focus) -> Iterator[Fault]:
+def _before_epilogue(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     """The sums are misplaced, and then get the scales and bias of the places where they land."""
     kernel = case.kernel
     sums = _Sums(kernel=kernel, outcome=case.outcome, expected=case.expected, batch=case.batch)
@@ -51,18 +52,20 @@ def _before_epilogue(case: Case, focus: Focus) -> Iterator[Fault]:
         yield replace(fault, message=message, source=None, result=cache(partial(result, fault.source)))
 
 
-def _fault(case: Case, focus: Focus, move: Move, anchors: Points | None = None, least_evidence: int = 40) -> Fault:
+def _fault(
+    case: Investigation, focus: Focus, move: Move, anchors: Points | None = None, least_evidence: int = 40
+) -> ChangedKernel:
     message = partial(_words, case, focus, move, anchors)
-    return Fault(
+    return ChangedKernel(
         kind="permuted", message=message, source=move, anchors=anchors, least_evidence=least_evidence, is_fallback=True
     )
 
 
-def _is_sure(case: Case, table: np.ndarray, witnesses: int) -> bool:
+def _is_sure(case: Investigation, table: np.ndarray, witnesses: int) -> bool:
     return len(np.unique(table)) == len(table) or case.identifies(witnesses, len(table))
 
 
-def _along_axes(case: Case, focus: Focus) -> Iterator[Fault]:
+def _along_axes(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     """Whole items, rows or columns have moved; or rows and columns both."""
     shape, probe = case.wrong.shape, focus.probe
     for axis in (each for each in (1, 2, 0) if shape[each] > 1):
@@ -93,7 +96,7 @@ def _by_tables(tables: dict[int, np.ndarray], *points: np.ndarray) -> Points:
     return tuple(tables[axis][index] if axis in tables else index for axis, index in enumerate(points))
 
 
-def _within_tiles(case: Case, focus: Focus) -> Iterator[Fault]:
+def _within_tiles(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     """Every tile is shuffled alike, as a wrong lane map does."""
     op, (_, rows, columns) = case.kernel.op, case.wrong.shape
     item, row, column = focus.sample(4 * WITNESSES)
@@ -115,7 +118,7 @@ def _by_tile(rows: np.ndarray, columns: np.ndarray, item: np.ndarray, row: np.nd
     return item, row - i + rows[i, j], column - j + columns[i, j]
 
 
-def _whole_cells(case: Case, focus: Focus) -> Iterator[Fault]:
+def _whole_cells(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     """Tiles are stored in each other's places."""
     cells = cell_sums(focus.mask, case.cell) > 0
     wanted, known, slack = (marks(x, case.cell) for x in (case.theirs, case.ours, case.tolerance))
@@ -131,7 +134,7 @@ def _by_cell(found: np.ndarray, cell: tuple[int, int], item: np.ndarray, row: np
     return items[at], rows[at] * cell[0] + row % cell[0], columns[at] * cell[1] + column % cell[1]
 
 
-def _leading_dimension(case: Case, focus: Focus) -> Iterator[Fault]:
+def _leading_dimension(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     """Rows are stored further apart, or closer together, than they are read."""
     item, (_, rows, columns) = focus.probe[0][0], case.wrong.shape
     if rows < 2 or columns < 4:
@@ -148,10 +151,10 @@ def _leading_dimension(case: Case, focus: Focus) -> Iterator[Fault]:
             return item, source, flat - source * stride
 
         message = f"D was written with a leading dimension of {stride}, but is read with {columns}"
-        yield Fault(kind="permuted", message=message, source=move)
+        yield ChangedKernel(kind="permuted", message=message, source=move)
 
 
-def _by_rank(case: Case, focus: Focus) -> Iterator[Fault]:
+def _by_rank(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     """Any shuffle at all: the wrong outputs, sorted, are the values that belong there, sorted."""
     if np.median(np.abs(case.residual[focus.probe])) < np.std(case.ours[focus.probe]) / 5:
         return  # values that are only a little off also sort alike
@@ -178,7 +181,7 @@ def _by_rank(case: Case, focus: Focus) -> Iterator[Fault]:
     yield _fault(case, focus, move, np.unravel_index(places[alone], case.wrong.shape), least_evidence=16)
 
 
-def _words(case: Case, focus: Focus, move: Move, anchors: Points | None) -> str:
+def _words(case: Investigation, focus: Focus, move: Move, anchors: Points | None) -> str:
     names = (case.unit, "row", "column")
     for places in _trial_places(case, focus, anchors):
         sources = tuple(np.broadcast_arrays(*move(*places)))
@@ -192,7 +195,7 @@ def _words(case: Case, focus: Focus, move: Move, anchors: Points | None) -> str:
     return f"The right values are in the wrong places: {_examples(case, focus, move)}"
 
 
-def _trial_places(case: Case, focus: Focus, anchors: Points | None) -> Iterator[Points]:
+def _trial_places(case: Investigation, focus: Focus, anchors: Points | None) -> Iterator[Points]:
     """A rule must hold at the wrong outputs. Those alone fit several rules, so right ones around them are added."""
     wrong, anywhere = focus.sample(1024), case.anywhere(1024)
     if anchors and len(anchors[0]) >= 16:
@@ -203,7 +206,7 @@ def _trial_places(case: Case, focus: Focus, anchors: Points | None) -> Iterator[
         yield tuple(np.r_[x, y] for x, y in zip(wrong, right, strict=True))
 
 
-def _in_lanes(case: Case, places: Points, sources: Points) -> str | None:
+def _in_lanes(case: Investigation, places: Points, sources: Points) -> str | None:
     """The same, as the lane map that the kernel stored with, if nothing left its instruction's tile."""
     d = case.kernel.op.d
     tile = (1, *d.shape[-2:])
@@ -213,7 +216,7 @@ def _in_lanes(case: Case, places: Points, sources: Points) -> str | None:
     return crossing(dict(zip(("lane", "slot"), ours, strict=True)), dict(zip(("lane", "slot"), theirs, strict=True)))
 
 
-def _examples(case: Case, focus: Focus, move: Move) -> str:
+def _examples(case: Investigation, focus: Focus, move: Move) -> str:
     places = np.unravel_index(focus.places[: 1 << 18], case.wrong.shape)
     offsets = np.array(np.broadcast_arrays(*move(*places))) - places
     examples: list[str] = []

@@ -10,8 +10,9 @@ import numpy as np
 
 from emu.errors import listing
 from emu.matmul.block import total_format
-from golden.checking.emulation.kernel import Kernel
-from golden.checking.engine.investigation import Case, Fault, Focus, cell_sums
+from golden.checking.emulation.kernel import EmulatedKernel
+from golden.checking.engine.investigation import Focus, Investigation, cell_sums
+from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.hypotheses.tiles.matching import mark_count, marks
 
 MOST_TILES = 16
@@ -24,7 +25,7 @@ class Sharing(NamedTuple):
     backward: bool
     each_c: bool  # every tile's C went in, not only the first's
 
-    def total(self, tiles: list[Kernel]) -> np.ndarray:
+    def total(self, tiles: list[EmulatedKernel]) -> np.ndarray:
         """The finished sum, as one product over the k of all the tiles."""
         tiles = tiles[::-1] if self.backward else tiles
         first, accumulator = tiles[0], tiles[0].op.d.format
@@ -43,7 +44,7 @@ class Sharing(NamedTuple):
         return whole.bare().compute_all().astype(total_format(accumulator).dtype)
 
 
-def sharings(kernel: Kernel) -> list[Sharing]:
+def sharings(kernel: EmulatedKernel) -> list[Sharing]:
     op = kernel.op
     if kernel.scales_each_run or kernel.k % (op.scale_block or (op.sparsity or (1, 1))[1]):
         return []
@@ -51,7 +52,7 @@ def sharings(kernel: Kernel) -> list[Sharing]:
     return [Sharing(*each) for each in product(steps, (False, True), {False, "c" in kernel.arrays})]
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     """Three tiles or more. A pair is found as a carry in both directions, which works through any epilogue."""
     cells, (height, width) = cell_sums(focus.mask, case.cell) > 0, case.cell
     seen = marks(case.theirs, case.cell)[:, cells]
@@ -85,6 +86,6 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
         if case.outcome[first].agrees(emulate(sharing, by_columns, groups[:1])[first]).all():
             places = listing((f"({case.place(corner[:, None])})" for corner in groups[0]), "and")
             message = f"{len(groups[0])} tiles shared one accumulator, so each holds the sum of all: those at {places}"
-            yield Fault(
+            yield ChangedKernel(
                 kind="accumulator", message=message, result=cache(partial(emulate, sharing, by_columns, groups))
             )

@@ -6,14 +6,15 @@ from itertools import product
 
 import numpy as np
 
-from golden.checking.emulation.kernel import Kernel, Move, Points, inside, moved
-from golden.checking.engine.investigation import Case, Fault, Focus
+from golden.checking.emulation.kernel import EmulatedKernel, Move, Points, inside, moved
+from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.proposals import ChangedKernel
 
 SQUARES = (4, 8, 16, 32, 64, 128)
 FACTORS = {"a", "b", "index", "a_scale", "b_scale"}
 
 
-def propose(case: Case, focus: Focus) -> Iterator[Fault]:
+def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     op, arrays = case.kernel.op, case.kernel.arrays
     tiles = {"a": (op.m, op.k), "b": (op.k, op.n), "c": (op.m, op.n)}
     names = [name for name in tiles if name in arrays and arrays[name].size and not (name == "a" and op.sparsity)]
@@ -26,17 +27,21 @@ def propose(case: Case, focus: Focus) -> Iterator[Fault]:
         # With constant inputs, a tile that hangs over the edge only brings in padding, as a skipped k does.
         overhangs = tile is not None and any(np.greater(tile, arrays[name].shape[1:]).any() for name in reads)
         if not overhangs or case.entropy > 1:
-            yield Fault(kind="transposed", message=message, reads=reads)
+            yield ChangedKernel(kind="transposed", message=message, reads=reads)
     for tile, move in _ways(case.expected.shape[1:], (op.m, op.n)):
         swapped = ", as when A and B change places in the instruction" * (tile == (op.m, op.n) and op.m == op.n)
-        yield Fault(kind="transposed", message=_words("D", "written", tile) + swapped, source=move, least_evidence=16)
+        yield ChangedKernel(
+            kind="transposed", message=_words("D", "written", tile) + swapped, source=move, least_evidence=16
+        )
         rows, columns = tile or case.expected.shape[1:]
         if rows == columns and arrays.keys() & {"c", "scale_a", "scale_b", "bias"} and _fits_product(case, focus, move):
             message = f"{_words('the product', 'taken', tile).capitalize()}{swapped}, while C and the epilogue were not"
-            yield Fault(kind="transposed", message=message, result=cache(partial(_product_moved, case.kernel, move)))
+            yield ChangedKernel(
+                kind="transposed", message=message, result=cache(partial(_product_moved, case.kernel, move))
+            )
 
 
-def _fits_product(case: Case, focus: Focus, move: Move) -> bool:
+def _fits_product(case: Investigation, focus: Focus, move: Move) -> bool:
     """Whether a few outputs have the factors of another place, but their own C, scales and bias."""
     points = tuple(index[:8] for index in focus.probe)
     if case.kernel.scales_each_run or not inside(move(*points), case.wrong.shape).all():
@@ -46,7 +51,7 @@ def _fits_product(case: Case, focus: Focus, move: Move) -> bool:
     return bool(case.outcome[points].agrees(kernel.compute().ravel()).all())
 
 
-def _product_moved(kernel: Kernel, move: Move) -> np.ndarray:
+def _product_moved(kernel: EmulatedKernel, move: Move) -> np.ndarray:
     """Transposing a square twice changes nothing, so C moves there first and comes back with the sums."""
     sums = kernel.bare().reading({"c": move} if "c" in kernel.arrays else {}).compute_all()
     return kernel.finish(moved(sums, move))
