@@ -42,9 +42,11 @@ __all__ = [  # noqa: F405
 
 
 def __getattr__(name: str) -> Any:
-    for part in _PARTS if name in __all__ else ():
-        if name in (module := importlib.import_module(f"golden.{part}")).__all__:
-            return getattr(module, name)
+    if name in __all__:
+        for part in _PARTS:
+            module = importlib.import_module(f"golden.{part}")
+            if name in module.__all__:
+                return getattr(module, name)
     raise AttributeError(f"module 'golden' has no attribute {name!r}")
 
 

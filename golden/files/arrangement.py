@@ -1,4 +1,10 @@
-"""How the elements that a file lists make up a matrix."""
+"""How the elements that a file lists make up a matrix.
+
+A 2x3 matrix in column-major order with a leading dimension (ld) of 4 is stored as three lines of four, and the last
+line may lack its padding. So the file has 12 elements or 10:
+
+    a00 a10 . .   a01 a11 . .   a02 a12 (. .)
+"""
 
 import math
 import re
@@ -9,12 +15,17 @@ import numpy as np
 
 from emu import Error
 from emu.errors import require_choice, whole_number
+from emu.integers import ceil_div
 from golden.files.opening import MAX_ELEMENTS, Shape, require_sane, spelt
 
 ORDERS = ("row_major", "col_major")
 NIBBLES = ("low_first", "high_first")
-_SPELLINGS = {"row": "row_major", "c": "row_major", "col": "col_major", "column": "col_major", "f": "col_major"}
-_SPELLINGS |= {"column_major": "col_major", "low": "low_first", "high": "high_first"}
+_SPELLINGS = {
+    **dict.fromkeys(("row", "c"), "row_major"),
+    **dict.fromkeys(("col", "column", "column_major", "f"), "col_major"),
+    "low": "low_first",
+    "high": "high_first",
+}
 
 
 def parse_shape(given: Any) -> Shape:
@@ -31,7 +42,9 @@ def parse_shape(given: Any) -> Shape:
 
 @dataclass(frozen=True, kw_only=True)
 class Arrangement:
-    where: str
+    """What the user said, or a product implies, about one file."""
+
+    where: str  # the file, for messages
     shape: Shape | None = None
     order: str | None = None
     ld: int | None = None
@@ -57,7 +70,8 @@ class Arrangement:
             )
 
     def __str__(self) -> str:
-        return spelt(self.shape or ()) + f" with ld {self.ld}" * bool(self.ld)
+        shape = spelt(self.shape or ())
+        return f"{shape} with ld {self.ld}" if self.ld else shape
 
     @property
     def is_strided(self) -> bool:
@@ -80,7 +94,8 @@ class Arrangement:
         return [padded, padded - self.ld + self._stored[-1]]
 
     def is_packed_in(self, size: int, bits: int) -> bool:
-        return any(-(-count * bits // 8) == size for count in self.counts)
+        """Whether a file of `size` bytes is right for elements of this width, packed."""
+        return any(ceil_div(count * bits, 8) == size for count in self.counts)
 
     def apply(self, array: np.ndarray) -> np.ndarray:
         """A list of elements takes any shape. A matrix has its own, which may only be cut into a batch."""
@@ -93,31 +108,38 @@ class Arrangement:
                 "so it takes no major order or leading dimension."
             )
         stored = self._filled(array.size)
-        if stored is None or not (is_list or self._splits(array.shape, stored)):
-            held = f"{array.size:,} elements" if array.ndim < 2 else spelt(array.shape)
-            is_short = self.counts and array.size < self.counts[0]
-            advice = "It may be cut short, or the files given in the wrong order." if is_short else "Check the shape."
-            if array.ndim > 1 and array.shape[:-3:-1] == self.shape[-2:]:
-                advice = "If it is stored the other way round, add or drop :transposed after its name in a command."
-            raise Error(f"{self.where} holds {held}, but {self} is expected. {advice}")
+        if stored is None or not (is_list or _keeps_rows_or_matrices(array.shape, stored)):
+            raise self._misfit(array, self.shape)
         if self.ld:
             starts = np.arange(math.prod(stored[:-1])) * self.ld
             array = array.ravel()[(starts[:, None] + np.arange(stored[-1])).ravel()]
         array = array.reshape(stored)
         return array.swapaxes(-1, -2).copy() if self.order == "col_major" else array
 
+    def _misfit(self, array: np.ndarray, shape: Shape) -> Error:
+        held = f"{array.size:,} elements" if array.ndim < 2 else spelt(array.shape)
+        if array.ndim > 1 and (array.shape[-1], array.shape[-2]) == shape[-2:]:
+            advice = "If it is stored the other way round, add or drop :transposed after its name in a command."
+        elif self.counts and array.size < self.counts[0]:
+            advice = "It may be cut short, or the files given in the wrong order."
+        else:
+            advice = "Check the shape."
+        return Error(f"{self.where} holds {held}, but {self} is expected. {advice}")
+
     def _filled(self, size: int) -> Shape | None:
         """The stored shape, with any -1 worked out, if `size` elements fit it."""
         stored = self._stored
         if -1 not in stored:
             return stored if size in self.counts else None
-        spare = self.ld - stored[-1] if self.ld else 0
-        others = -math.prod(stored[:-1]) * (stored[-1] + spare)
-        for whole in (size, size + spare):
-            if others and whole % others == 0:
-                return tuple(whole // others if each < 0 else each for each in stored)
+        padding = self.ld - stored[-1] if self.ld else 0
+        padded = (*stored[:-1], stored[-1] + padding)
+        known = math.prod(each for each in padded if each != -1)
+        for whole in (size, size + padding):
+            if known and whole % known == 0:
+                return tuple(whole // known if each == -1 else each for each in stored)
         return None
 
-    @staticmethod
-    def _splits(own: Shape, wanted: Shape) -> bool:
-        return len(wanted) < 2 or own[-1] == wanted[-1] or own == (wanted[0], math.prod(wanted[1:]))
+
+def _keeps_rows_or_matrices(own: Shape, wanted: Shape) -> bool:
+    """Whether a matrix may be read in another shape: flat, with its rows grouped, or with each row a whole matrix."""
+    return len(wanted) < 2 or own[-1] == wanted[-1] or own == (wanted[0], math.prod(wanted[1:]))

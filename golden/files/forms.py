@@ -15,25 +15,28 @@ SUFFIXES = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), "text"),
 }
 FORMS = (*dict.fromkeys(SUFFIXES.values()), "rocgdb")
-HEAD = 1 << 16
+ZIP_MAGIC = b"PK\x03\x04"
+HEAD = 1 << 16  # the characters of a text file that settle its form
 
 
 def form_of(path: FilePath) -> str:
     """By its suffix. Text and unknown suffixes (.log, .dat) are told apart by how the file starts."""
     named = SUFFIXES.get(Path(path).suffix.lower(), "text")
     with opened(path) as file:
-        start = file.read(10)
+        start = file.read(len(NPY_MAGIC))
     if start.startswith(NPY_MAGIC):
         return "npy"
-    if start.startswith(b"PK\x03\x04") and named in ("text", "npy"):
+    if start.startswith(ZIP_MAGIC) and named in ("text", "npy"):
         return "npz"
     if named != "text":
         return named
     with opened(path, text=True) as file:
         head = file.read(HEAD)
-    if rocgdb.START.search(head) and not re.search(r"\{\s*\{", head):
+    has_nested_braces = re.search(r"\{\s*\{", head)  # as a C array has, and no register
+    if rocgdb.START.search(head) and not has_nested_braces:
         return "rocgdb"
-    return "memh" if _is_hex(head if len(head) < HEAD else head.rpartition("\n")[0]) else "text"
+    whole_lines = head if len(head) < HEAD else head.rpartition("\n")[0]
+    return "memh" if _is_hex(whole_lines) else "text"
 
 
 def _is_hex(head: str) -> bool:
@@ -41,12 +44,18 @@ def _is_hex(head: str) -> bool:
     bare = memh.COMMENT.sub(" ", head)
     title = memh.TITLE.match(bare)
     words = bare[title.end() if title else 0 :].lower().split()
-    if not all(re.fullmatch(r"@?[0-9a-fxz_]+", word) for word in words) or all(word[:2] == "0x" for word in words):
+    if not all(re.fullmatch(r"@?[0-9a-fxz_]+", word) for word in words):
         return False
-    if any(word[0] == "@" or re.search(r"\d_\d", word) for word in words):
+    if all(word.startswith("0x") for word in words):  # C's hex is read as text, which keeps the rows
+        return False
+    if any(word.startswith("@") or re.search(r"\d_\d", word) for word in words):  # only Verilog has these
         return True
     lengths = {len(word.replace("_", "")) for word in words}
-    undecimal = any(re.search(r"\d", word) and not re.fullmatch(r"\d+|\de\d\d?", word) for word in words)
-    return (
-        len(lengths) == 1 and min(lengths) > 1 and (undecimal or any(re.fullmatch(r"0\d{3,}", word) for word in words))
-    )
+    return len(lengths) == 1 and min(lengths) > 1 and any(map(_is_unlike_a_decimal, words))
+
+
+def _is_unlike_a_decimal(word: str) -> bool:
+    """3c00 and 0012 are, but not 1200 or 1e10, nor a word with no digit in it."""
+    if re.fullmatch(r"0\d{3,}", word):
+        return True
+    return bool(re.search(r"\d", word)) and not re.fullmatch(r"\d+|\de\d\d?", word)

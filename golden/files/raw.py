@@ -8,6 +8,7 @@ import numpy as np
 
 from emu import Error
 from emu.formats import format_of
+from emu.integers import ceil_div
 from golden.files.opening import MAX_BYTES, FilePath, opened, size_of
 
 ARCHIVE_PIECE = 1 << 18  # bytes that are unpacked at once, few enough to stay in cache
@@ -48,18 +49,32 @@ def width_of(dtype: np.dtype) -> int:
 
 
 def split_bytes(data: np.ndarray, bits: int) -> np.ndarray:
-    """Unsigned fields of this width along the last axis of uint8 `data`, from the low bits of the first byte up."""
+    """Unsigned fields of this width along the last axis of uint8 `data`, from the low bits of the first byte up.
+
+    As fields of 4 bits, the bytes 0x21 0x43 are 1, 2, 3, 4. Fields of 6 bits come four to every three bytes.
+    """
     if bits >= 8:
         return np.ascontiguousarray(data).view(f"<u{bits // 8}")
-    group = math.lcm(bits, 8) // 8
-    padded = np.pad(data, [(0, 0)] * (data.ndim - 1) + [(0, -data.shape[-1] % group)])
-    columns = padded.reshape(*data.shape[:-1], padded.shape[-1] // group, group)
+    *outer, length = data.shape
+    group_bytes = math.lcm(bits, 8) // 8  # the fewest that hold only whole fields
+    group_count = ceil_div(length, group_bytes)
+    groups = padded_to(data, group_count * group_bytes).reshape(*outer, group_count, group_bytes)
     fields = []
-    for byte, shift in (divmod(start, 8) for start in range(0, 8 * group, bits)):
-        above = columns[..., byte + 1] << (8 - shift) if shift + bits > 8 else 0
-        fields.append((columns[..., byte] >> shift | above) & ((1 << bits) - 1))
-    joined = np.stack(fields, axis=-1).reshape(*data.shape[:-1], padded.shape[-1] * 8 // bits)
-    return joined[..., : data.shape[-1] * 8 // bits]
+    for first_bit in range(0, 8 * group_bytes, bits):
+        byte, shift = divmod(first_bit, 8)
+        field = groups[..., byte] >> shift
+        if shift + bits > 8:
+            field |= groups[..., byte + 1] << (8 - shift)
+        fields.append(field & ((1 << bits) - 1))
+    joined = np.stack(fields, axis=-1).reshape(*outer, group_count * len(fields))
+    return joined[..., : length * 8 // bits]
+
+
+def padded_to(data: np.ndarray, length: int) -> np.ndarray:
+    """With zeros added along the last axis, if that is shorter than `length`."""
+    if data.shape[-1] >= length:
+        return data
+    return np.pad(data, [(0, 0)] * (data.ndim - 1) + [(0, length - data.shape[-1])])
 
 
 def join_fields(fields: np.ndarray, bits: int) -> np.ndarray:

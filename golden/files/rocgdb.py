@@ -10,15 +10,18 @@ from emu.errors import listing
 from golden.files.opening import FilePath, opened
 
 MAX_LANES = 128
+MAX_CHARACTERS = 64 * MAX_LANES  # between the braces of one register
 # `info registers` names each register; `print` numbers its results.
 START = re.compile(
     r"^[ \t]*+\$?(v|a|acc|(?<=\$))(\d{1,4})[ \t]*+[=:]?[ \t]*+\{", re.IGNORECASE | re.MULTILINE | re.ASCII
 )
+# A word, and how many lanes repeat it.
 ITEM = re.compile(
     r"(0x[0-9a-f]{1,16}|-?(?:0|[1-9]\d{0,19}))(?:\s+<repeats\s+(\d{1,9})\s+times>)?", re.IGNORECASE | re.ASCII
 )
+# The bank, the first register and the last: v4, v4-v7 or a[0:15].
 RANGE = re.compile(r"(v|a|acc|\$)\[?(\d{1,4})(?:[-:]\1?(\d{1,4}))?\]?", re.ASCII)
-Register = tuple[str, int]
+Register = tuple[str, int]  # the bank ("v", "a", or "$" for a result of `print`) and the number
 
 
 def read_dump(path: FilePath, name: str | None) -> np.ndarray:
@@ -30,23 +33,26 @@ def read_dump(path: FilePath, name: str | None) -> np.ndarray:
         lanes = _lanes(where, body)
         if found.setdefault(register, lanes) != lanes:
             raise Error(f"{where} was printed before, with other values. Keep one stop of one wave in the file.")
-        if len(lanes) != (first := len(next(iter(found.values())))):
-            raise Error(f"{where} has {len(lanes)} lanes, but the first register has {first}.")
+        first = next(iter(found.values()))
+        if len(lanes) != len(first):
+            raise Error(f"{where} has {len(lanes)} lanes, but the first register has {len(first)}.")
     if not found:
         raise Error(f"{path} holds no vector registers. Each should read like: v1 {{0x1, 0x0 <repeats 63 times>}}")
     return np.array([found[register] for register in _chosen(path, sorted(found), name)], np.uint32).T.copy()
 
 
 def _entries(path: FilePath, text: str) -> Iterator[tuple[Register, str, str]]:
+    """Each register, where it stands (for messages), and the text between its braces."""
     line, position = 1, 0
     for start in START.finditer(text):
-        line, position = line + text.count("\n", position, start.start()), start.start()
-        register = (start[1].lower()[:1] or "$", int(start[2]))
-        where = f"{path}, line {line}: {register[0]}{register[1]}"
-        body, closed, _ = text[start.end() : start.end() + 64 * MAX_LANES].partition("}")
+        line += text.count("\n", position, start.start())
+        position = start.start()
+        bank, number = start[1].lower()[:1] or "$", int(start[2])
+        where = f"{path}, line {line}: {bank}{number}"
+        body, closed, _ = text[start.end() : start.end() + MAX_CHARACTERS].partition("}")
         if not closed or "{" in body or "..." in body:
             raise Error(f"{where} is cut short. Print it again after `set print elements unlimited`.")
-        yield register, where, body
+        yield (bank, number), where, body
 
 
 def _lanes(where: str, body: str) -> list[int]:
@@ -57,9 +63,10 @@ def _lanes(where: str, body: str) -> list[int]:
             raise Error(
                 f"{where} has {item.strip()[:40]!r} in lane {len(lanes)}, which is no 32-bit word. Print it with p/x."
             )
-        if len(lanes) + int(parts[2] or 1) > MAX_LANES:
+        word, repeats = int(parts[1], 0), int(parts[2] or 1)
+        if len(lanes) + repeats > MAX_LANES:
             raise Error(f"{where} has more than {MAX_LANES} lanes, which no wave has.")
-        lanes += [int(parts[1], 0) & 0xFFFFFFFF] * int(parts[2] or 1)
+        lanes += [word & 0xFFFFFFFF] * repeats
     return lanes
 
 
@@ -72,9 +79,18 @@ def _chosen(path: FilePath, held: list[Register], name: str | None) -> list[Regi
                 f"{path} holds {holding}. Say which, as {path}:v0-v3 in a command or with name= in golden.read."
             )
         return held
-    if not (span := RANGE.fullmatch(name.lower())) or int(span[2]) > int(span[3] or span[2]):
+    wanted = _registers_in(name)
+    if not wanted:
         raise Error(f"{name!r} is no range of registers in {path}. Write one like v4-v7 or a[0:15].")
-    wanted = [(span[1][0], number) for number in range(int(span[2]), int(span[3] or span[2]) + 1)]
-    if missing := sorted(set(wanted) - set(held)):
-        raise Error(f"{path} does not hold {missing[0][0]}{missing[0][1]}. It has {holding}.")
+    if missing := set(wanted) - set(held):
+        bank, number = min(missing)
+        raise Error(f"{path} does not hold {bank}{number}. It has {holding}.")
     return wanted
+
+
+def _registers_in(name: str) -> list[Register]:
+    span = RANGE.fullmatch(name.lower())
+    if not span:
+        return []
+    bank, first, last = span.groups()
+    return [(bank[0], number) for number in range(int(first), int(last or first) + 1)]

@@ -15,7 +15,7 @@ from emu.internal import as_array, to_float64
 from golden.atomic import replacing
 from golden.files.forms import SUFFIXES
 from golden.files.opening import FilePath
-from golden.files.printed.decimals import digits_for
+from golden.files.printed.decimals import C_DEFAULT_DIGITS, digits_for
 from golden.files.raw import join_fields, width_of
 from golden.files.tensors.numpy_files import FORMAT_SUFFIX
 
@@ -40,12 +40,13 @@ def writer_for(path: FilePath, dtype: np.dtype) -> Writer:
         raise Error(f"{path} cannot be written: there is no folder {Path(path).parent}.")
     if format is None and dtype.kind not in "iu":
         raise Error(f"array has dtype {dtype}, which is no number format. Convert it with emu.cast first.")
-    if SUFFIXES[suffix] in ("safetensors", "pt") and format and format.bits < 8:
+    form = SUFFIXES[suffix]
+    if form in ("safetensors", "pt") and format and format.bits < 8:
         raise Error(f"{path}: {format} cannot be written as {suffix}. Use .npz, which keeps its format too.")
-    if SUFFIXES[suffix] == "text":
+    if form == "text":
         return partial(_text, separator={".csv": ",", ".tsv": "\t", ".txt": " "}[suffix])
     writers = {"npy": _npy, "npz": _npz, "safetensors": _safetensors, "pt": _pt, "raw": _raw, "memh": _memh}
-    return writers[SUFFIXES[suffix]]
+    return writers[form]
 
 
 def numpy_keeps(dtype: np.dtype) -> bool:
@@ -102,13 +103,15 @@ def _memh(path: Path, array: np.ndarray, name: str) -> None:
     with open(path, "w", encoding="ascii") as file:
         for piece in _pieces(emu.to_bits(array), 1):
             text = piece.astype(f">u{array.itemsize}").tobytes().hex("\n", array.itemsize) + "\n"
-            file.write("".join(f"{word[1]}\n" for word in text.split()) if width_of(array.dtype) == 4 else text)
+            if width_of(array.dtype) == 4:  # one digit of each byte is enough
+                text = "".join(f"{word[1]}\n" for word in text.split())
+            file.write(text)
 
 
 def _text(path: Path, array: np.ndarray, name: str, separator: str) -> None:
     """Floats get all the digits that fix their bits, trailing zeros included, so that a reader can see that they do."""
     format: Format | None = format_of(array.dtype)
-    style = f"%.{max(digits_for(format), 6) - 1}e" if format and format.is_float else "%d"
+    style = f"%.{max(digits_for(format), C_DEFAULT_DIGITS) - 1}e" if format and format.is_float else "%d"
     columns = array.shape[-1] if array.ndim > 1 and array.size else 1
     with open(path, "w", encoding="ascii") as file:
         for piece in _pieces(array, columns):

@@ -1,4 +1,11 @@
-"""What printed numbers say about the bits that they were printed from. See docs/files.md."""
+"""What printed numbers say about the bits that they were printed from. See docs/files.md.
+
+A printed number stands for an interval: 0.333 is anything from 0.3325 to 0.3335. That holds just one bf16 value, so it
+fixes a bf16's bits, but it holds thousands of f32 values.
+
+How wide the interval is depends on the style of printing, which a number alone does not show. Beside 0.123457, a 2 is
+what %g leaves of 2.00000, and not anything from 1.5 to 2.5. So the style is worked out from the whole file.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,6 +21,9 @@ from golden.files.observed import Interval, Observed
 C_DEFAULT_DIGITS = 6  # of %g and iostreams, which print 1.00000 as 1
 TYPED_DIGITS = 3  # 2.5e3 means 2500, whereas 1.23457e+07 has lost digits
 NUMPY_LAST_PLACE = -8  # NumPy prints the shortest digits, but none below this
+F64_DIGITS = 17  # significant digits that fix any f64. Its shortest digits are seldom fewer than 16.
+F64_MAX_PLACE = 308  # a higher power of ten overflows
+SHORT_DIGITS = 3  # numbers with no more digits than this may differ in length by chance
 EXACT = -30000  # the place of a hex float, which is not rounded
 Place = Callable[[int], str]  # from an element's number to where it stands in the file
 
@@ -25,6 +35,17 @@ class Printed(NamedTuple):
     digits: np.ndarray
     places: np.ndarray
     scientific: np.ndarray
+
+    def part(self, which: slice) -> "Printed":
+        return Printed(*(field[which] for field in self))
+
+
+class _Reading(NamedTuple):
+    """What a file's numbers mean, if they were printed in some one style."""
+
+    interval: Interval
+    unfixed: np.ndarray  # where the interval holds no value of the format, or several
+    is_possible: bool  # every interval holds at least one
 
 
 def parse(cells: list[str]) -> Printed:
@@ -39,7 +60,7 @@ def parse(cells: list[str]) -> Printed:
     places[scientific] += exponent[scientific].astype(np.int64)
     significant = np.strings.lstrip(mantissa, b"+-0.")
     digits = np.strings.str_len(significant) - (np.strings.find(significant, b".") >= 0)
-    digits[np.strings.isalpha(significant)] = 0
+    digits[np.strings.isalpha(significant)] = 0  # inf and nan
     places[hexadecimal] = EXACT
     return Printed(values, digits.astype(np.int16), places.astype(np.int16), scientific)
 
@@ -53,12 +74,14 @@ def _from_hex(cell: str) -> float:
 
 def last_looks_cut(printed: Printed) -> bool:
     """Whether every number but the last is printed in one long style, and the last stops short of it."""
-    digits, places, scientific = (field[:-1] for field in printed[1:])
-    if len(digits) < 3:
+    others = printed.part(slice(-1))
+    if len(others.values) < 3 or printed.scientific[-1]:
         return False
-    if scientific.all():
-        return not printed.scientific[-1] and digits.max() > 3
-    return bool(EXACT < places.min() == places.max() < min(-3, printed.places[-1]) and not printed.scientific[-1])
+    if others.scientific.all():
+        return bool(others.digits.max() > SHORT_DIGITS)
+    place = others.places.min()
+    is_long_fixed_point = place == others.places.max() and EXACT < place < -SHORT_DIGITS
+    return bool(is_long_fixed_point and place < printed.places[-1])
 
 
 def integers(printed: Printed, format: Format, place: Place) -> np.ndarray:
@@ -79,25 +102,25 @@ def floats(printed: Printed, format: Format, place: Place, *, by_numpy: bool = F
     """The nearest values: a plain array if the text fixes every bit, otherwise an `Observed`."""
     format = F32 if format.dtype == F32.dtype else format
     with float_mode.ieee_mode(), np.errstate(all="ignore"):
-        text = _Text(printed, format)
+        text = _FloatText(printed, format)
         text.require_in_range(place)
-        interval, unfixed = text.interpret(by_numpy)
-    nan = np.isnan(printed.values) & (format.specials != "zero_nan")
-    if not (unfixed | nan).any():
+        interval, unfixed, _ = text.interpret(by_numpy)
+    open_nans = np.isnan(printed.values) & (format.specials != "zero_nan")  # such a format has only one NaN
+    if not (unfixed | open_nans).any():
         return text.nearest
-    at = int((nan if text.is_literal else unfixed | nan).argmax())
-    number = repr(float(printed.values[at]))
-    if nan[at]:
-        why = f"{place(at)}: nan does not say which NaN it is."
-    elif text.is_literal:
+    # Numbers that spell values in full may be taken as they stand, so they can still be operands.
+    guessed = open_nans if text.is_literal else unfixed | open_nans
+    if not guessed.any():
         return Observed(text.nearest, interval=interval)
-    elif interval[0][at] <= text.wide[at] <= interval[1][at]:
-        why = (
-            f"{place(at)}: several {format} values print as {number}. It takes {digits_for(format)} digits to fix one."
-        )
+    at = int(guessed.argmax())
+    number, (low, high) = repr(float(printed.values[at])), interval
+    if open_nans[at]:
+        why = "nan does not say which NaN it is."
+    elif low[at] <= text.nearest_f64[at] <= high[at]:
+        why = f"several {format} values print as {number}. It takes {digits_for(format)} digits to fix one."
     else:
-        why = f"{place(at)}: no {format} value prints as {number}; the nearest is {text.wide[at]:.9g}."
-    return Observed(text.nearest, interval=interval, why=why)
+        why = f"no {format} value prints as {number}; the nearest is {text.nearest_f64[at]:.9g}."
+    return Observed(text.nearest, interval=interval, why=f"{place(at)}: {why}")
 
 
 def digits_for(format: Format) -> int:
@@ -105,7 +128,7 @@ def digits_for(format: Format) -> int:
     return len(str(2 ** (format.point + 1))) + 1
 
 
-class _Text:
+class _FloatText:
     """One file's numbers, all taken to be printed in one style, which may have dropped trailing zeros."""
 
     def __init__(self, printed: Printed, format: Format) -> None:
@@ -114,58 +137,89 @@ class _Text:
         self.finite = np.isfinite(values)
         clipped = np.where(self.finite, np.clip(values, format.lowest, format.largest), values)
         self.nearest = emu.cast(np.where(self.finite | (format.nan_bits is not None), clipped, 0), format)
-        self.wide = self.nearest.astype(np.float64)
-        self.counted = printed.digits > 0
+        self.nearest_f64 = self.nearest.astype(np.float64)
+        self.has_digits = printed.digits > 0
         # Zeros have a say in the last place only as %f prints them.
-        placed = printed.places[self.counted | (self.finite & ~printed.scientific & (printed.places > EXACT))]
-        self.last_place = int(placed.min()) if len(placed) else EXACT
-        self.is_fixed_point = EXACT < self.last_place == placed.max(initial=EXACT) < 0 and not printed.scientific.any()
-        # d decimals spell a binary number in full if 2**d times it is whole.
-        in_full = (np.ldexp(values, -printed.places.astype(np.int32)) % 1 == 0) & (printed.digits < 16)
-        in_full = np.where(printed.places > 0, printed.digits <= TYPED_DIGITS, in_full) | ~self.counted
-        self.is_literal = bool(((self.wide == values) & in_full)[self.finite].all())
+        is_plain = self.finite & ~printed.scientific & (printed.places > EXACT)
+        places = printed.places[self.has_digits | is_plain]
+        self.last_place = int(places.min()) if len(places) else EXACT
+        has_equal_decimals = EXACT < self.last_place < 0 and self.last_place == places.max()
+        self.is_fixed_point = has_equal_decimals and not printed.scientific.any()
+        self.is_literal = self._spells_values_in_full()
+
+    def _spells_values_in_full(self) -> bool:
+        """Whether every number is a value of the format with no digit missing, as 0.375 and 2.5e3 are."""
+        printed = self.printed
+        # d decimals spell a binary number in full if 2**d times it is whole. Past 15 digits, an f64 cannot show that.
+        is_whole_when_scaled = np.ldexp(printed.values, -printed.places.astype(np.int32)) % 1 == 0
+        has_every_decimal = is_whole_when_scaled & (printed.digits < F64_DIGITS - 1)
+        in_full = np.where(printed.places > 0, printed.digits <= TYPED_DIGITS, has_every_decimal) | ~self.has_digits
+        return bool(((self.nearest_f64 == printed.values) & in_full)[self.finite].all())
 
     def require_in_range(self, place: Place) -> None:
         format, values = self.format, self.printed.values
-        least = np.abs(values) - np.where(self.counted, 10.0**self.printed.places / 2, 0)
-        beyond = np.where(self.finite, (least > format.largest) | (values < 0) & (not format.signed), self.counted)
-        _refuse(beyond, values, place, f"is outside {format}, whose largest value is {format.largest:g}.")
-        lacking = np.isinf(values) & (format.specials != "ieee") | np.isnan(values) & (format.nan_bits is None)
+        least = np.abs(values) - np.where(self.has_digits, 10.0**self.printed.places / 2, 0)
+        outside = least > format.largest
+        if not format.signed:
+            outside |= values < 0
+        outside = np.where(self.finite, outside, self.has_digits)  # an infinity with digits, as 1e999, has overflowed
+        _refuse(outside, values, place, f"is outside {format}, whose largest value is {format.largest:g}.")
+        lacks_infinity, lacks_nan = format.specials != "ieee", format.nan_bits is None
+        lacking = (np.isinf(values) & lacks_infinity) | (np.isnan(values) & lacks_nan)
         _refuse(lacking, values, place, f"is not a value of {format}.")
 
-    def interpret(self, by_numpy: bool) -> tuple[Interval, np.ndarray]:
-        """Each element's interval, and whether it holds anything but exactly one value of the format."""
-        printed, exact = self.printed, (self.wide, self.wide)
-        nothing = np.zeros(len(self.wide), bool)
-        if self.is_fixed_point:
-            return self._fit(np.where(printed.places == EXACT, EXACT, self.last_place))[:2]
-        if self.format is F64 and printed.digits.max() >= 16 + bool(printed.scientific.all()):
-            return exact, nothing  # 17 digits, or the shortest that read back
-        stripped = self.is_literal and not printed.scientific.all()
-        places = _significant_places(printed, C_DEFAULT_DIGITS if stripped else 0)
-        interval, unfixed, possible = self._fit(places)
-        if stripped or not unfixed.any() or printed.scientific.all():
-            return interval, unfixed
-        # Rounding to so many decimals, and then dropping zeros, leaves small numbers fewer digits.
-        zeros_too = self.counted | (not printed.scientific.any())
-        capped = self._fit(np.where(zeros_too, np.maximum(places, self.last_place), places))
-        if possible or capped[2] or not self._fit(np.where(self.counted, printed.places, EXACT))[2]:
-            return capped[:2]
-        # What is left is Python's and NumPy's way: each number has as few digits as read back to its value.
-        cut = (printed.places == NUMPY_LAST_PLACE) & ~printed.scientific & by_numpy
-        (low, high), unfixed, _ = self._fit(printed.places)
-        return (np.where(cut, low, self.wide), np.where(cut, high, self.wide)), unfixed & cut
+    def interpret(self, by_numpy: bool) -> _Reading:
+        """Try the styles of printing in turn, and read the numbers by the first that accounts for them."""
+        printed, all_scientific = self.printed, self.printed.scientific.all()
 
-    def _fit(self, places: np.ndarray) -> tuple[Interval, np.ndarray, bool]:
-        """If rounded in these places: the intervals, which do not fix one value, and whether each holds any."""
+        # %f: a fixed number of decimals.
+        if self.is_fixed_point:
+            return self._rounded_in(np.where(printed.places == EXACT, EXACT, self.last_place))
+
+        # All the digits of an f64, or its shortest that read back.
+        if self.format is F64 and printed.digits.max() >= (F64_DIGITS if all_scientific else F64_DIGITS - 1):
+            return _Reading((self.nearest_f64, self.nearest_f64), np.zeros(len(printed.values), bool), True)
+
+        # %e and %g: a fixed number of significant digits, of which %g drops trailing zeros.
+        if self.is_literal and not all_scientific:
+            return self._rounded_in(_significant_places(printed, C_DEFAULT_DIGITS))
+        places = _significant_places(printed, 0)
+        by_digits = self._rounded_in(places)
+        if all_scientific or not by_digits.unfixed.any():
+            return by_digits
+
+        # round(x, n): rounding to so many decimals, and then dropping zeros, leaves small numbers fewer digits.
+        was_rounded = self.has_digits | (not printed.scientific.any())
+        by_decimals = self._rounded_in(np.where(was_rounded, np.maximum(places, self.last_place), places))
+        if by_digits.is_possible or by_decimals.is_possible:
+            return by_decimals
+
+        # Python and NumPy: each number has as few digits as read back to its value.
+        if self._rounded_in(np.where(self.has_digits, printed.places, EXACT)).is_possible:
+            return self._as_shortest_digits(by_numpy)
+        return by_decimals
+
+    def _as_shortest_digits(self, by_numpy: bool) -> _Reading:
+        """Each number is its nearest value, unless NumPy may have cut it at its last place."""
+        printed = self.printed
+        cut = (printed.places == NUMPY_LAST_PLACE) & ~printed.scientific & by_numpy
+        (low, high), unfixed, _ = self._rounded_in(printed.places)
+        interval = np.where(cut, low, self.nearest_f64), np.where(cut, high, self.nearest_f64)
+        return _Reading(interval, unfixed & cut, True)
+
+    def _rounded_in(self, places: np.ndarray) -> _Reading:
+        format = self.format
         low, high = _around(self.printed.values, places)
-        missed = self.finite & ~((low <= self.wide) & (self.wide <= high))
-        bits, unfixed = self.nearest.view(self.format.bits_dtype), missed
-        magnitude = bits & ((1 << (self.format.bits - self.format.signed)) - 1)
-        for step, exists in ((bits + 1, magnitude < self.format.largest_bits), (bits - 1, magnitude > 0)):
-            neighbour = np.where(exists, step, bits).view(self.format.dtype).astype(np.float64)
-            unfixed = unfixed | self.finite & exists & (low <= neighbour) & (neighbour <= high)
-        return (low, high), unfixed, not missed.any()
+        holds_none = self.finite & ~((low <= self.nearest_f64) & (self.nearest_f64 <= high))
+        # If an interval holds a second value, it holds one next to the nearest.
+        bits = self.nearest.view(format.bits_dtype)
+        magnitude_bits = format.bits - 1 if format.signed else format.bits
+        magnitude = bits & ((1 << magnitude_bits) - 1)
+        unfixed = holds_none.copy()
+        for neighbour_bits, exists in ((bits + 1, magnitude < format.largest_bits), (bits - 1, magnitude > 0)):
+            neighbour = np.where(exists, neighbour_bits, bits).view(format.dtype).astype(np.float64)
+            unfixed |= self.finite & exists & (low <= neighbour) & (neighbour <= high)
+        return _Reading((low, high), unfixed, not holds_none.any())
 
 
 def _significant_places(printed: Printed, least: int) -> np.ndarray:
@@ -176,7 +230,7 @@ def _significant_places(printed: Printed, least: int) -> np.ndarray:
 
 def _around(values: np.ndarray, places: np.ndarray) -> Interval:
     """Half a unit either way, and one float64 more, so that a tie stays inside after these sums are rounded."""
-    half = np.where(np.isfinite(values), 10.0 ** np.minimum(places, 308) / 2, 0)
+    half = np.where(np.isfinite(values), 10.0 ** np.minimum(places, F64_MAX_PLACE) / 2, 0)
     low, high = values - half, values + half
     return np.where(half > 0, np.nextafter(low, -np.inf), low), np.where(half > 0, np.nextafter(high, np.inf), high)
 

@@ -1,0 +1,109 @@
+"""The lines of a printed matrix, without comments and brackets.
+
+The innermost brackets are the rows, however they are spread over lines. So this gives "1., 2., 3." and "4., 5., 6.":
+
+    x = array([[1., 2.,
+                3.], [4., 5., 6.]], dtype=float16)  # a comment
+"""
+
+import re
+from collections.abc import Iterator
+
+from emu import Error
+from golden.files.opening import MAX_AXES, FilePath, opened
+
+COMMENT = re.compile(r"(?:^|\s)(?://|%|#(?![a-z/0]+[!?]|n/a))")  # but a spreadsheet's #NUM! is a cell
+# What may stand before the first bracket, such as "x = array(", if numbers follow it.
+OPENING = re.compile(r"\s*+(?:[\w.]++\s*+=\s*+)?+(?:[\w.]++\(\s*+)?+(?=[\[{][\s\[{]*+(?:$|[-+.\d]|nan|inf))")
+CLOSING = re.compile(r"[\s,;)]*+(?:\w++\s*+=.*)?")  # such as ", dtype=float16)"
+OPENERS, CLOSERS = ("[", "{"), ("]", "}")
+NumberedLine = tuple[int, str]
+
+
+class PrintedText:
+    """Iterate for each row's text, in lower case, with the number of its line. Afterwards it knows the brackets."""
+
+    def __init__(self, path: FilePath) -> None:
+        self.path = path
+        self.bracketed = False
+        self.ends_abruptly = False  # a digit is the last thing in the file
+        self._list_lengths: dict[int, int] = {}  # by depth of brackets, for lists of lists
+        self._open: list[int] = []  # for each open bracket, the lists that have closed inside it
+
+    @property
+    def outer_shape(self) -> tuple[int, ...]:
+        """How the brackets group the rows."""
+        return tuple(length for _, length in sorted(self._list_lengths.items()))
+
+    def refusal(self, line: int, problem: str) -> Error:
+        return Error(f"{self.path}, line {line}: {problem}")
+
+    def __iter__(self) -> Iterator[NumberedLine]:
+        since_bracket: list[str] = []
+        line = bracket_line = 0
+        for line, text in self._without_comments():
+            if not self._open:
+                opening = OPENING.match(text) if "[" in text or "{" in text else None
+                if not opening or self._is_title(text):
+                    yield line, text
+                    continue
+                self.bracketed = True
+                text = text[opening.end() :]
+            for part in re.split(r"([\[\]{}])", text):
+                if not self._open and part not in OPENERS:
+                    if not CLOSING.fullmatch(part):
+                        raise self.refusal(line, f"{part.strip()[:40]!r} stands outside the brackets.")
+                elif part in OPENERS or part in CLOSERS:
+                    inside = " ".join(since_bracket)
+                    if part in CLOSERS and self._open[-1] == 0:
+                        yield bracket_line, inside.strip()
+                    elif inside.replace(",", "").replace(";", "").strip():
+                        raise self.refusal(line, not_a_number(inside.strip(" ,"), "stands between the rows"))
+                    self._follow(part, line)
+                    since_bracket, bracket_line = [], line
+                else:
+                    since_bracket.append(part)
+        if self._open:
+            raise self.refusal(line, "the file ends inside brackets, so it looks cut short.")
+
+    def _without_comments(self) -> Iterator[NumberedLine]:
+        """Lines with nothing in them but separators are left out."""
+        with opened(self.path, text=True) as file:
+            for line, text in enumerate(file, 1):
+                if "\0" in text:
+                    raise self.refusal(
+                        line, "this is not UTF-8 text. Save it as UTF-8, or if it is raw binary, name it .bin."
+                    )
+                self.ends_abruptly = text[-1].isdigit()
+                text = text.lower().replace("\N{MINUS SIGN}", "-").replace("nan(ind)", "nan")
+                if ("#" in text or "/" in text or "%" in text) and (comment := COMMENT.search(text)):
+                    text = text[: comment.start()]
+                if text.strip().strip(',;|"\t '):
+                    yield line, text.rstrip()
+
+    def _is_title(self, text: str) -> bool:
+        """Such as "[0] result", above the numbers."""
+        if self.bracketed or "]" not in text:
+            return False
+        return text.rpartition("]")[2].lstrip()[:1].isalpha()
+
+    def _follow(self, bracket: str, line: int) -> None:
+        if bracket in OPENERS:
+            self._open.append(0)
+            if len(self._open) > MAX_AXES:
+                raise self.refusal(line, f"the brackets are nested past the limit of {MAX_AXES} axes.")
+            return
+        length = self._open.pop()
+        if length:
+            first = self._list_lengths.setdefault(len(self._open), length)
+            if length != first:
+                raise self.refusal(line, f"this matrix has {length} rows, but the first has {first}.")
+        if self._open:
+            self._open[-1] += 1
+
+
+def not_a_number(text: str, problem: str) -> str:
+    if "..." in text:
+        return "'...' stands for elements that were not printed. Print them all, or save the array as .npy."
+    advice = " If the file holds hex words, name it .hex." if re.fullmatch(r"[0-9a-fxz_@]+", text) else ""
+    return f"{text[:40]!r} {problem}.{advice}"
