@@ -37,7 +37,8 @@ def fetch(wave: Wave, shared: Pointer, source: Pointer, rows: int, columns: int,
 
 
 def matmul(wave: Wave, op: emu.Instruction, config: Config, n: int, k: int, a: Pointer, b: Pointer, c: Pointer) -> None:
-    (block_m, block_n), block_k = config.block, config.rstep * op.k
+    block_m, block_n = config.block
+    block_k = config.rstep * op.k
     rows, columns = (size // SIZE for size in config.warp)  # instruction tiles in this wave
     top, left = wave.block_idx.y * block_m, wave.block_idx.x * block_n
     first_row, first_column = wave.wave_idx.z * rows, wave.wave_idx.y * columns
@@ -47,7 +48,8 @@ def matmul(wave: Wave, op: emu.Instruction, config: Config, n: int, k: int, a: P
     def as_stored(along_k: int, along_n: int) -> tuple[int, int]:
         return (along_n, along_k) if config.trans_b else (along_k, along_n)
 
-    (b_rows, b_columns), b_stride = as_stored(block_k, block_n), as_stored(k, n)[1]
+    b_rows, b_columns = as_stored(block_k, block_n)
+    _, b_stride = as_stored(k, n)
     band = b_map.shape[0] if config.pretiled else 1  # rows of B that lie together in memory
     a_shared = wave.shared("A_shared", block_m * block_k, op.a.format)
     b_shared = wave.shared("B_shared", block_k * block_n, op.b.format)
@@ -79,9 +81,8 @@ def run(op: emu.Instruction, config: Config, a: np.ndarray, b: np.ndarray, **opt
     tile_count(k, config.rstep * op.k, "K", "the k tile")
     for size in config.warp:
         tile_count(size, SIZE, "The warp tile", "the instruction")
-    z, y = (
-        tile_count(*pair, "The block tile", "the warp tile") for pair in zip(config.block, config.warp, strict=True)
-    )
+    z = tile_count(config.block[0], config.warp[0], "The block tile", "the warp tile")  # waves along M
+    y = tile_count(config.block[1], config.warp[1], "The block tile", "the warp tile")  # and along N
     weights = b.T if config.trans_b else b
     if config.pretiled:
         weights = bitblas.pretile(weights, bitblas.index_map(op, "b", transposed=config.trans_b).shape)

@@ -15,6 +15,7 @@ from emu import workgroup
 from emu.workgroup import Pointer, Wave, ck, tile_count
 
 PRELOAD = 2  # tiles of A that are read from LDS ahead of their use
+VECTOR = 8  # elements that a lane copies at once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +38,13 @@ def gemm(
     wave: Wave, config: Config, packing: ck.Preshuffle, n: int, k: int, a: Pointer, b: Pointer, c: Pointer
 ) -> None:
     warp_gemm, op = packing.warp_gemm(transposed_c=config.transposed_c), packing.op
-    (block_m, block_n, block_k), (m_waves, n_waves), size = config.block, config.waves, warp_gemm.size
+    block_m, block_n, block_k = config.block
+    m_waves, n_waves = config.waves
+    size = warp_gemm.size
     m_iters, n_iters, k_iters = config.iterations(size)
     top, left = wave.block_idx.x * block_m, wave.block_idx.y * block_n
 
+    # The arguments are those of tile_distribution_encoding: Rs, Hs, the majors and minors of P, and those of Y.
     a_step = ck.Encoding([n_waves], [[1, m_waves], [1]], [[1, 0]], [[1, 0]], [1, 2], [0, 0]).embed(warp_gemm.a)
     b_tile = packing.flat_encoding(waves=config.waves, n_iters=n_iters, k_iters=k_iters)
     c_waves = ck.Encoding([], [[m_iters, m_waves], [n_iters, n_waves]], [[1, 2]], [[1, 1]], [1, 2], [0, 0])
@@ -53,10 +57,12 @@ def gemm(
     totals = wave.registers((m_iters, n_iters, op.c.layout.slots), op.c.format)
 
     def stage_a(lds: Pointer, start: int) -> None:
-        for first in range(0, block_m * block_k, 8 * wave.block_dim.x):
-            flat = first + 8 * wave.thread
+        for first in range(0, block_m * block_k, VECTOR * wave.block_dim.x):
+            flat = first + VECTOR * wave.thread
             row, column = np.divmod(flat, block_k)
-            lds.store(flat, a.load((top + row) * k + start + column, width=8, mask=row < block_m), mask=row < block_m)
+            inside = row < block_m
+            vectors = a.load((top + row) * k + start + column, width=VECTOR, mask=inside)
+            lds.store(flat, vectors, mask=inside)
 
     def preload(lds: Pointer, step: int) -> None:
         k_iter, m_iter = steps[step]
@@ -88,10 +94,13 @@ def gemm(
 def run(config: Config, packing: ck.Preshuffle, a: np.ndarray, flat_b: np.ndarray, **options) -> np.ndarray:
     """`packing` is what the kernel expects of `flat_b`. Nothing can check that it was shuffled that way."""
     (m, k), n = a.shape, len(flat_b) * packing.op.n
-    grid = [tile_count(*given, "the block tile") for given in zip((m, n, k), config.block, "MNK", strict=True)][:2]
-    config.iterations(packing.op.m)
+    block_m, block_n, block_k = config.block
+    grid = tile_count(m, block_m, "M", "the block tile"), tile_count(n, block_n, "N", "the block tile")
+    tile_count(k, block_k, "K", "the block tile")
+    config.iterations(packing.op.m)  # refuses a block that the waves do not divide
     c = np.zeros((m, n), packing.op.d.format.dtype)
-    arguments, threads = (config, packing, n, k, a, flat_b, workgroup.output(c)), 64 * config.waves[0] * config.waves[1]
+    arguments = config, packing, n, k, a, flat_b, workgroup.output(c)
+    threads = 64 * config.waves[0] * config.waves[1]
     workgroup.launch(gemm, packing.op.target, grid=grid, block=threads, args=arguments, **options)
     return c
 

@@ -5,6 +5,7 @@ It is right when m, n and k are multiples of 64. Try --k 96 for a race and an ov
 """
 
 import argparse
+import math
 import sys
 from itertools import product
 
@@ -32,7 +33,8 @@ def accumulators(wave: Wave) -> dict[tuple[int, int], emu.Fragment]:
 
 def read_lds(wave: Wave, left: Pointer, right: Pointer, ld: int, order: str) -> tuple[list, list]:
     """Two fragments of the left factor, and two of the right one, which is stored transposed."""
-    stored, step = wave.fragment("matrix_a", M, N, K, "s8", order), M * ld if order == ROW else M
+    stored = wave.fragment("matrix_a", M, N, K, "s8", order)
+    step = M * ld if order == ROW else M
     lefts, rights = [], []
     for i in range(2):
         load_matrix_sync(stored, left + i * step, ld)
@@ -112,7 +114,7 @@ def run(a: np.ndarray, b: np.ndarray, v: np.ndarray, target: str = "gfx942", **o
     (m, k), n = a.shape, b.shape[1]
     d = np.zeros((m, k), np.int32)
     arguments = m, n, k, a, b.T, v.T, workgroup.output(d)
-    workgroup.launch(fused_gemm, target, grid=-(-m // TILE), block=(128, 2), args=arguments, **options)
+    workgroup.launch(fused_gemm, target, grid=math.ceil(m / TILE), block=(128, 2), args=arguments, **options)
     return d
 
 

@@ -26,18 +26,22 @@ __all__ = [
 ]
 
 SIZE, LANES = 16, 64
+LANE_GROUPS = LANES // SIZE
 FROM_SOURCE = Evidence("documented", "read from BitBLAS's source, and equal to the instructions' own maps; not run")
 
 
 @dataclass(frozen=True, kw_only=True)
 class IndexMap:
-    """From (i, j) in a tile to (lane, slot). One axis goes along 16 lanes; the other is cut in four."""
+    """From (i, j) in a tile to (lane, slot). One axis goes along 16 lanes; the other is cut in four.
+
+    For a 16x16 A, j is the axis that is cut, so (3, 9) is in lane 3 + 16 * (9 // 4) = 35, in slot 9 % 4 = 1.
+    """
 
     depth: int  # the length of the axis that is cut
     cut_axis: int
 
     def __post_init__(self) -> None:
-        tile_count(self.depth, LANES // SIZE, "depth", "the groups of lanes")
+        tile_count(self.depth, LANE_GROUPS, "depth", "the groups of lanes")
         whole_number("cut_axis", self.cut_axis, 0, 1)
 
     @property
@@ -61,23 +65,29 @@ class IndexMap:
 
         With `inter_transform` the buffer is already stored as tiles, and the index is (tile row, tile column, i, j).
         """
-        if len(index) != (wanted := 4 if inter_transform else 2):
+        wanted = 4 if inter_transform else 2
+        if len(index) != wanted:
             raise Error(f"With inter_transform={inter_transform} an index has {wanted} parts, but got {len(index)}.")
-        if not inter_transform:
-            (down, i), (across, j) = map(divmod, index, self.shape)
-            index = down, across, i, j
-        return index[0], index[1], *self(*index[2:])
+        if inter_transform:
+            down, across, i, j = index
+        else:
+            height, width = self.shape
+            down, i = divmod(index[0], height)
+            across, j = divmod(index[1], width)
+        return down, across, *self(i, j)
 
     @cached_property
     def layout(self) -> Layout:
         """The inverse: for each lane and slot, its (i, j)."""
-        table, (i, j) = np.empty((LANES, self.slots, 2), int), np.indices(self.shape)
+        table = np.empty((LANES, self.slots, 2), int)
+        i, j = np.indices(self.shape)
         table[self(i, j)] = np.stack([i, j], axis=-1)
         return Layout(table, FROM_SOURCE)
 
     def offsets(self, down: int, across: int, columns: int, *, inter_transform: bool = False) -> np.ndarray:
         """Where [lanes, slots] of one tile lie in a row-major buffer with `columns`, or in its pre-tiled form."""
-        (height, width), i, j = self.shape, self.layout.table[..., 1], self.layout.table[..., 2]
+        height, width = self.shape
+        i, j = self.layout.table[..., 1], self.layout.table[..., 2]
         if inter_transform:
             return ((down * tile_count(columns, width, "columns") + across) * height + i) * width + j
         return (down * height + i) * columns + across * width + j
@@ -92,7 +102,7 @@ shared_4x16_to_local_64x1_layout_B = IndexMap(depth=4, cut_axis=0)
 def index_map(op: Instruction, operand: str, *, transposed: bool = False) -> IndexMap:
     """The map for operand "a", "b" or "c" of a 16x16 instruction. A transposed B is indexed (n, k)."""
     require_choice("operand", operand, ("a", "b", "c"))
-    found = IndexMap(depth=SIZE if operand == "c" else max(op.k, 4), cut_axis=int(operand == "a"))
+    found = IndexMap(depth=SIZE if operand == "c" else max(op.k, LANE_GROUPS), cut_axis=int(operand == "a"))
     if found.layout != op.operands[operand].layout:
         raise Error(
             f"No BitBLAS index map gives {operand} of {op.name} on {op.target}. They fit dense 16x16 MFMA instructions "
@@ -104,8 +114,9 @@ def index_map(op: Instruction, operand: str, *, transposed: bool = False) -> Ind
 def pretile(matrix: Any, tile: tuple[int, int]) -> np.ndarray:
     """A matrix as `inter_transform` expects it: [tile row, tile column, i, j]."""
     array = _with_axes(matrix, "matrix", 2)
-    down, across = (tile_count(*given) for given in zip(array.shape, tile, ("The height", "The width"), strict=True))
-    return array.reshape(down, tile[0], across, tile[1]).swapaxes(1, 2).copy()
+    height, width = tile
+    down, across = tile_count(array.shape[0], height, "The height"), tile_count(array.shape[1], width, "The width")
+    return array.reshape(down, height, across, width).swapaxes(1, 2).copy()
 
 
 def untile(tiles: Any) -> np.ndarray:
@@ -115,6 +126,7 @@ def untile(tiles: Any) -> np.ndarray:
 
 
 def _with_axes(given: Any, name: str, count: int) -> np.ndarray:
-    if (array := as_array(given, name)).ndim != count:
+    array = as_array(given, name)
+    if array.ndim != count:
         raise Error(f"{name} has shape {array.shape}, but must have {count} axes.")
     return array

@@ -11,13 +11,14 @@ from emu.isa import Instruction
 from emu.matmul import Schedule
 from emu.values import as_array
 from emu.workgroup.grid import tile_count
-from emu.workgroup.tile_distribution import Encoding, parse_encoding
+from emu.workgroup.tile_distribution import Encoding, from_digits, parse_encoding
 from emu.workgroup.wave import Wave
 
 __all__ = ["Encoding", "Preshuffle", "WarpGemm", "parse_encoding"]
 
 LANES = 64
 ACCESS_BITS = 128  # the most that a lane loads at once
+ADJACENT_ROWS = 4  # of an accumulator, in one lane
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,10 @@ class WarpGemm:
     def a(self) -> Encoding:
         groups = LANES // self.size
         if self.accesses == 1:
-            return Encoding((), ((self.size,), (groups, self.per_lane)), ((2, 1),), ((0, 0),), (2,), (1,))
+            # The lane sets k's group and the row; the slot sets k within the group.
+            return from_digits(hs=((self.size,), (groups, self.per_lane)), ps=[[(2, 0), (1, 0)]], ys=[(2, 1)])
         depth = self.accesses, groups, self.per_lane // self.accesses
-        return Encoding((), ((self.size,), depth), ((2, 1),), ((1, 0),), (2, 2), (0, 2))
+        return from_digits(hs=((self.size,), depth), ps=[[(2, 1), (1, 0)]], ys=[(2, 0), (2, 2)])
 
     @property
     def b(self) -> Encoding:
@@ -71,18 +73,20 @@ class WarpGemm:
         return self._accumulator(self.transposed_c)
 
     def _accumulator(self, transposed: bool) -> Encoding:
-        bands, whole = (self.size**2 // (4 * LANES), LANES // self.size, 4), (self.size,)
+        """One axis is (band, group of lanes, adjacent rows), and the other goes along the lanes of a group."""
+        banded = self.size**2 // (ADJACENT_ROWS * LANES), LANES // self.size, ADJACENT_ROWS
         if transposed:
-            return Encoding((), (whole, bands), ((2, 1),), ((1, 0),), (2, 2), (0, 2))
-        return Encoding((), (bands, whole), ((1, 2),), ((1, 0),), (1, 1), (0, 2))
+            return from_digits(hs=((self.size,), banded), ps=[[(2, 1), (1, 0)]], ys=[(2, 0), (2, 2)])
+        return from_digits(hs=(banded, (self.size,)), ps=[[(1, 1), (2, 0)]], ys=[(1, 0), (1, 2)])
 
     @cached_property
     def schedule(self) -> Schedule:
         """The order in which it sums k, for `emu.gemm`."""
-        own = self.op.a.storage.table[..., 2]
-        held = self.a.coordinates[..., 1].reshape(LANES, -1, own.shape[1])
+        # Both are in register order, so they pair the k that an instruction expects with the k that it gets.
+        expected = self.op.a.storage.table[..., 2]  # [lanes, slots]
+        held = self.a.coordinates[..., 1].reshape(LANES, -1, expected.shape[1])  # [lanes, instructions, slots]
         order = np.empty((held.shape[1], self.op.k), int)
-        order[:, own] = held.swapaxes(0, 1)
+        order[:, expected] = held.swapaxes(0, 1)
         return Schedule(k_order=order.ravel())
 
     def __call__(self, wave: Wave, c: Any, a: Any, b: Any) -> np.ndarray:
@@ -139,17 +143,16 @@ class Preshuffle:
     def flat_encoding(self, *, waves: tuple[int, int], n_iters: int, k_iters: int) -> Encoding:
         """A block tile of flat B for (M, N) waves. A thread's buffer starts with the axes (n_iters, k_iters)."""
         m_waves, n_waves = (whole_number("A count in waves", count, 1) for count in waves)
-        return Encoding(
-            (m_waves, 1),
-            ((n_iters, n_waves, 1, 1), (k_iters, self.warp_gemm().accesses, 1, LANES, self.run)),
-            ((0, 1, 2), (0, 1, 2)),
-            ((0, 1, 2), (1, 2, 3)),
-            (1, 2, 1, 2, 2),
-            (0, 0, 3, 1, 4),
+        return from_digits(
+            rs=(m_waves, 1),
+            hs=((n_iters, n_waves, 1, 1), (k_iters, self.warp_gemm().accesses, 1, LANES, self.run)),
+            ps=[[(0, 0), (1, 1), (2, 2)], [(0, 1), (1, 2), (2, 3)]],  # the wave, and the lane
+            ys=[(1, 0), (2, 0), (1, 3), (2, 1), (2, 4)],
         )
 
 
 def _matrix(given: Any, name: str) -> np.ndarray:
-    if (array := as_array(given, name)).ndim != 2 or not array.size:
+    array = as_array(given, name)
+    if array.ndim != 2 or not array.size:
         raise Error(f"{name} has shape {array.shape}, but must be a matrix that is not empty.")
     return array

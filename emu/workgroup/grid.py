@@ -15,8 +15,9 @@ from emu.faults.events import Dim3, WaveId
 from emu.faults.fault import Fault, KernelError
 from emu.faults.findings import Findings
 from emu.fragments import WATCH
+from emu.integers import ceil_div
 from emu.workgroup.checker.memory import Global, Writable
-from emu.workgroup.checker.registers import Registers
+from emu.workgroup.checker.registers import Origin, Registers
 from emu.workgroup.checker.source import Site, call_kernel, code_of, here, lines_of, raised_at
 from emu.workgroup.pointer import Pointer
 from emu.workgroup.turns import Stopped, Turns
@@ -57,17 +58,19 @@ def launch(
     if lanes not in found.wave_sizes:
         raise Error(f"lanes is {lanes}, but a wave on {found.name} has {listing(found.wave_sizes)} lanes.")
     require_choice("order", order, ("forward", "reverse"))
-    step = 1 if order == "forward" else -1
     groups = _sizes("grid", grid, MAX_WORKGROUPS, "workgroups")
     threads = _sizes("block", lanes if block is None else block, MAX_THREADS, "threads")
     call = _Call(kernel, args, kwargs or {}, bool(check))
+    wave_numbers, group_numbers = range(ceil_div(math.prod(threads), lanes)), range(math.prod(groups))
+    if order == "reverse":
+        wave_numbers, group_numbers = wave_numbers[::-1], group_numbers[::-1]
     findings, cause = Findings(), None
     try:
-        with Turns(range(-(-math.prod(threads) // lanes))[::step]) as turns:
+        with Turns(wave_numbers) as turns:
             setup = Setup(found, lanes, groups, threads, bool(check), turns, findings)
-            for number in range(math.prod(groups))[::step]:
+            for number in group_numbers:
                 call.run(Workgroup(setup, number))
-    except Stopped as stop:
+    except Stopped as stop:  # a fault ended the launch, so outputs are bound to be incomplete
         cause = stop.__cause__
     else:
         for array in call.arrays:
@@ -84,7 +87,8 @@ def _sizes(name: str, given: Any, limit: int, unit: str) -> Dim3:
     sizes = [whole_number(f"A size in {name}", size, 1) for size in (given if np.iterable(given) else [given])]
     if not 1 <= len(sizes) <= 3 or math.prod(sizes) > limit:
         raise Error(f"{name} is {given!r}, but must be one to three sizes (x, y, z), of at most {limit} {unit} in all.")
-    return Dim3(*[*sizes, 1, 1][:3])
+    x, y, z, *_ = *sizes, 1, 1
+    return Dim3(x, y, z)
 
 
 class _Call:
@@ -100,7 +104,8 @@ class _Call:
         except TypeError as problem:
             raise Error(f"The kernel cannot be called as kernel(wave, *args, **kwargs): {problem}.") from None
         parameters = bound.signature.parameters.values()
-        names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL][1:]
+        positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+        names = [each.name for each in positional[1:]]  # the first is the wave
         names += [f"args[{index}]" for index in range(len(names), len(args))]
         self.kernel, self.body = kernel, code_of(kernel)
         self.args = [_argument(name, given, check) for name, given in zip(names, args, strict=False)]
@@ -121,13 +126,14 @@ class _Call:
     def _run_wave(self, group: Workgroup, index: int) -> None:
         wave = Wave(group, index)
         state = group.waves[index]
-        if state.checked:
-            WATCH.set(lambda values: Registers(values, state, ("declaration", here())))
+        if state.checked:  # so that the fragments which this wave declares know what is written in them
+            WATCH.set(lambda values: Registers(values, state, Origin("declaration", here())))
 
-        def seen(given: Any) -> Any:
+        def as_received(given: Any) -> Any:
             return Pointer(state, given, given.data) if isinstance(given, Global) else given
 
-        arguments, keywords = [wave, *map(seen, self.args)], {name: seen(each) for name, each in self.kwargs.items()}
+        arguments = [wave, *map(as_received, self.args)]
+        keywords = {name: as_received(each) for name, each in self.kwargs.items()}
         try:
             group.exits[state.who] = call_kernel(partial(self.kernel, *arguments, **keywords), self.body)
         except Exception as problem:
@@ -138,7 +144,6 @@ class _Call:
 
 
 def _argument(name: str, given: Any, check: bool) -> Any:
-    is_array = (hasattr(given, "__array__") or hasattr(given, "__dlpack__")) and not isinstance(
-        given, np.generic | type
-    )
+    has_elements = hasattr(given, "__array__") or hasattr(given, "__dlpack__")
+    is_array = has_elements and not isinstance(given, np.generic | type)  # NumPy's scalars and types have __array__ too
     return Global(name, given, check=check) if is_array or isinstance(given, Writable) else given

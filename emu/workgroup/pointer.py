@@ -12,12 +12,12 @@ from emu.fragments import CheckedMemory, Fragment
 from emu.values import as_array, cast
 from emu.workgroup.checker.access import Access, Pattern, fragment_pattern, lane_pattern
 from emu.workgroup.checker.memory import Memory
-from emu.workgroup.checker.registers import Registers, parts
+from emu.workgroup.checker.registers import Origin, Registers, values_of
 from emu.workgroup.checker.source import here, lines_of
 from emu.workgroup.checker.state import WaveState
 
 MAX_WIDTH = 4096  # elements for each lane in one access
-MAX_POLLS = 100_000
+MAX_POLLS = 100_000  # a wave that repeats one load so often, with no store or barrier, is spinning on a flag
 
 
 class Pointer(CheckedMemory):
@@ -61,14 +61,15 @@ class Pointer(CheckedMemory):
     def view(self, format: Any) -> "Pointer":
         """The same address as a pointer to another format or dtype, like a reinterpret_cast."""
         dtype, memory = dtype_of(format), self._memory
-        if any((each := format_of(given)) and each.bits < 8 for given in (dtype, self.dtype)):
+        if _is_below_a_byte(dtype) or _is_below_a_byte(self.dtype):
             raise Error(f"{self.dtype} cannot be viewed as {dtype}: elements below a byte are not stored packed here.")
         if memory.writable and dtype.itemsize < memory.data.itemsize:
             raise Error(f"{memory.name} is {memory.data.dtype}, which is wider than {dtype}. Pass it in as {dtype}.")
         start, misaligned = divmod(self._start * self.dtype.itemsize, dtype.itemsize)
         if misaligned:
             raise Error(f"{self} is not aligned to the {dtype.itemsize} bytes of {dtype}. Move it to a multiple.")
-        whole = memory.data.view(np.uint8)[: memory.data.nbytes // dtype.itemsize * dtype.itemsize]
+        count = memory.data.nbytes // dtype.itemsize
+        whole = memory.data.view(np.uint8)[: count * dtype.itemsize]
         return Pointer(self._wave, memory, whole.view(dtype), start)
 
     def load(self, offsets: Any, *, width: int | None = None, mask: Any = None, other: Any = None) -> Any:
@@ -83,12 +84,12 @@ class Pointer(CheckedMemory):
             values[...] = self._values(other, "other")
         self._read(pattern, origin, values)
         if mask is not None and other is None and pattern.active is not None and self._wave.checked:
-            return Registers(values, self._wave, ("masked load with no other=", here()), np.array(active))
+            return Registers(values, self._wave, Origin("masked load with no other=", here()), np.array(active))
         return values[0] if is_uniform else values
 
     def store(self, offsets: Any, values: Any, *, mask: Any = None) -> None:
         """Store where `mask` is true. If `values` has one axis more than `offsets` [lanes, ...], it holds vectors."""
-        array = self._values(parts(values)[0], "values")
+        array = self._values(values_of(values), "values")
         if np.ndim(offsets) == array.ndim == 0 and mask is None:
             mask = np.arange(self._wave.lanes) == 0  # all lanes agree, so one can speak for them
         width = array.shape[-1] if array.ndim > max(1, np.ndim(offsets)) else None
@@ -98,10 +99,10 @@ class Pointer(CheckedMemory):
         self._write(pattern, origin, array)
 
     def load_fragment(self, frag: Fragment, ldm: int, layout: str | None) -> None:
-        self._read(self._fragment_pattern(frag, ldm, layout, False), 0, frag.raw)
+        self._read(self._fragment_pattern(frag, ldm, layout, storing=False), 0, frag.raw)
 
     def store_fragment(self, frag: Fragment, ldm: int, layout: str | None) -> None:
-        self._write(self._fragment_pattern(frag, ldm, layout, True), 0, frag.raw)
+        self._write(self._fragment_pattern(frag, ldm, layout, storing=True), 0, frag.raw)
 
     def _fragment_pattern(self, frag: Fragment, ldm: int, layout: str | None, storing: bool) -> Pattern:
         kind, wave = frag.type, self._wave
@@ -119,7 +120,8 @@ class Pointer(CheckedMemory):
         return fragment_pattern(kind, ldm if type(ldm) is int else whole_number("ldm", ldm, 0), layout, storing)
 
     def _lane_pattern(self, offsets: Any, width: int | None, mask: Any) -> tuple[Pattern, int, Any]:
-        wave, array = self._wave, as_array(parts(offsets)[0], "offsets")
+        """The pattern, the offset from which it counts, and the mask of what takes part (None for all)."""
+        wave, array = self._wave, as_array(values_of(offsets), "offsets")
         if array.dtype.kind not in "iu" or isinstance(offsets, tuple) or not array.size:
             raise Error(
                 f"The offsets are {offsets!r:.60}, but must be integers: one, or an array [lanes, ...]. "
@@ -129,18 +131,25 @@ class Pointer(CheckedMemory):
         if width is not None:
             array = array[..., None] + np.arange(whole_number("width", width, 1, MAX_WIDTH))
         active = None
-        for flags in (mask, wave.active):
-            if flags is not None:
-                if (flags := as_array(flags, "mask")).dtype != bool:
-                    raise Error(f"mask has dtype {flags.dtype}, but must be bool. Write a comparison.")
-                active = _by_lane(flags, array.shape, "mask") & (True if active is None else active)
+        if mask is not None:
+            flags = as_array(mask, "mask")
+            if flags.dtype != bool:
+                raise Error(f"mask has dtype {flags.dtype}, but must be bool. Write a comparison.")
+            active = _by_lane(flags, array.shape, "mask")
+        if wave.active is not None:
+            existing = _by_lane(wave.active, array.shape, "mask")
+            active = existing if active is None else active & existing
         _require_written(offsets, array, active)
         return *lane_pattern(array, active), active
 
     def _values(self, values: Any, name: str) -> np.ndarray:
+        """A Python number takes the pointer's type. An array must have it already."""
         format = format_of(self.dtype)
-        if type(values) is int or (type(values) is float and (format.is_float if format else self.dtype.kind == "c")):
-            return cast(values, format) if format and format.is_float else np.array(values, self.dtype)
+        if format and format.is_float:
+            if type(values) in (int, float):
+                return cast(values, format)
+        elif type(values) is int or (type(values) is float and self.dtype.kind == "c"):
+            return np.array(values, self.dtype)
         array = as_array(values, name)
         if array.dtype != self.dtype:
             raise Error(
@@ -150,14 +159,14 @@ class Pointer(CheckedMemory):
         return array
 
     def _read(self, pattern: Pattern, origin: int, into: np.ndarray) -> None:
-        pattern, first = self._admit(pattern, origin, False)
+        pattern, first = self._admit(pattern, origin, writing=False)
         into[... if pattern.active is None else pattern.active] = self._elements[first:][pattern.offsets]
 
     def _write(self, pattern: Pattern, origin: int, values: np.ndarray) -> None:
         if not self._memory.writable:
             name = self._memory.name
             raise Error(f"{name} is read-only. Launch with workgroup.output({name}) or workgroup.inout({name}).")
-        pattern, first = self._admit(pattern, origin, True)
+        pattern, first = self._admit(pattern, origin, writing=True)
         self._elements[first:][pattern.offsets] = values if pattern.active is None else values[pattern.active]
 
     def _admit(self, pattern: Pattern, origin: int, writing: bool) -> tuple[Pattern, int]:
@@ -170,13 +179,14 @@ class Pointer(CheckedMemory):
             return pattern, first
         if writing:
             wave.polls.clear()
-        elif (times := wave.polls.get(load := (memory, pattern, first), 0)) < MAX_POLLS:
-            wave.polls[load] = times + 1
         else:
-            raise Error(
-                f"The wave has loaded the same elements of {memory.name} {MAX_POLLS} times. Waves take turns only at "
-                "barriers, so it would wait for ever. Use a barrier instead of a flag."
-            )
+            load = memory, pattern, first
+            times = wave.polls[load] = wave.polls.get(load, 0) + 1
+            if times > MAX_POLLS:
+                raise Error(
+                    f"The wave has loaded the same elements of {memory.name} {MAX_POLLS} times. Waves take turns only "
+                    "at barriers, so it would wait for ever. Use a barrier instead of a flag."
+                )
         if memory.watched and pattern.span:
             size = self._elements.itemsize // memory.data.itemsize
             access = Access(wave.who, wave.phase, here(), writing, pattern, first * size, size)
@@ -186,6 +196,7 @@ class Pointer(CheckedMemory):
         return pattern, first
 
     def _clipped(self, pattern: Pattern, first: int, writing: bool) -> Pattern:
+        """Report what is out of bounds, and give the rest, so that the kernel can go on."""
         memory, touched = self._memory, first + pattern.offsets
         outside = (touched < 0) | (touched >= len(self._elements))
         cells = np.unique(touched[outside] * self.dtype.itemsize // memory.data.itemsize)
@@ -212,10 +223,16 @@ def dtype_of(format: Any) -> np.dtype:
     return get_format(format).dtype
 
 
+def _is_below_a_byte(dtype: np.dtype) -> bool:
+    format = format_of(dtype)
+    return format is not None and format.bits < 8
+
+
 def _require_written(given: Any, spread: np.ndarray, active: np.ndarray | None) -> None:
     """Registers need values only in the lanes that take part. `spread` is `given` in the shape of the access."""
     if isinstance(given, Registers):
-        Registers(spread, given.wave, given.origin, _by_lane(given.written, spread.shape, "values")).read(active)
+        written = _by_lane(given.written, spread.shape, "values")
+        Registers(spread, given.wave, given.origin, written).read(active)
 
 
 def _by_lane(array: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:

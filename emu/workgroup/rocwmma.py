@@ -1,7 +1,7 @@
 """rocWMMA's cooperative fragments and its transforms, on gfx9. See docs/libraries.md."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from emu.workgroup.wave import Wave
 
 __all__ = ["apply_data_layout", "apply_transpose", "coop_row_major_2d", "cooperative"]
 
+MIN_DEPTH = 4  # the fewest k that one wave can hold of a cooperative fragment
 _OTHER = {"matrix_a": "matrix_b", "matrix_b": "matrix_a", "row_major": "col_major", "col_major": "row_major"}
 
 
@@ -27,12 +28,14 @@ def coop_row_major_2d(wave: Wave) -> tuple[int, int]:
 def cooperative(frag: Fragment, share: tuple[int, int]) -> Fragment:
     """Declare one wave's share, (turn, waves), of a fragment like `frag`. Each wave holds a slice of k."""
     kind = type_of(frag, "frag")
-    if kind.convention != _current(kind) or kind.use == "accumulator":
+    _require_rocwmma(kind)
+    if kind.convention != _current_convention(kind.target) or kind.use == "accumulator":
         raise Error(f"frag is {kind}, but only a matrix_a or matrix_b in rocWMMA's current order can be cooperative.")
     if not isinstance(share, tuple) or len(share) != 2:
         raise Error(f"share is {share!r}, but must be (turn, waves), as coop_row_major_2d(wave) gives.")
     waves = whole_number("waves", share[1], 1)
-    return Fragment(_declared(kind, kind.use, kind.order, (whole_number("turn", share[0], 0, waves - 1), waves)))
+    turn = whole_number("turn", share[0], 0, waves - 1)
+    return Fragment(_declared(kind, kind.use, kind.order, (turn, waves)))
 
 
 def apply_transpose(frag: Fragment) -> Fragment:
@@ -45,24 +48,29 @@ def apply_data_layout(frag: Fragment, layout: str) -> Fragment:
     return moved(frag, *_reordered(type_of(frag, "frag"), str(layout)))
 
 
-@lru_cache(maxsize=1024)
-def _current(kind: FragmentType) -> str:
-    """The library's current convention, refusing a fragment that is in none of its conventions."""
+def _require_rocwmma(kind: FragmentType) -> None:
     if not kind.convention.startswith("rocwmma"):
         raise Error(f"frag is {kind}, but rocWMMA's element order is established only for its own fragments on gfx9.")
-    return fragment_type(kind.target, "accumulator", 16, 16, 16, "f32", None, LANES, None).convention
+
+
+@cache
+def _current_convention(target: str) -> str:
+    """The one that a fragment gets if it names none."""
+    return fragment_type(target, "accumulator", 16, 16, 16, "f32", None, LANES, None).convention
 
 
 @lru_cache(maxsize=1024)
 def _transposed(kind: FragmentType) -> FragmentType:
-    if _current(kind) and kind.use == "accumulator":
+    _require_rocwmma(kind)
+    if kind.use == "accumulator":
         raise Error("An accumulator cannot be transposed in place. Store it in the other memory order instead.")
     return _declared(kind, _OTHER[kind.use], _OTHER[str(kind.order)], kind.share)
 
 
 @lru_cache(maxsize=1024)
 def _reordered(kind: FragmentType, order: str) -> tuple[FragmentType, np.ndarray | None]:
-    _current(kind)
+    """The type in that memory order, and the old slot of each new one, or None if nothing moves."""
+    _require_rocwmma(kind)
     require_choice("layout", order, ORDERS)
     result = _declared(kind, kind.use, order, kind.share)
     if result.layout == kind.layout:
@@ -73,12 +81,13 @@ def _reordered(kind: FragmentType, order: str) -> tuple[FragmentType, np.ndarray
 
 @lru_cache(maxsize=1024)
 def _declared(like: FragmentType, use: str, order: str, share: tuple[int, int]) -> FragmentType:
+    """A type like `like`, with this use, memory order and share (turn, waves). Another use transposes it."""
     m, n = (like.m, like.n) if use == like.use else (like.n, like.m)
     whole = fragment_type(like.target, use, m, n, like.k, like.format, order, LANES, like.convention)
     turn, waves = share
     if waves == 1:
         return whole
-    depth = 4 * tile_count(like.k, 4 * waves, "K", f"4 for each of {waves} waves")
+    depth = MIN_DEPTH * tile_count(like.k, MIN_DEPTH * waves, "K", f"{MIN_DEPTH} for each of {waves} waves")
     role, size, k_axis = ("a", m, 2) if use == "matrix_a" else ("b", n, 1)
     table = factor_map(role, size, depth, order, whole.layout.evidence).table.copy()
     table[..., k_axis] += turn * depth

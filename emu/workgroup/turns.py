@@ -1,4 +1,10 @@
-"""The threads that stand for waves. Exactly one runs at a time, so a launch is as repeatable as a loop."""
+"""The threads that stand for waves. Exactly one runs at a time, so a launch is as repeatable as a loop.
+
+Threads are used only so that a kernel can be a plain function that stops in the middle, at a barrier. Each sleeps at
+its own gate. The one that runs opens the next one's gate, and then waits at its own. With two waves and one barrier:
+
+    launcher -> wave 0 to the barrier -> wave 1 to the barrier -> wave 0 to its end -> wave 1 to its end -> launcher
+"""
 
 import contextvars
 import ctypes
@@ -6,9 +12,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
-from typing import Self
+from typing import Final, Self
 
 from emu.compiled.deferred import float_mode
+
+LAUNCHER: Final = None  # in place of a wave's number: the thread that called `launch`
 
 
 class Stopped(BaseException):
@@ -20,11 +28,11 @@ class Turns:
 
     def __init__(self, order: Sequence[int]) -> None:
         self._order = order
-        self._gates: dict[int | None, SimpleQueue[None]] = {wave: SimpleQueue() for wave in (*order, None)}
+        self._gates: dict[int | None, SimpleQueue[None]] = {wave: SimpleQueue() for wave in (*order, LAUNCHER)}
         self._threads: dict[int, threading.Thread] = {}
         self._ready: deque[int] = deque()
-        self._waiting: list[int] = []
-        self._running: int | None = None  # None is the launching thread
+        self._waiting: list[int] = []  # at a barrier
+        self._running: int | None = LAUNCHER
         self._stopping = False
         self._failure: BaseException | None = None
 
@@ -33,7 +41,8 @@ class Turns:
 
     def __exit__(self, *problem: object) -> None:
         self._stopping = True
-        if (running := self._running) is not None:  # interrupted, perhaps because this wave loops for ever
+        running = self._running
+        if running is not LAUNCHER:  # interrupted, perhaps because this wave loops for ever
             thread_id = ctypes.c_ulong(self._threads[running].ident or 0)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(thread_id, ctypes.py_object(Stopped))
         for wave, thread in self._threads.items():
@@ -43,7 +52,7 @@ class Turns:
     def run(self, body: Callable[[int], None], end_phase: Callable[[list[int]], None]) -> None:
         """One workgroup. `end_phase` is told who waits whenever no wave can go on. Their errors are raised here."""
         self._body, self._end_phase = body, end_phase
-        for wave in self._order[len(self._threads) :]:
+        for wave in self._order[len(self._threads) :]:  # later workgroups use the same threads
             thread = threading.Thread(
                 target=contextvars.copy_context().run, args=(self._serve, wave), name=f"wave {wave}", daemon=True
             )
@@ -51,7 +60,7 @@ class Turns:
             self._threads[wave] = thread
         self._ready.extend(self._order)
         self._pass_on()
-        self._wait(None)
+        self._wait(LAUNCHER)
         if self._failure:
             raise self._failure
 
@@ -71,7 +80,7 @@ class Turns:
         except BaseException as problem:
             if not self._stopping:
                 self._failure = problem
-                self._wake(None)
+                self._wake(LAUNCHER)
 
     def _pass_on(self) -> None:
         if self._stopping:
@@ -79,7 +88,7 @@ class Turns:
         if not self._ready:
             self._end_phase(self._waiting)
             self._ready, self._waiting = deque(self._waiting), []
-        self._wake(self._ready.popleft() if self._ready else None)
+        self._wake(self._ready.popleft() if self._ready else LAUNCHER)
 
     def _wake(self, wave: int | None) -> None:
         self._running = wave

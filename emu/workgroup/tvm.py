@@ -8,6 +8,7 @@ import numpy as np
 
 from emu.catalog import get_target
 from emu.errors import Error, whole_number
+from emu.integers import ceil_div
 
 __all__ = ["CooperativeFetch", "Owner", "Trace"]
 
@@ -41,7 +42,7 @@ class CooperativeFetch:
 
     @property
     def steps(self) -> int:
-        return -(-self.extent // (self.threads_y * self.threads_x * self.width))
+        return ceil_div(self.extent, self.threads_y * self.threads_x * self.width)
 
     def owner(self, element: Any) -> Owner:
         """Who moves an element, or each of an array of them."""
@@ -57,10 +58,8 @@ class CooperativeFetch:
         x, y = np.broadcast_arrays(x, y)
         for step in range(self.steps):
             first = ((step * self.threads_y + y) * self.threads_x + x) * self.width
-            yield (
-                first[..., None] + np.arange(self.width),
-                (x < self.threads_x) & (y < self.threads_y) & (first < self.extent),
-            )
+            takes_part = (x < self.threads_x) & (y < self.threads_y) & (first < self.extent)
+            yield first[..., None] + np.arange(self.width), takes_part
 
 
 class Trace:

@@ -12,11 +12,12 @@ from emu.faults.fault import Fault
 from emu.faults.findings import Findings
 from emu.formats import format_of
 from emu.fragments import Fragment
+from emu.integers import ceil_div
 from emu.isa import Instruction
 from emu.target import Target
 from emu.values import bits_of
 from emu.workgroup.checker.memory import Shared
-from emu.workgroup.checker.registers import Registers
+from emu.workgroup.checker.registers import Origin, Registers
 from emu.workgroup.checker.source import Site, here, lines_of
 from emu.workgroup.checker.state import WaveState
 from emu.workgroup.pointer import Pointer, dtype_of
@@ -42,7 +43,7 @@ class Workgroup:
         self.shared: dict[str, Shared] = {}
         self.shared_bytes = 0
         self.waves: dict[int, WaveState] = {}
-        self.exits: dict[WaveId, Site] = {}
+        self.exits: dict[WaveId, Site] = {}  # where each wave returned, in the order in which they did
         self._departures = 0  # of `exits`, those that a barrier has seen
 
     def end_phase(self, waiting: list[int]) -> None:
@@ -51,16 +52,17 @@ class Workgroup:
             if memory.log:
                 memory.settle(self.setup.findings)
         if waiting and len(self.exits) > self._departures:
-            left, self._departures = list(self.exits)[self._departures :], len(self.exits)
-            events = merge_waves(who.event("return", lines_of(self.exits[who])) for who in left)
-            stayed = [self.waves[index] for index in waiting]
-            events += merge_waves(wave.who.event("barrier", lines_of(wave.barrier_site)) for wave in stayed)
-            message = "a wave returns while others wait at a barrier. Keep it running, and mask its loads and stores."
-            self.setup.findings.add(
-                Fault(kind="early-exit", message=message, events=events), min(left), stayed[0].phase
-            )
+            self._report_early_exit(list(self.exits)[self._departures :], [self.waves[index] for index in waiting])
+            self._departures = len(self.exits)
         for index in waiting:
             self.waves[index].phase += 1
+
+    def _report_early_exit(self, left: list[WaveId], stayed: list[WaveState]) -> None:
+        returns = merge_waves(who.event("return", lines_of(self.exits[who])) for who in left)
+        barriers = merge_waves(wave.who.event("barrier", lines_of(wave.barrier_site)) for wave in stayed)
+        message = "a wave returns while others wait at a barrier. Keep it running, and mask its loads and stores."
+        fault = Fault(kind="early-exit", message=message, events=returns + barriers)
+        self.setup.findings.add(fault, min(left), stayed[0].phase)
 
 
 def unflatten(number: Any, sizes: Dim3) -> Dim3:
@@ -106,18 +108,8 @@ class Wave:
         group, dtype = self._group, dtype_of(format)
         size = whole_number("count", count, 0) * dtype.itemsize
         if name not in group.shared:
-            narrow = format_of(dtype)
-            group.shared_bytes += -(-count * narrow.bits // 8) if narrow else size
-            if group.shared_bytes > (limit := group.setup.target.shared_memory):
-                message = (
-                    f"shared {name} brings the workgroup to {group.shared_bytes} bytes, but {self.target} has {limit}. "
-                    "Use smaller tiles or fewer buffers."
-                )
-                event = self._state.who.event("declaration", lines_of(here()))
-                self._state.report(
-                    Fault(kind="shared-limit", message=message, events=(event,), memory=name, address=limit)
-                )
-                raise Stopped
+            element = format_of(dtype)  # a GPU packs elements below a byte, though we do not
+            self._reserve_shared(name, ceil_div(count * element.bits, 8) if element else size)
             group.shared[name] = Shared(name, size, watched=self._state.checked)
         memory = group.shared[name]
         if len(memory.data) != size:
@@ -126,11 +118,23 @@ class Wave:
             )
         return Pointer(self._state, memory, memory.data.view(dtype))
 
+    def _reserve_shared(self, name: str, size: int) -> None:
+        group, limit = self._group, self._group.setup.target.shared_memory
+        group.shared_bytes += size
+        if group.shared_bytes > limit:
+            message = (
+                f"shared {name} brings the workgroup to {group.shared_bytes} bytes, but {self.target} has {limit}. "
+                "Use smaller tiles or fewer buffers."
+            )
+            event = self._state.who.event("declaration", lines_of(here()))
+            self._state.report(Fault(kind="shared-limit", message=message, events=(event,), memory=name, address=limit))
+            raise Stopped
+
     def registers(self, shape: int | tuple[int, ...], format: Any) -> Any:
         """A local array [lanes, *shape] that nothing has written."""
         sizes = [whole_number("A size in shape", size, 1) for size in (shape if isinstance(shape, tuple) else (shape,))]
         values = np.zeros((self.lanes, *sizes), dtype_of(format))
-        return Registers(values, self._state, ("declaration", here())) if self._state.checked else values
+        return Registers(values, self._state, Origin("declaration", here())) if self._state.checked else values
 
     def fragment(
         self, use: str, m: int, n: int, k: int, format: Any, layout: str | None = None, *, convention: str | None = None
@@ -150,7 +154,8 @@ class Wave:
             if not operand.layout or operand.right_aligned or operand.width != 8 * operand.format.dtype.itemsize:
                 raise Error(f"{op.name} does not hold {operand.name} as plain {operand.format} values. Use op.execute.")
             bits = bits_of(given, operand.format, operand.name)
-            if bits.shape != (shape := (self.lanes, operand.layout.slots)):
+            shape = self.lanes, operand.layout.slots
+            if bits.shape != shape:
                 raise Error(f"{operand.name} has shape {bits.shape}, but {op.name} takes {shape}: lanes, slots.")
             words.append(np.ascontiguousarray(bits).view(np.uint32))
         return op.execute(*words, **others).view(op.d.format.dtype)

@@ -27,7 +27,8 @@ def _options(
 def application(words: list[str]) -> typer.Typer:
     """Only the command that the words name is imported, if they name one."""
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, callback=_options)
-    for name in [name for name in COMMANDS if name in words[:1]] or COMMANDS:
+    needed = [words[0]] if words and words[0] in COMMANDS else COMMANDS
+    for name in needed:
         app.command(name)(importlib.import_module(f"golden.cli.commands.{name}").run)
     return app
 

@@ -1,4 +1,7 @@
-"""A file on the command line, with what must be said about it: FILE:NAME,SETTING=VALUE,..."""
+"""A file on the command line, with what must be said about it: FILE:NAME,SETTING=VALUE,...
+
+For example `model.safetensors:fc1.weight,transposed`, or `b.bin:format=bf16,shape=64x32,order=col_major`.
+"""
 
 import os
 import re
@@ -21,19 +24,15 @@ class FileArgument:
     def __init__(self, text: str, *usual_names: str) -> None:
         """From a file of several arrays, one with a usual name is taken if the user names none."""
         self.path, rest = _split(text)
+        # A comma before a number is part of a shape, as in shape=64,32.
         words = [word.strip() for word in re.split(r",(?![-\d])", rest) if word.strip()]
         self.transposed = "transposed" in words
-        self._settings: dict[str, Any] = {}
-        for word in filter("transposed".__ne__, words):
-            key, _, value = word.partition("=") if "=" in word else ("name", "", word)
-            require_choice(f"A setting of {self.path}", key, SETTINGS)
-            if key in self._settings:
-                raise Error(f"{text} gives {key} twice. Write a setting as KEY=VALUE, as in order=col_major.")
-            self._settings[key] = int(value) if key == "ld" and re.fullmatch("[0-9]{1,30}", value) else value
-        take = self._settings.pop
-        self.source = Source(self.path, choice=Choice(take("name", None), usual_names), form=take("form", None))
-        self.stated_format = get_format(take("format")) if "format" in self._settings else None
-        self._shape = parse_shape(take("shape")) if "shape" in self._settings else None
+        settings = _settings(text, self.path, [word for word in words if word != "transposed"])
+        choice = Choice(settings.pop("name", None), usual_names)
+        self.source = Source(self.path, choice=choice, form=settings.pop("form", None))
+        self.stated_format = get_format(settings.pop("format")) if "format" in settings else None
+        self._shape = parse_shape(settings.pop("shape")) if "shape" in settings else None
+        self._storage = settings  # order, ld and nibbles
 
     def __str__(self) -> str:
         return str(self.source)
@@ -44,16 +43,21 @@ class FileArgument:
         return self.stated_format or self.source.format
 
     @property
+    def dtype(self) -> np.dtype | None:
+        """Of the array in the file, if it is of a form that has one."""
+        return self.source.tensor.array.dtype if self.source.tensor else None
+
+    @property
     def needs_shape(self) -> bool:
-        return self._shape is None and bool(self._settings.keys() & {"order", "ld"})
+        return self._shape is None and bool(self._storage.keys() & {"order", "ld"})
 
     def read(self, format: Format | None, shape: Shape | None = None) -> np.ndarray:
         """`shape` is what the product needs, after any transposing. A file with batch axes keeps them."""
-        stored = shape and ((*shape[:-2], shape[-1], shape[-2]) if self.transposed else shape)
-        wanted = Arrangement(where=str(self), shape=self._shape or stored, **self._settings)
+        stored = (*shape[:-2], shape[-1], shape[-2]) if shape and self.transposed else shape
+        wanted = Arrangement(where=str(self), shape=self._shape or stored, **self._storage)
         array = self.source.elements(format, wanted)
-        if self._shape is None and array.ndim > len(stored or ()) == 2:
-            wanted = replace(wanted, shape=array.shape[:-2] + (stored or ()))
+        if self._shape is None and stored and len(stored) == 2 and array.ndim > 2:
+            wanted = replace(wanted, shape=array.shape[:-2] + stored)
         array = wanted.apply(array)
         return array.swapaxes(-1, -2) if self.transposed and array.ndim > 1 else array
 
@@ -62,9 +66,22 @@ class FileArgument:
         return Arrangement(where=str(self), shape=shape, order="col_major" if self.transposed else None).apply(flat)
 
 
+def _settings(text: str, path: str, words: list[str]) -> dict[str, Any]:
+    """A word without = is the array's name."""
+    settings: dict[str, Any] = {}
+    for word in words:
+        key, value = word.split("=", 1) if "=" in word else ("name", word)
+        require_choice(f"A setting of {path}", key, SETTINGS)
+        if key in settings:
+            raise Error(f"{text} gives {key} twice. Write a setting as KEY=VALUE, as in order=col_major.")
+        settings[key] = int(value) if key == "ld" and re.fullmatch("[0-9]{1,30}", value) else value
+    return settings
+
+
 def _split(text: str) -> tuple[str, str]:
     """A file's own name may hold colons, so the path is the longest part that exists."""
-    for end in [len(text), *(colon.start() for colon in reversed(list(re.finditer(":", text))))]:
+    colons = [at for at, character in enumerate(text) if character == ":"]
+    for end in [len(text), *reversed(colons)]:
         if os.path.exists(text[:end]):
             return text[:end], text[end + 1 :]
     return text, ""

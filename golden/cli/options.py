@@ -72,14 +72,18 @@ def _require_fit(path: str, op: emu.Instruction, inputs: Any, **options: Any) ->
     scales = op.a_scale and op.a_scale.format
     own = {"name": op.name, "accumulator": op.c.format, "scales": scales, "sparse": op.sparse, "lanes": op.lanes}
     for option, given in options.items():
-        if given and (emu.get_format(given) if option in ("accumulator", "scales") else given) != own[option]:
+        if not given:
+            continue
+        value = emu.get_format(given) if option in ("accumulator", "scales") else given
+        if value != own[option]:
             flag = "instruction" if option == "name" else option
             raise emu.Error(f"{path} has {flag} {own[option]}, not {given}. Leave out --{flag}, or change the file.")
 
 
 def _settings(modifiers: list[str]) -> dict[str, Any]:
+    """From ["cbsz=2,abid=1", "clamp"]. A name alone is set to 1."""
     settings = {}
-    for setting in ",".join(modifiers).split(",") if modifiers else ():
+    for setting in (setting for option in modifiers for setting in option.split(",")):
         key, _, value = setting.partition("=")
         try:
             settings[key.strip().lower()] = int(value or "1", 0)

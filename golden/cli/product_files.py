@@ -9,11 +9,12 @@ import numpy as np
 import emu
 from emu import Epilogue, Error, Format, Instruction
 from emu.formats import F32, F64, S32, U8
+from emu.integers import ceil_div
 from emu.internal import to_float64
 from golden.cli.console import note
 from golden.cli.file_argument import FileArgument
 from golden.cli.options import is_unit_file, select_instruction
-from golden.cli.product_options import EpilogueOptions, FileOptions, UnitOptions, settings
+from golden.cli.product_options import EpilogueOptions, FileOptions, ScheduleOptions, UnitOptions, settings
 from golden.files.arrangement import parse_shape
 from golden.files.opening import Shape, spelt
 
@@ -31,9 +32,13 @@ class ProductFiles:
 
     def _instruction(self, target: str, unit: UnitOptions) -> Instruction:
         scale = self.files["a_scale"].format if "a_scale" in self.files else None
-        rest: dict[str, Any] = {"accumulator": unit.accumulator, "lanes": unit.lanes, "modifiers": unit.modifiers}
-        rest["scales"] = unit.scales or (scale.name if scale and scale.is_float else None)
-        rest["sparse"] = unit.sparse or "index" in self.files
+        rest: dict[str, Any] = {  # all that chooses an instruction, but its name and its inputs
+            "accumulator": unit.accumulator,
+            "lanes": unit.lanes,
+            "modifiers": unit.modifiers,
+            "scales": unit.scales or (scale.name if scale and scale.is_float else None),
+            "sparse": unit.sparse or "index" in self.files,
+        }
         a, b = self.files["a"], self.files["b"]
         found = (a.format, b.format) if a.format and b.format else None
         if unit.instruction is not None:
@@ -67,6 +72,10 @@ class ProductFiles:
                 self.files["a"].stated_format, self.files["b"].stated_format = narrow.a.format, narrow.b.format
             return op
 
+    def arguments(self, schedule: ScheduleOptions, epilogue: EpilogueOptions) -> dict[str, Any]:
+        """The keywords that `emu.gemm` and `golden.explain` share."""
+        return {"schedule": schedule.build(), "epilogue": self.epilogue(epilogue), **self.operands()}
+
     def operands(self) -> dict[str, np.ndarray]:
         """a, b, and those of c, index, a_scale and b_scale that were given."""
         op, files = self.op, self.files
@@ -75,31 +84,40 @@ class ProductFiles:
         (m, stored), n = arrays["a"].shape[-2:], arrays["b"].shape[-1]
         shapes = {"c": (m, n), "index": (m, stored), "a_scale": (m, -1), "b_scale": (-1, n)}
         for name in shapes.keys() & files.keys():
-            format = op.operands[name].format if name != "index" else None if files[name].source.tensor else U8
-            arrays[name] = self._operand(files[name], format, shapes[name]) if format else files[name].read(None)
+            file = files[name]
+            if name != "index":
+                arrays[name] = self._operand(file, op.operands[name].format, shapes[name])
+            elif file.source.tensor:  # an index may have any integer dtype
+                arrays[name] = file.read(None)
+            else:
+                arrays[name] = self._operand(file, U8, shapes[name])
         return arrays
 
     def _factors(self) -> dict[str, np.ndarray]:
         op, a, b = self.op, self.files["a"], self.files["b"]
         kept, group = op.sparsity if op.sparsity and "index" in self.files else (1, 1)
+
+        def columns_of_a(k: int) -> int:
+            return int(ceil_div(k, group) * kept)
+
         if self.options.shape is not None:
             m, n, k = _sizes(self.options.shape)
-            shapes = (m, -(-k // group) * kept), (k, n)
-            return {"a": self._operand(a, op.a.format, shapes[0]), "b": self._operand(b, op.b.format, shapes[1])}
+            left = self._operand(a, op.a.format, (m, columns_of_a(k)))
+            return {"a": left, "b": self._operand(b, op.b.format, (k, n))}
         if a.needs_shape or b.needs_shape:
             raise Error(f"{a if a.needs_shape else b} has an order or ld, which needs the sizes. Give --shape MxNxK.")
         left, right = self._operand(a, op.a.format), self._operand(b, op.b.format)
         if left.ndim < 2 and right.ndim < 2:
             raise Error(f"Neither {a} nor {b} says its shape. Give the sizes, as in --shape 64x64x512 for M, N and K.")
         if left.ndim < 2:
-            left = a.shaped(left, (-1, -(-right.shape[-2] // group) * kept))
+            left = a.shaped(left, (-1, columns_of_a(right.shape[-2])))
             note(f"{a} does not say its shape; to fit {b}, it is read as {spelt(left.shape)}")
         elif right.ndim < 2:
             right = b.shaped(right, (left.shape[-1] // kept * group, -1))
             note(f"{b} does not say its shape; to fit {a}, it is read as {spelt(right.shape)}")
-        if left.shape[-1] != -(-right.shape[-2] // group) * kept:
+        if left.shape[-1] != columns_of_a(right.shape[-2]):
             columns = "K" if kept == group else "K/2, as --index is given,"
-            advice = f" If B is stored as N x K, say {b}:transposed." * (left.shape[-1] == right.shape[-1])
+            advice = f" If B is stored as N x K, say {b}:transposed." if left.shape[-1] == right.shape[-1] else ""
             raise Error(
                 f"{a} is {spelt(left.shape)} and {b} is {spelt(right.shape)}, "
                 f"but A must be M x {columns} and B K x N.{advice}"
@@ -109,11 +127,11 @@ class ProductFiles:
     def _operand(self, file: FileArgument, format: Format, shape: Shape | None = None) -> np.ndarray:
         """Its exact bits, or with --round the nearest."""
         own = file.format if file.stated_format or file.format is not U8 else None  # bytes may be anything's bits
-        is_wide_integer = bool(file.source.tensor and file.source.tensor.array.dtype == np.int64)
-        if own and own.dtype != format.dtype and widens(own, format):
+        differs = own is not None and own.dtype != format.dtype
+        if own and differs and widens(own, format):
             note(f"{file} holds {own}, which is widened exactly to {format}")
             return emu.cast(self._exactly(file.read(own, shape)), format)
-        if self.options.round and ((own and own.dtype != format.dtype) or is_wide_integer):
+        if self.options.round and (differs or file.dtype == np.int64):  # int64 is no format, but is NumPy's default
             values = self._exactly(file.read(own, shape))
             rounded = emu.cast(values if format.is_float else to_float64(values), format)  # so as not to wrap
             note(f"{file}: rounding to {format} changed {changed(values, rounded):,} of {values.size:,} values")
@@ -138,7 +156,8 @@ class ProductFiles:
 
     def epilogue(self, options: EpilogueOptions) -> Epilogue | None:
         given, accumulator = settings(options), self.op.d.format
-        stays_whole = accumulator == S32 and not given.keys() & {"scale_a", "scale_b"}
+        is_scaled = "scale_a" in given or "scale_b" in given
+        stays_whole = accumulator == S32 and not is_scaled
         working = accumulator if accumulator == F64 or stays_whole else F32
         for name in given.keys() & {"scale_a", "scale_b", "bias"}:
             given[name] = self._number_or_file(name, given[name], working)
@@ -155,7 +174,9 @@ class ProductFiles:
             file = self.files[name] = FileArgument(text, name)
         if file.source.format and not file.stated_format and not self.options.round:
             return file.read(None)  # the epilogue takes any dtype whose values it can hold
-        return self._operand(file, F32 if working == S32 and file.format and file.format.is_float else working)
+        if working == S32 and file.format and file.format.is_float:
+            working = F32
+        return self._operand(file, working)
 
     def require_other_than(self, output: str) -> None:
         for file in self.files.values():

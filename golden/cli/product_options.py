@@ -10,6 +10,7 @@ from emu import Error, Schedule
 from golden.cli.options import Accumulator, FormatName, InstructionName, Lanes, Modifiers, Scales, Sparse
 
 FILES, SCHEDULE, EPILOGUE = "Files", "Schedule: the order of the work", "Epilogue: after the matrix unit"
+MAX_K_ORDER = 1 << 20  # ranges are short to type, so their expansion needs a limit
 MatrixA = Annotated[str, typer.Argument(metavar="A", help="The M x K matrix: FILE, FILE:NAME or FILE:SETTING,...")]
 MatrixB = Annotated[str, typer.Argument(metavar="B", help="The K x N matrix. If it is N x K, say FILE:transposed.")]
 Device = Annotated[str, typer.Option("--device", help="Where to compute: cpu or cuda. The bits are the same.")]
@@ -116,7 +117,8 @@ def _k_order(text: str) -> list[int]:
     order: list[int] = []
     for word in re.split(r"[,\s]+", text.strip(" ,()[]")):
         span = re.fullmatch(r"([0-9]{1,6})(?:-([0-9]{1,6}))?", word)
-        if not span or len(order) > 1 << 20:
+        if not span or len(order) > MAX_K_ORDER:
             raise Error(f"--k-order has {word!r}, but must list one chunk's k and ranges of them, as in 0,1,4-7,2,3.")
-        order += range(int(span[1]), int(span[2] or span[1]) + 1)
+        first, last = span.groups()
+        order += range(int(first), int(last or first) + 1)
     return order

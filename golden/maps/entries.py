@@ -10,6 +10,8 @@ import numpy as np
 import emu
 from emu.errors import whole_number
 
+REGISTER_BITS = 32
+
 
 class Placement(NamedTuple):
     """One copy of one element. Bits count from the register's bit 0, and run on into the next register past 31."""
@@ -22,6 +24,10 @@ class Placement(NamedTuple):
     register: int
     low_bit: int
     high_bit: int
+
+    @property
+    def registers(self) -> range:
+        return range(self.register, self.register + self.high_bit // REGISTER_BITS + 1)
 
 
 @dataclass(frozen=True)
@@ -46,12 +52,16 @@ class LaneMap:
         else:
             places = self.operand.sources.reshape(-1, 2)
             elements = np.argwhere(np.ones(self.layout.shape))
+        used_bits = self.operand.format.bits
+        if self.operand.right_aligned:
+            used_bits -= self.operand.format.ignored_bits
         found = []
         for (block, row, column), (lane, slot) in zip(elements.tolist(), places.tolist(), strict=True):
-            register, low = divmod(slot * self.operand.width, 32)
-            used = self.operand.format.bits - self.operand.right_aligned * self.operand.format.ignored_bits
-            found.append(Placement(block, row, column, lane, slot, register, low, low + used - 1))
-        return sorted(found, key=None if by == "matrix" else lambda entry: entry[3:5])
+            register, low = divmod(slot * self.operand.width, REGISTER_BITS)
+            found.append(Placement(block, row, column, lane, slot, register, low, low + used_bits - 1))
+        if by == "matrix":
+            return sorted(found)
+        return sorted(found, key=lambda entry: (entry.lane, entry.slot))
 
     def holding(self, row: int, column: int, block: int | None) -> list[Placement]:
         """In a sparse A, `column` is the true k, and the answer is every place that might store it."""
@@ -63,16 +73,12 @@ class LaneMap:
         ]
 
     def held_by(self, lane: int | None, register: int | None) -> list[Placement]:
-        for what, given, count in (
-            ("The lane", lane, self.layout.lanes),
-            ("The register", register, self.operand.registers),
-        ):
-            whole_number(what, given or 0, 0, count - 1)
+        whole_number("The lane", lane or 0, 0, self.layout.lanes - 1)
+        whole_number("The register", register or 0, 0, self.operand.registers - 1)
         return [
             entry
             for entry in self.entries("register")
-            if lane in (None, entry.lane)
-            and (register is None or 0 <= register - entry.register <= entry.high_bit // 32)
+            if lane in (None, entry.lane) and (register is None or register in entry.registers)
         ]
 
     def element(self, entry: Placement) -> str:
@@ -87,11 +93,8 @@ class LaneMap:
 
     @staticmethod
     def place(entry: Placement) -> str:
-        registers = (
-            f"registers {entry.register} and {entry.register + 1}"
-            if entry.high_bit > 31
-            else f"register {entry.register}"
-        )
+        noun = "registers" if len(entry.registers) > 1 else "register"
+        registers = f"{noun} {' and '.join(map(str, entry.registers))}"
         return f"lane {entry.lane}, {registers}, bits {entry.low_bit} to {entry.high_bit} (slot {entry.slot})"
 
     def to_json(self, entries: list[Placement]) -> dict[str, Any]:

@@ -9,6 +9,9 @@ from rich.text import Text
 
 from golden.maps.entries import LaneMap, Placement
 
+GOLDEN_RATIO = 0.618034
+ROW_LABEL = 4  # characters before the first cell of a line
+
 
 class Cell(NamedTuple):
     lines: tuple[str, str]
@@ -17,7 +20,9 @@ class Cell(NamedTuple):
     @property
     def colour(self) -> str:
         """Pale, so that black text reads on it. Hues step by the golden ratio, so that near lanes differ most."""
-        shades = colorsys.hls_to_rgb(self.lane * 0.618034 % 1, 0.85 - 0.05 * (self.lane // 16 % 4), 0.65)
+        hue = self.lane * GOLDEN_RATIO % 1
+        lightness = 0.85 - 0.05 * (self.lane // 16 % 4)  # a little darker for each 16 lanes
+        shades = colorsys.hls_to_rgb(hue, lightness, s=0.65)
         return "#" + "".join(f"{round(255 * shade):02x}" for shade in shades)
 
 
@@ -31,43 +36,72 @@ class Grid(NamedTuple):
 
 def grids(lane_map: LaneMap, by: str, entries: list[Placement]) -> list[Grid]:
     """One for each block by matrix, and one in all by register."""
-    (blocks, rows, columns), width = lane_map.layout.shape, lane_map.operand.width
-    groups: dict[int, dict[tuple[int, int], list[Placement]]] = defaultdict(lambda: defaultdict(list))
+    if not entries:
+        return []
+    if by == "register":
+        return [_by_register(lane_map, entries)]
+    by_block: dict[int, list[Placement]] = defaultdict(list)
     for entry in entries:
-        groups[entry.block if by == "matrix" else 0][entry[1:3] if by == "matrix" else entry[3:5]].append(entry)
-    found = []
-    for block, shared in groups.items():
-        cells = {at: _cell(by, blocks, *copies) for at, copies in shared.items()}
-        more = ", + marks one of several" * any(len(copies) > 1 for copies in shared.values())
-        slots = f"slots are {width} bits, from register 0's low bits up"
-        if by == "matrix":
-            caption = f"{f'Block {block}. ' * (blocks > 1)}Each cell is a lane and a slot{more}; {slots}."
-            found.append(Grid(caption, rows, columns, ":", cells))
-        else:
-            caption = f"Lanes down, slots across; {slots}. Each cell is {'block/' * (blocks > 1)}row and column{more}."
-            found.append(Grid(caption, lane_map.layout.lanes, lane_map.layout.slots, ",", cells))
-    return found
+        by_block[entry.block].append(entry)
+    return [_by_matrix(lane_map, block, own) for block, own in by_block.items()]
 
 
-def _cell(by: str, blocks: int, first: Placement, *others: Placement) -> Cell:
-    mark = "+" * bool(others)
-    if by == "matrix":
-        return Cell((f"{first.lane}{mark}", str(first.slot)), first.lane)
-    return Cell((f"{f'{first.block}/' * (blocks > 1)}{first.row}", f"{first.column}{mark}"), first.lane)
+def _by_matrix(lane_map: LaneMap, block: int, entries: list[Placement]) -> Grid:
+    blocks, rows, columns = lane_map.layout.shape
+    cells: dict[tuple[int, int], Cell] = {}
+    for at, first, mark in _first_in_each_cell(entries, "row", "column"):
+        cells[at] = Cell((f"{first.lane}{mark}", str(first.slot)), first.lane)
+    caption = f"Each cell is a lane and a slot{_mark_note(cells, entries)}; {_slot_note(lane_map)}."
+    if blocks > 1:
+        caption = f"Block {block}. {caption}"
+    return Grid(caption, rows, columns, ":", cells)
+
+
+def _by_register(lane_map: LaneMap, entries: list[Placement]) -> Grid:
+    has_blocks = lane_map.layout.shape[0] > 1
+    cells: dict[tuple[int, int], Cell] = {}
+    for at, first, mark in _first_in_each_cell(entries, "lane", "slot"):
+        row = f"{first.block}/{first.row}" if has_blocks else str(first.row)
+        cells[at] = Cell((row, f"{first.column}{mark}"), first.lane)
+    content = "block/row and column" if has_blocks else "row and column"
+    caption = f"Lanes down, slots across; {_slot_note(lane_map)}. Each cell is {content}{_mark_note(cells, entries)}."
+    return Grid(caption, lane_map.layout.lanes, lane_map.layout.slots, ",", cells)
+
+
+def _first_in_each_cell(
+    entries: list[Placement], down: str, across: str
+) -> Iterator[tuple[tuple[int, int], Placement, str]]:
+    """Each cell's position by the fields `down` and `across`, its first entry, and "+" if it has more."""
+    sharing: dict[tuple[int, int], list[Placement]] = defaultdict(list)
+    for entry in entries:
+        sharing[getattr(entry, down), getattr(entry, across)].append(entry)
+    for at, (first, *others) in sharing.items():
+        yield at, first, "+" if others else ""
+
+
+def _mark_note(cells: dict[tuple[int, int], Cell], entries: list[Placement]) -> str:
+    return ", + marks one of several" if len(cells) < len(entries) else ""
+
+
+def _slot_note(lane_map: LaneMap) -> str:
+    return f"slots are {lane_map.operand.width} bits, from register 0's low bits up"
 
 
 def terminal_lines(grid: Grid, width: int) -> Iterator[Text]:
     """Columns that do not fit the width continue in another band."""
-    size = 1 + max(len(str(grid.columns)), *(len(grid.joiner.join(cell.lines)) for cell in grid.cells.values()))
-    band = 1 << (max(1, (width - 4) // size).bit_length() - 1)
+    texts = {at: grid.joiner.join(cell.lines) for at, cell in grid.cells.items()}
+    size = 1 + max(len(str(grid.columns)), *map(len, texts.values()))
+    fitting = max(1, (width - ROW_LABEL) // size)
+    band = 1 << (fitting.bit_length() - 1)  # a power of two, as a map's patterns are
     yield Text(grid.caption)
     for first in range(0, grid.columns, band):
         columns = range(first, min(first + band, grid.columns))
-        yield Text("\n    " + "".join(f"{column:>{size}}" for column in columns), "bold")
+        yield Text("\n" + " " * ROW_LABEL + "".join(f"{column:>{size}}" for column in columns), "bold")
         for row in range(grid.rows):
-            line = Text.assemble((f"{row:>3} ", "bold"))
-            for cell in (grid.cells.get((row, column)) for column in columns):
-                line.append(
-                    f"{grid.joiner.join(cell.lines) if cell else '.':>{size}}", cell and f"black on {cell.colour}"
-                )
+            line = Text.assemble((f"{row} ".rjust(ROW_LABEL), "bold"))
+            for column in columns:
+                if cell := grid.cells.get((row, column)):
+                    line.append(texts[row, column].rjust(size), f"black on {cell.colour}")
+                else:
+                    line.append(".".rjust(size))
             yield line

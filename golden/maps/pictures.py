@@ -9,6 +9,7 @@ import emu
 from golden.maps.grids import Grid
 
 CELL, MARGIN, LINE = 30, 34, 18  # pixels
+MIN_WIDTH, INDENT = 540, 12  # pixels: of the picture, and on each side of a caption
 MAX_CELLS = 1 << 15
 
 
@@ -31,28 +32,28 @@ class Drawing(NamedTuple):
 def draw(title: str, grids: list[Grid]) -> Drawing:
     if (count := sum(len(grid.cells) for grid in grids)) > MAX_CELLS:
         raise emu.Error(f"A picture of {count} cells would be unreadable; the limit is {MAX_CELLS}. Use CSV or JSON.")
-    width = max(540, 2 * MARGIN + CELL * max(grid.columns for grid in grids))
+    width = max(MIN_WIDTH, 2 * MARGIN + CELL * max(grid.columns for grid in grids))
     boxes, labels, y = [], [], 8
 
     def write(text: str, bold: bool) -> None:
         nonlocal y
-        for line in textwrap.wrap(text, (width - 24) // 8 if bold else (width - 24) * 2 // 13):
+        size, character_width = (13, 8) if bold else (12, 6.5)
+        for line in textwrap.wrap(text, int((width - 2 * INDENT) / character_width)):
             y += LINE
-            labels.append(Label(12, y, line, 13 if bold else 12, centred=False, bold=bold))
+            labels.append(Label(INDENT, y, line, size, centred=False, bold=bold))
 
     write(title, bold=True)
     for grid in grids:
         write(grid.caption, bold=False)
         y += LINE + 10
-        labels += [Label(MARGIN + CELL * (column + 0.5), y - 5, str(column), 10) for column in range(grid.columns)]
-        labels += [Label(MARGIN - 14, y + CELL * row + 19, str(row), 10) for row in range(grid.rows)]
+        labels += [Label(MARGIN + CELL * (column + 0.5), y - 5, str(column), size=10) for column in range(grid.columns)]
+        labels += [Label(MARGIN - 14, y + CELL * row + 19, str(row), size=10) for row in range(grid.rows)]
         for (row, column), cell in grid.cells.items():
             left, top = MARGIN + CELL * column, y + CELL * row
             boxes.append((left, top, cell.colour))
-            labels.append(
-                Label(left + CELL / 2, top + 14, cell.lines[0], 11 if len(cell.lines[0]) < 4 else 9, bold=True)
-            )
-            labels.append(Label(left + CELL / 2, top + 26, cell.lines[1], 10))
+            upper, lower = cell.lines
+            labels.append(Label(left + CELL / 2, top + 14, upper, size=11 if len(upper) < 4 else 9, bold=True))
+            labels.append(Label(left + CELL / 2, top + 26, lower, size=10))
         y += CELL * grid.rows + 6
     return Drawing(width, y + 8, boxes, labels)
 
@@ -67,8 +68,11 @@ def write_svg(drawing: Drawing, path: Path) -> None:
             svg, "rect", x=str(left), y=str(top), width=str(CELL - 1), height=str(CELL - 1), fill=colour
         )
     for label in drawing.labels:
-        style = {"font-size": str(label.size)} | ({"font-weight": "bold"} if label.bold else {})
-        style |= {"text-anchor": "middle"} if label.centred else {}
+        style = {"font-size": str(label.size)}
+        if label.bold:
+            style["font-weight"] = "bold"
+        if label.centred:
+            style["text-anchor"] = "middle"
         ElementTree.SubElement(svg, "text", style, x=f"{label.x:g}", y=f"{label.y:g}").text = label.text
     ElementTree.ElementTree(svg).write(path, encoding="utf-8")
 

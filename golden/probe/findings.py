@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import emu
+from emu.integers import ceil_div
 from golden.probe.kernel import ProbeKernel
 from golden.probe.selection import describe
 
@@ -14,7 +15,7 @@ KEPT_OUTPUTS = 4096  # of each instruction, rounded up to whole tiles
 
 
 def tiles_for(op: emu.Instruction, outputs: int) -> int:
-    return -(-outputs // op.d.size)
+    return int(ceil_div(outputs, op.d.size))
 
 
 @dataclass(frozen=True)
@@ -30,17 +31,17 @@ class Finding:
         """Without `expected` registers, today's model computes them."""
         op = kernel.op
         if expected is None:
-            a, b, c, *rest = (words[operand.name] for operand in kernel.inputs)
-            expected = op.execute(
-                a, b, c, **{operand.name: x for operand, x in zip(kernel.inputs[3:], rest, strict=True)}
-            )
+            inputs = {operand.name: words[operand.name] for operand in kernel.inputs}
+            expected = op.execute(inputs.pop("a"), inputs.pop("b"), inputs.pop("c"), **inputs)
         model = op.d.unpack(expected)
         ours, theirs = emu.to_bits(model), emu.to_bits(op.d.unpack(words["d"]))
         wrong = (ours ^ theirs) & op.defined_bits(model) != 0
-        tiles = np.argsort(~wrong.reshape(len(wrong), -1).any(axis=1), kind="stable")[: tiles_for(op, KEPT_OUTPUTS)]
+        is_right = ~wrong.reshape(len(wrong), -1).any(axis=1)  # for each tile
+        tiles = np.argsort(is_right, kind="stable")[: tiles_for(op, KEPT_OUTPUTS)]
         first = None
         if wrong.any():
-            tile, *block, row, column = place = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+            place = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+            tile, *block, row, column = place
             lane, slot = op.d.storage.locate(row, column, *block)[0]
             first = (
                 f"tile {tile}, lane {lane}, slot {slot} (row {row}, column {column}): "

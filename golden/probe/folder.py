@@ -20,6 +20,7 @@ from golden.probe.toolchains import platform_of
 
 MANIFEST, SCRIPT, FACTS = "probe.json", "run.sh", "device.txt"
 LEAST_TILES = 8  # a tile aims at one corner, however many outputs it has
+WORD_BYTES = 4
 Progress = Callable[[int, int], None]
 
 
@@ -70,11 +71,15 @@ def _require_room(folder: Path, source: str, kernels: Sequence[ProbeKernel]) -> 
         raise emu.Error(f"{folder} is a file, but --emit needs a folder. Give another name.")
     names = [FACTS, *(f"{kernel.name}.bin" for kernel in kernels)]
     manifest = folder / MANIFEST
-    if not (manifest.is_file() and recording.KIND.encode() in manifest.read_bytes()):
+    is_an_earlier_probe = manifest.is_file() and recording.KIND.encode() in manifest.read_bytes()
+    if not is_an_earlier_probe:
         names += [MANIFEST, SCRIPT, source, "probe"]
         names += [kernel.name + suffix for kernel in kernels for suffix in (".in", ".npz")]
-    if taken := next((name for name in names if (folder / name).exists()), None):
-        raise emu.Error(f"{folder} already holds {taken}, which would be lost. Name another folder, or empty it first.")
+    for name in names:
+        if (folder / name).exists():
+            raise emu.Error(
+                f"{folder} already holds {name}, which would be lost. Name another folder, or empty it first."
+            )
 
 
 def read_facts(folder: Path) -> dict[str, str]:
@@ -83,7 +88,8 @@ def read_facts(folder: Path) -> dict[str, str]:
 
 
 def read_result(folder: Path, kernel: ProbeKernel, count: int) -> np.ndarray:
-    path, size = folder / f"{kernel.name}.bin", 4 * count * tile_words(kernel.op.d)
+    path = folder / f"{kernel.name}.bin"
+    size = WORD_BYTES * count * tile_words(kernel.op.d)
     if not path.is_file() or path.stat().st_size != size:
         found = f"has {path.stat().st_size:,} bytes" if path.is_file() else "is missing"
         raise emu.Error(
@@ -93,10 +99,11 @@ def read_result(folder: Path, kernel: ProbeKernel, count: int) -> np.ndarray:
 
 
 def _read_words(folder: Path, kernel: ProbeKernel) -> Words:
-    path, sizes = folder / f"{kernel.name}.in", [tile_words(operand) for operand in kernel.inputs]
-    count, left_over = divmod(path.stat().st_size, 4 * sum(sizes))
+    path = folder / f"{kernel.name}.in"
+    sizes = [tile_words(operand) for operand in kernel.inputs]
+    count, left_over = divmod(path.stat().st_size, WORD_BYTES * sum(sizes))
     if left_over or not count:
-        raise emu.Error(f"{path} does not hold whole tiles of {4 * sum(sizes):,} bytes. Copy it again.")
+        raise emu.Error(f"{path} does not hold whole tiles of {WORD_BYTES * sum(sizes):,} bytes. Copy it again.")
     parts = np.split(np.fromfile(path, "<u4"), count * np.cumsum(sizes[:-1]))
     words = {x.name: part.reshape(count, *x.packed_shape) for x, part in zip(kernel.inputs, parts, strict=True)}
     return words | {"d": read_result(folder, kernel, count)}

@@ -16,6 +16,7 @@ from golden.probe.toolchains import platform_of
 
 MAX_OUTPUTS = 1 << 22  # of one instruction, and of one program, whose vectors are all in memory at once
 MAX_KERNELS = 24  # in one program, so that the compilers share the cores
+COMPLAINTS_SHOWN = 20  # lines of a compiler's output
 ELSEWHERE = "To run the probe on another machine, write it with --emit DIR."
 
 
@@ -25,11 +26,12 @@ def _build_and_run(place: Path, build: list[str]) -> None:
         complaints = [line for line in (built.stdout + built.stderr).splitlines() if "Advisory" not in line]
         raise emu.Error(
             f"`{' '.join(build)}` failed. The compiler may be too old or too new for this target; "
-            "--emit DIR writes the source to look at. It said:\n" + "\n".join(complaints[:20])
+            "--emit DIR writes the source to look at. It said:\n" + "\n".join(complaints[:COMPLAINTS_SHOWN])
         )
     ran = subprocess.run([place / "probe"], cwd=place, capture_output=True, text=True, errors="replace")
     if ran.returncode:
-        raise emu.Error(f"{ran.stderr.strip() or f'The probe program ended with status {ran.returncode}.'} {ELSEWHERE}")
+        reason = ran.stderr.strip() or f"The probe program ended with status {ran.returncode}."
+        raise emu.Error(f"{reason} {ELSEWHERE}")
 
 
 def find_gpu(target: str, architecture: str) -> dict[str, str]:
@@ -70,8 +72,8 @@ def run(
 ) -> ProbeResults:
     target = kernels[0].op.target
     facts = find_gpu(target, architecture)
-    share = min(MAX_KERNELS, MAX_OUTPUTS // outputs)
-    jobs = [(start, kernels[start : start + share]) for start in range(0, len(kernels), share)]
+    per_program = min(MAX_KERNELS, MAX_OUTPUTS // outputs)
+    jobs = [(start, kernels[start : start + per_program]) for start in range(0, len(kernels), per_program)]
     found: dict[int, list[Finding]] = {}
     for start, findings in completed(partial(_run_program, facts["architecture"], outputs, seed), jobs, len(jobs)):
         found[start] = findings

@@ -15,7 +15,8 @@ def every_kernel(target: str, *, lanes: int | None = None, every_n: bool = False
     """Each form that keeps its result in registers, and the vendor library's fragments."""
     platform = platform_of(target)
     forms = emu.instructions(target, lanes=lanes, all_formats=True)
-    chosen = [variant for op in forms if op.lanes and (every_n or op.n in USUAL_N) for variant in platform.variants(op)]
+    runnable = [op for op in forms if op.lanes and (every_n or op.n in USUAL_N)]
+    chosen = [variant for op in runnable for variant in platform.variants(op)]
     return [*map(platform.kernel, chosen), *platform.fragment_kernels(get_target(target).name)]
 
 

@@ -130,11 +130,7 @@ $jobs  };
 
 def program(toolchain: Toolchain, architecture: str, kernels: Sequence[ProbeKernel]) -> str:
     """With no kernels, the program only describes the GPU, whichever it is."""
-    jobs = "".join(
-        f'    {{"{each.name}", run_{each.name}, {each.op.lanes}, {tile_words(each.op.d)}, '
-        f"{{{', '.join(str(tile_words(operand)) for operand in each.inputs)}}}}},\n"
-        for each in kernels
-    )
+    jobs = "".join(map(_job, kernels))
     host = HOST.substitute(toolchain.host, jobs=jobs, vendor=toolchain.vendor, built_for=architecture)
     return "\n".join(
         [
@@ -148,16 +144,22 @@ def program(toolchain: Toolchain, architecture: str, kernels: Sequence[ProbeKern
     )
 
 
+def _job(kernel: ProbeKernel) -> str:
+    """One line of the host's table of `Job`s."""
+    name, op = kernel.name, kernel.op
+    input_words = ", ".join(str(tile_words(operand)) for operand in kernel.inputs)
+    return f'    {{"{name}", run_{name}, {op.lanes}, {tile_words(op.d)}, {{{input_words}}}}},\n'
+
+
 def _function(kernel: ProbeKernel) -> str:
     op = kernel.op
     lines = [f"const size_t tile = TILE, lane = LANE, thread = tile * {op.lanes} + lane;"]
     for place, operand in enumerate(kernel.inputs):
         words = f"tiles.input[{place}]"
-        value = (
-            f"load<{operand.registers}>({words}, thread)"
-            if operand.layout
-            else f"{words} + tile * {tile_words(operand)}"
-        )
+        if operand.layout:
+            value = f"load<{operand.registers}>({words}, thread)"
+        else:  # it stays in memory
+            value = f"{words} + tile * {tile_words(operand)}"
         lines.append(f"const auto {operand.name} = {value};")
     lines += [f"Words<{op.d.registers}> d;", kernel.body, "store(tiles.d, thread, d);"]
     body = indent("\n".join(lines), "  ")

@@ -1,4 +1,8 @@
-"""One load or store by one wave: which elements its lanes touch."""
+"""One load or store by one wave: which elements its lanes touch.
+
+If four lanes load the elements 100, 102, 104 and 106, the `Pattern` is 0, 2, 4, 6, and the `Access` is that pattern at
+100. Memories count in cells, and shared memory's are bytes: as f16, each of those elements covers two cells.
+"""
 
 import sys
 from functools import cached_property, lru_cache
@@ -41,7 +45,9 @@ class Pattern:
 
     def cells(self, size: int) -> np.ndarray:
         """What is touched, flattened, if each element covers `size` cells."""
-        return self.offsets.ravel() if size == 1 else (self.offsets.reshape(-1, 1) * size + np.arange(size)).ravel()
+        if size == 1:
+            return self.offsets.ravel()
+        return (self.offsets.reshape(-1, 1) * size + np.arange(size)).ravel()
 
     def footprint(self, size: int) -> int:
         """The same cells as the bits of an integer."""
@@ -77,18 +83,22 @@ class Access(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def fragment_pattern(kind: FragmentType, ldm: int, layout: str | None, storing: bool) -> Pattern:
+    """Bounds are left to the pointer, so the memory's size is given here as endless."""
     addresses, stride = checked_addresses(kind, sys.maxsize, ldm, layout, storing)
     held = kind.layout.elements[kind.layout.used.ravel()]
-    return Pattern(addresses.major * stride + addresses.minor, addresses.major >= 0, len(np.unique(held)) < len(held))
+    has_copies = len(np.unique(held)) < len(held)
+    return Pattern(addresses.major * stride + addresses.minor, addresses.major >= 0, has_copies)
 
 
 def lane_pattern(offsets: np.ndarray, active: np.ndarray | None) -> tuple[Pattern, int]:
     """The pattern of int64 `offsets`, and the offset from which its `low` counts."""
     origin = int(offsets.flat[0])
-    return _lane_pattern((offsets - origin).tobytes(), offsets.shape, active is not None and active.tobytes()), origin
+    mask = b"" if active is None else active.tobytes()
+    return _lane_pattern((offsets - origin).tobytes(), offsets.shape, mask), origin
 
 
 @lru_cache(maxsize=1024)
 def _lane_pattern(offsets: bytes, shape: tuple[int, ...], active: bytes) -> Pattern:
+    """The arrays come as bytes, which can be a cache's key."""
     mask = np.frombuffer(active, bool).reshape(shape) if active else None
     return Pattern(np.frombuffer(offsets, np.int64).reshape(shape), mask)

@@ -15,6 +15,8 @@ from emu.workgroup.checker.access import Access
 from emu.workgroup.checker.races import examine
 from emu.workgroup.checker.source import Site, lines_of
 
+WAVE_BITS = 16  # more than enough to number the waves of a workgroup
+
 
 class Writable(NamedTuple):
     array: Any
@@ -35,9 +37,10 @@ def inout(array: Any) -> Writable:
 class Memory:
     """Flat data. Addresses and checks count its elements, which are called cells here."""
 
-    double_write = "two-writers"
+    double_write = "two-writers"  # the kind of fault when nothing orders two stores
 
     def __init__(self, name: str, data: np.ndarray, *, writable: bool, watched: bool) -> None:
+        """Only a `watched` memory is told of its accesses."""
         self.name, self.data, self.writable, self.watched = name, data, writable, watched
         self.log: list[Access] = []
 
@@ -72,7 +75,7 @@ class Shared(Memory):
         super().__init__(name, np.zeros(size, np.uint8), writable=True, watched=watched)
         self.known = 0  # written before the last barrier
         self.early = 0  # read since then by a wave that could not count on a value
-        self.reads: dict[int, int] = defaultdict(int)
+        self.reads: dict[int, int] = defaultdict(int)  # by wave, since the last barrier
         self.writes: dict[int, int] = defaultdict(int)
 
     def place(self, cell: int) -> str:
@@ -85,15 +88,16 @@ class Shared(Memory):
             self.writes[wave] |= touched
         else:
             self.reads[wave] |= touched
-            if touched & self.known != touched:
+            if (touched & self.known) != touched:
                 self.early |= touched & ~(self.known | self.writes[wave])
 
     def settle(self, findings: Findings) -> None:
         """At a barrier, and when the workgroup ends."""
-        suspects, read, written = self.early, 0, 0
+        suspects = self.early
+        read = written = 0  # by the waves looked at so far
         for wave in self.reads.keys() | self.writes.keys():
             reads, writes = self.reads.pop(wave, 0), self.writes.pop(wave, 0)
-            suspects |= (reads | writes) & written | writes & read
+            suspects |= ((reads | writes) & written) | (writes & read)
             read, written = read | reads, written | writes
         if suspects:
             self.examine(self._flags(suspects), self._flags(self.known), findings)
@@ -115,10 +119,14 @@ class Global(Memory):
         if writable and self.array.size and not _is_in_place(given.array, self.array):
             raise Error(f"{name} cannot be written in place. Pass a writable array in this machine's byte order.")
         super().__init__(name, self.array.ravel(), writable=writable, watched=writable and check)
-        self.required = _required(name, given.where, self.array.shape) if writable and given.is_output else None
+        self.required = None  # for an output, the cells that the kernel must write
+        if writable and given.is_output:
+            self.required = _required(name, given.where, self.array.shape)
         if self.watched:
             self.owner = np.zeros(self.data.size, np.int64)  # the last wave to touch each cell, counting from 1
-            self.contested, self.written, self.early = np.zeros((3, self.data.size), bool)
+            self.contested = np.zeros(self.data.size, bool)  # touched by more than one wave
+            self.written = np.zeros(self.data.size, bool)
+            self.early = np.zeros(self.data.size, bool)  # of an output, read before it was written
 
     def place(self, cell: int) -> str:
         is_matrix = self.array.ndim > 1 and 0 <= cell < self.array.size
@@ -127,7 +135,7 @@ class Global(Memory):
 
     def record(self, access: Access) -> None:
         self.log.append(access)
-        cells, wave = access.cells(), (access.who.group << 16 | access.who.wave) + 1
+        cells, wave = access.cells(), (access.who.group << WAVE_BITS | access.who.wave) + 1
         owner = self.owner[cells]
         self.contested[cells[(owner != 0) & (owner != wave)]] = True
         self.owner[cells] = wave
@@ -137,23 +145,30 @@ class Global(Memory):
             self.early[cells[~self.written[cells]]] = True
 
     def write_back(self) -> None:
+        """Flattening copies an array that is not contiguous, and the kernel has written to the copy."""
         if self.writable and not self.array.flags.c_contiguous:
             self.array[...] = self.data.reshape(self.array.shape)
 
     def settle(self, exits: dict[WaveId, Site], findings: Findings) -> None:
         """When every workgroup has ended. `exits` says where each wave returned."""
-        if (suspects := self.contested & self.written | self.early).any():
-            self.examine(suspects, np.full(self.data.size, self.required is None), findings)
-        if self.required is not None and len(missed := np.flatnonzero(self.required & ~self.written)):
+        suspects = (self.contested & self.written) | self.early
+        if suspects.any():
+            had_values = self.required is None
+            self.examine(suspects, np.full(self.data.size, had_values), findings)
+        if self.required is None:
+            return
+        missed = np.flatnonzero(self.required & ~self.written)
+        if len(missed):
             message = f"{self.describe(missed)} is never written. Check the grid, the masks and early returns."
             events = self._idle_waves(exits) or self._nearest_store(int(missed[0]))
             fault = Fault(kind="unwritten", message=message, events=events, memory=self.name, address=int(missed[0]))
-            findings.add(fault, min(exits), 0)
+            findings.add(fault, min(exits), phase=0)
 
     def _idle_waves(self, exits: dict[WaveId, Site]) -> tuple[WaveEvent, ...]:
         """The waves that stored nothing, in the workgroup that has most of them."""
         idle = sorted(exits.keys() - {access.who for access in self.log if access.writing})
-        waves = max((list(waves) for _, waves in groupby(idle, lambda who: who.group)), key=len, default=[])
+        by_workgroup = [list(waves) for _, waves in groupby(idle, lambda who: who.group)]
+        waves = max(by_workgroup, key=len, default=[])
         return merge_waves(who.event(f"return with no store to {self.name}", lines_of(exits[who])) for who in waves)
 
     def _nearest_store(self, cell: int) -> tuple[WaveEvent, ...]:
@@ -170,8 +185,9 @@ def _is_in_place(given: Any, array: np.ndarray) -> bool:
 
 def _required(name: str, where: Any, shape: tuple[int, ...]) -> np.ndarray:
     mask = as_array(where, "where")
-    fits = mask.ndim <= len(shape) and all(a in (1, b) for a, b in zip(mask.shape[::-1], shape[::-1], strict=False))
-    if mask.dtype != bool or not fits:
+    paired_sizes = zip(reversed(mask.shape), reversed(shape), strict=False)
+    broadcasts = mask.ndim <= len(shape) and all(own in (1, wanted) for own, wanted in paired_sizes)
+    if mask.dtype != bool or not broadcasts:
         raise Error(
             f"where is {mask.dtype} of shape {mask.shape}, but must be a bool mask for {name}, of shape {shape}."
         )

@@ -15,13 +15,18 @@ _LIBRARIES = ("emu.", "numpy.")  # modules whose lines are not the kernel's
 
 def code_of(kernel: Any) -> CodeType | None:
     """The body of a function, a method or a callable object, under any partials and decorators."""
-    while isinstance(kernel := inspect.unwrap(kernel), partial):
-        kernel = kernel.func
-    return getattr(kernel if inspect.isroutine(kernel) else type(kernel).__call__, "__code__", None)
+    kernel = inspect.unwrap(kernel)
+    while isinstance(kernel, partial):
+        kernel = inspect.unwrap(kernel.func)
+    function = kernel if inspect.isroutine(kernel) else type(kernel).__call__
+    return getattr(function, "__code__", None)
 
 
 def call_kernel(call: Callable[[], Any], body: CodeType | None) -> Site:
-    """Run a kernel, and say at which `return` its body left."""
+    """Run a kernel, and say at which `return` its body left.
+
+    Only the body's frame knows that, and Python shows a frame to a profiler. So one is set, just until the body starts.
+    """
     frames: list[FrameType] = []
     profiler = sys.getprofile()
 
@@ -45,8 +50,9 @@ _ENTRY = call_kernel.__code__
 
 
 def here() -> Site:
+    """The kernel's own calls that led to our caller."""
     calls = []
-    frame: FrameType | None = sys._getframe(2)
+    frame: FrameType | None = sys._getframe(2)  # 0 and 1 are ours: this function and its caller
     while frame is not None and (code := frame.f_code) is not _ENTRY:
         if not frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
             calls.append((code, frame.f_lasti))

@@ -79,12 +79,7 @@ def _check_matrices(
 ) -> Report:
     op, epilogue, own = product.op, product.epilogue(options), result.format
     usual = (epilogue or Epilogue()).output_format(op.d.format)
-    if (
-        options.output is None
-        and own
-        and own != usual
-        and (result.stated_format or (own.is_float and own.bits < usual.bits))
-    ):
+    if options.output is None and _implies_a_conversion(result, usual):
         note(f"{result} holds {own}, so the {usual} result is rounded to that, as with --output-format {own}")
         epilogue = replace(epilogue or Epilogue(), output=own)
     arguments: dict[str, Any] = {"schedule": schedule.build(), "epilogue": epilogue} | product.operands()
@@ -94,23 +89,20 @@ def _check_matrices(
         return golden.check(op, actual=actual, **arguments, device=device, progress=progress)
 
 
+def _implies_a_conversion(result: FileArgument, usual: Format) -> bool:
+    """Whether the result's own format shows that the kernel rounded its output to that."""
+    own = result.format
+    if own is None or own == usual:
+        return False
+    return result.stated_format is not None or (own.is_float and own.bits < usual.bits)
+
+
 def _read_result(result: FileArgument, format: Format, shape: Shape) -> np.ndarray:
     """A result is never rounded, which could hide an error. It may have been widened on its way to the file."""
-    held = result.source.tensor and result.source.tensor.array.dtype
-    if held is not None and held.itemsize > format.dtype.itemsize and held.kind in ("f" if format.is_float else "i"):
-        wide = result.read(None, shape)
-        narrow = emu.cast(wide, format, saturate=not format.is_float)
-        if count := changed(wide, narrow):
-            raise Error(
-                f"{result} holds {held}, and {count:,} of its values are not {format}, which this product gives. "
-                "Save the result as the kernel wrote it, or give its format with --output-format."
-            )
-        note(f"{result} holds {held}, but only values of {format}, which they are read as")
-        return narrow
-    if held is not None and (
-        held.itemsize != format.dtype.itemsize
-        or (result.format not in (None, U8) and not result.stated_format and held != format.dtype)
-    ):
+    held = result.dtype
+    if held is not None and _is_widened(held, format):
+        return _narrowed(result, format, shape)
+    if held is not None and not _may_hold(result, held, format):
         what = result.format or f"{held.itemsize}-byte elements"
         raise Error(f"{result} holds {what}, but this product gives {format}. Give their format with --output-format.")
     if result.stated_format and result.stated_format.dtype != format.dtype:
@@ -119,6 +111,29 @@ def _read_result(result: FileArgument, format: Format, shape: Shape) -> np.ndarr
     if actual.shape != shape:
         raise Error(f"{result} is {spelt(actual.shape)}, but A times B is {spelt(shape)}.")
     return actual
+
+
+def _is_widened(held: np.dtype, format: Format) -> bool:
+    return held.itemsize > format.dtype.itemsize and held.kind == ("f" if format.is_float else "i")
+
+
+def _may_hold(result: FileArgument, held: np.dtype, format: Format) -> bool:
+    """Whether an array of dtype `held` can be the format's values or its bits."""
+    if held.itemsize != format.dtype.itemsize:
+        return False
+    return held == format.dtype or result.format in (None, U8) or result.stated_format is not None
+
+
+def _narrowed(result: FileArgument, format: Format, shape: Shape) -> np.ndarray:
+    wide = result.read(None, shape)
+    narrow = emu.cast(wide, format, saturate=not format.is_float)
+    if count := changed(wide, narrow):
+        raise Error(
+            f"{result} holds {result.dtype}, and {count:,} of its values are not {format}, which this product gives. "
+            "Save the result as the kernel wrote it, or give its format with --output-format."
+        )
+    note(f"{result} holds {result.dtype}, but only values of {format}, which they are read as")
+    return narrow
 
 
 def _check_registers(product: ProductFiles, result: FileArgument) -> Report:
@@ -139,7 +154,7 @@ def _read_words(file: FileArgument, operand: Operand) -> np.ndarray:
             "Save them in hex or binary."
         )
     if array.ndim < 2:
-        one = array.size == np.prod(operand.packed_shape)
-        array = file.shaped(array, operand.packed_shape if one else (-1, *operand.packed_shape))
+        is_one_tile = array.size == np.prod(operand.packed_shape)
+        array = file.shaped(array, operand.packed_shape if is_one_tile else (-1, *operand.packed_shape))
     words = np.asarray(array).view(operand.word)
     return Observed(words, unknown=array.unknown, why=array.open_bits) if isinstance(array, Observed) else words

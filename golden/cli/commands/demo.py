@@ -1,5 +1,6 @@
 """wavemu demo"""
 
+import zipfile
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import golden
 from emu import Schedule
 from golden.cli.console import out, print_json, progress_bar
 from golden.cli.options import Json
+from golden.files.tensors.numpy_files import read_member
 
 
 class RecordedKernel(NamedTuple):
@@ -21,21 +23,18 @@ class RecordedKernel(NamedTuple):
     widened: str | None = None  # the format that it runs the matrix unit in, if not its inputs'
 
 
+# With blocks of 32, Triton widens fp8 to f16, and each k whose bit 1 is clear goes in before any whose bit 1 is set.
+WIDENED_ORDER = Schedule(k_order=sorted(range(32), key=lambda k: k & 2))
 KERNELS = (
-    *(
-        RecordedKernel(format, recording, title)
-        for format in ("f16", "bf16")
-        for recording, title in (
-            ("cublas", "cuBLAS"),
-            ("triton_block32", "Triton, block 32"),
-            ("triton_block64", "Triton, block 64"),
-        )
-    ),
+    RecordedKernel("f16", "cublas", "cuBLAS"),
+    RecordedKernel("f16", "triton_block32", "Triton, block 32"),
+    RecordedKernel("f16", "triton_block64", "Triton, block 64"),
+    RecordedKernel("bf16", "cublas", "cuBLAS"),
+    RecordedKernel("bf16", "triton_block32", "Triton, block 32"),
+    RecordedKernel("bf16", "triton_block64", "Triton, block 64"),
     RecordedKernel("e4m3", "cublaslt_fast", "cuBLASLt, fast"),
-    RecordedKernel("e4m3", "cublaslt_promoted", "cuBLASLt, promoted", Schedule(promote_every=128)),
-    RecordedKernel(
-        "e4m3", "triton_block32", "Triton, block 32", Schedule(k_order=sorted(range(32), key=lambda k: k & 2)), "f16"
-    ),
+    RecordedKernel("e4m3", "cublaslt_promoted", "cuBLASLt, promoted", schedule=Schedule(promote_every=128)),
+    RecordedKernel("e4m3", "triton_block32", "Triton, block 32", schedule=WIDENED_ORDER, widened="f16"),
     RecordedKernel("e4m3", "triton_block64", "Triton, block 64"),
 )
 SKIPPED = slice(160, 192)  # the k that the broken kernel never adds
@@ -43,11 +42,7 @@ SKIPPED = slice(160, 192)  # the k that the broken kernel never adds
 
 def run(json: Json = False) -> None:
     """Check kernels that were recorded on an H100, then diagnose a broken one."""
-    with (files("golden") / "data" / "h100-gemms.npz").open("rb") as file, np.load(file) as archive:
-        recorded = {
-            name: emu.from_bits(bits, name.split("/")[0] if name[-2] == "/" else "f32")
-            for name, bits in archive.items()
-        }
+    recorded = _recordings()
     a, b, op = recorded["f16/a"], recorded["f16/b"], emu.instruction("sm_90", inputs="f16")
     rows = []
     with progress_bar("Checking") as progress:
@@ -71,6 +66,17 @@ def run(json: Json = False) -> None:
         out.print(str(broken))
         out.print("\nTo check your own: wavemu check H100 a.npy b.npy output.npy")
     raise typer.Exit(0 if all(row["verdict"] == "exact" for row in rows) and not broken.ok else 1)
+
+
+def _recordings() -> dict[str, np.ndarray]:
+    """FORMAT/a and FORMAT/b are inputs in that format, and FORMAT/KERNEL is an f32 output."""
+    recorded = {}
+    with (files("golden") / "data" / "h100-gemms.npz").open("rb") as file, zipfile.ZipFile(file) as archive:
+        for member in archive.namelist():
+            name = member.removesuffix(".npy")
+            format, _, part = name.partition("/")
+            recorded[name] = emu.from_bits(read_member(archive, name).array, format if part in ("a", "b") else "f32")
+    return recorded
 
 
 def _compare(kernel: RecordedKernel, recorded: dict[str, np.ndarray]) -> dict[str, Any]:

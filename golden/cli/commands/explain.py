@@ -1,7 +1,7 @@
 """wavemu explain"""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -35,8 +35,7 @@ def run(
     if not all(re.fullmatch("[0-9]{1,18}", word) for word in words):
         raise Error(f"--at is {at!r}, but must be a row and a column, counted from 0, as in --at 3,17.")
     product = ProductFiles(target, a, b, unit, files)
-    arguments: dict[str, Any] = {"schedule": schedule.build(), "epilogue": product.epilogue(epilogue)}
-    arguments |= product.operands()
+    arguments = product.arguments(schedule, epilogue)
     explanation = explain(product.op, at=tuple(map(int, words)), **arguments)
     if json:
         print_json(explanation.to_json())

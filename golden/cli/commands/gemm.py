@@ -1,7 +1,7 @@
 """wavemu gemm"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -47,10 +47,9 @@ def run(
     emu.set_threads(threads)
     product = ProductFiles(target, a, b, unit, files)
     op = product.op
-    arguments: dict[str, Any] = {"schedule": schedule.build(), "epilogue": product.epilogue(epilogue)}
-    arguments |= product.operands()
+    arguments = product.arguments(schedule, epilogue)
     format = Gemm(op, **arguments).output
-    writer_for(path, format.dtype)
+    writer_for(path, format.dtype)  # refuses a bad path now, not after the work
     product.require_other_than(path)
     with executor_at(cluster) as executor, progress_bar("Computing") as progress:
         d = emu.gemm(op, **arguments, device=device, executor=executor, progress=progress)

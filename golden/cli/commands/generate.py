@@ -84,6 +84,7 @@ def run(
         return
     what = f"dot products of {whole.k}" if dots else "tiles"
     out.print(f"{count:,} {what} for {op.target} {op.name} (arithmetic: {op.evidence.arithmetic}), seed {seed}")
-    out.print(f"wrote {output}" + f": {', '.join(file.name for file in files)}" * (files != [output]))
+    contents = "" if files == [output] else f": {', '.join(file.name for file in files)}"
+    out.print(f"wrote {output}{contents}")
     if measured:
         out.print(str(measured))

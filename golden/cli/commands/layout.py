@@ -16,6 +16,8 @@ from golden.maps import pictures
 from golden.maps.entries import LaneMap, Placement, to_csv
 from golden.maps.grids import grids, terminal_lines
 
+PIPED_WIDTH = 240  # characters in a line, where there is no terminal to fit
+
 
 def _argument(help: str) -> Any:
     return typer.Argument(help=help, show_default=False)
@@ -53,7 +55,9 @@ def run(
         name, inputs = (None, instruction) if format is None and _is_format(instruction) else (instruction, format)
         op = options.select_instruction(target, name, inputs, accumulator=accumulator, lanes=lanes, modifiers=modifiers)
         operand, bracket, element = operand.partition("[")
-        lane_map, at = _of_instruction(op, operand), bracket + element or at
+        lane_map = _of_instruction(op, operand)
+        if bracket:
+            at = bracket + element
     else:
         raise emu.Error("Give TARGET INSTRUCTION OPERAND, as in `wavemu layout gfx942 f16 A`, or --encoding alone.")
     entries = _chosen(lane_map, by, at, block, lane, register)
@@ -71,7 +75,7 @@ def run(
     else:
         out.print(f"{lane_map.title}\nEvidence: {lane_map.layout.evidence} ({lane_map.layout.evidence.source})")
         for grid in grids(lane_map, by, entries):
-            out.print(*terminal_lines(grid, out.width if out.is_terminal else 240), sep="\n")
+            out.print(*terminal_lines(grid, out.width if out.is_terminal else PIPED_WIDTH), sep="\n")
 
 
 def _is_format(word: str) -> bool:
@@ -80,12 +84,14 @@ def _is_format(word: str) -> bool:
 
 
 def _of_instruction(op: emu.Instruction, name: str) -> LaneMap:
-    key = {"k": "index"}.get(name.strip().lower(), name.strip().lower())  # AMD's tools call the index register K
+    key = name.strip().lower()
+    if key == "k":  # as AMD's tools call the index register
+        key = "index"
     require_choice(f"The operand of {op.name}", key, op.operands)
     settings = "".join(f" {modifier}={value}" for modifier, value in op.modifiers.items())
     operand = op.operands[key]
     sparsity = op.sparsity if key in ("a", "index") else None
-    stored = " (columns count stored elements)" * bool(sparsity)
+    stored = " (columns count stored elements)" if sparsity else ""
     return LaneMap(f"{op.target} {op.name}{settings}: {key.upper()}, {operand.format}{stored}", operand, sparsity)
 
 
@@ -121,4 +127,5 @@ def _write(path: Path, lane_map: LaneMap, by: str, entries: list[Placement]) -> 
             raise emu.Error("Nothing is read from there, so there is nothing to draw.")
         else:
             drawing = pictures.draw(lane_map.title, grids(lane_map, by, entries))
-            (pictures.write_svg if suffix == ".svg" else pictures.write_png)(drawing, draft)
+            write_picture = pictures.write_svg if suffix == ".svg" else pictures.write_png
+            write_picture(drawing, draft)

@@ -11,6 +11,9 @@ from emu.internal import get_target
 from golden.cli import options
 from golden.cli.console import out, print_json
 
+MANY_N_OPCODES = ("wgmma", "tcgen05")  # these come in dozens of widths, of which one is shown
+LEAST_N = 8
+
 
 def run(
     target: Annotated[str | None, typer.Argument(help="List this target's instructions.", show_default=False)] = None,
@@ -32,7 +35,7 @@ def run(
             (each["name"], each["description"], each["instructions"], _counts(each["evidence"])) for each in summaries
         ]
         return _table(("target", "hardware", "instructions", "evidence for their arithmetic"), rows)
-    if target.lower().endswith(".toml"):
+    if options.is_unit_file(target):
         ops = [options.select_instruction(target, None, format, lanes=lanes)]
     else:
         ops = _with_inputs(target, format, lanes) if format else emu.instructions(target, lanes=lanes)
@@ -80,13 +83,13 @@ def _counts(grades: dict[str, int]) -> str:
 
 
 def _instruction_table(ops: list[emu.Instruction], every_size: bool) -> None:
-    shown = [op for op in ops if every_size or op.b.layout or op.n == 8]
+    shown = [op for op in ops if every_size or op.opcode not in MANY_N_OPCODES or op.n == LEAST_N]
     sources = list(dict.fromkeys(evidence.source for op in shown for evidence in op.evidence))
     rows = [
         (
             op.name,
-            f"{op.m}x{op.n}x{op.k}" + f" x{op.blocks}" * (op.blocks > 1),
-            " x ".join(dict.fromkeys((op.a.format.name, op.b.format.name))) + f" -> {op.d.format}",
+            _shape(op),
+            _formats(op),
             *(f"{evidence} [{sources.index(evidence.source) + 1}]" for evidence in op.evidence),
         )
         for op in shown
@@ -95,6 +98,16 @@ def _instruction_table(ops: list[emu.Instruction], every_size: bool) -> None:
     out.print("", *(f"[{number}] {source}" for number, source in enumerate(sources, 1)), sep="\n")
     if len(shown) < len(ops):
         out.print(f"\n{len(ops) - len(shown)} more differ from these only in N; --all shows them.")
+
+
+def _shape(op: emu.Instruction) -> str:
+    shape = f"{op.m}x{op.n}x{op.k}"
+    return f"{shape} x{op.blocks}" if op.blocks > 1 else shape
+
+
+def _formats(op: emu.Instruction) -> str:
+    inputs = op.a.format if op.a.format == op.b.format else f"{op.a.format} x {op.b.format}"
+    return f"{inputs} -> {op.d.format}"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

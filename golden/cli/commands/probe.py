@@ -40,7 +40,7 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Run generated vectors through this machine's GPU and verify them, or only write the program."""
-    platform_of(target)
+    platform_of(target)  # refuses a target that cannot be probed
     whole_number("--outputs", outputs, 1, live.MAX_OUTPUTS)
     whole_number("--seed", seed, 0)
     if emit and output:
@@ -90,7 +90,7 @@ def verify_saved(path: Path, as_json: bool) -> None:
 
 
 def _count(instructions: int) -> str:
-    return f"{instructions} instruction{'s' * (instructions != 1)}"
+    return "1 instruction" if instructions == 1 else f"{instructions} instructions"
 
 
 def _report(results: ProbeResults, as_json: bool, saved: Path | None = None) -> None:

@@ -41,13 +41,16 @@ def run(
             "--instruction, --format and --lanes are for a trace, which needs its target first, "
             "as in `wavemu verify vortex-tfr run.log --format f16`. A saved case names its own instruction."
         )
-    elif results is None and _is_a_probes(Path(case)):
+    elif results is None and _was_written_by_probe(Path(case)):
         from golden.cli.commands.probe import verify_saved
 
         return verify_saved(Path(case), as_json)
     else:
         report = bringup.verify(case, results, explain=explain)
-    print_json(report.to_json()) if as_json else out.print(str(report))
+    if as_json:
+        print_json(report.to_json())
+    else:
+        out.print(str(report))
     raise typer.Exit(0 if report.ok else 1)
 
 
@@ -55,7 +58,9 @@ def _names_a_unit(word: str) -> bool:
     if options.is_unit_file(word):
         return True
     path = Path(word)
-    return not (path.is_file() or (path / CASE_FILE).is_file() or path.suffix or len(path.parts) > 1)
+    exists = path.is_file() or (path / CASE_FILE).is_file()
+    looks_like_a_path = bool(path.suffix) or len(path.parts) > 1
+    return not (exists or looks_like_a_path)
 
 
 def _wave_sizes(unit: str, lanes: int | None) -> Sequence[int | None]:
@@ -68,7 +73,7 @@ def _wave_sizes(unit: str, lanes: int | None) -> Sequence[int | None]:
     return sizes if lanes is None else [lanes]
 
 
-def _is_a_probes(path: Path) -> bool:
+def _was_written_by_probe(path: Path) -> bool:
     """A folder or archive that is not one saved case."""
     if path.is_dir():
         return not (path / CASE_FILE).is_file()
