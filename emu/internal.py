@@ -8,10 +8,16 @@
 
 from emu.arithmetic import exact
 from emu.arithmetic.chain import Factors, chain, is_compiled, plain_steps
+from emu.arithmetic.trace import Event, Trace
 from emu.catalog import get_target
 from emu.compiled.deferred import float_mode
 from emu.isa import defined_bits
+from emu.matmul.block import Block
+from emu.matmul.epilogue import SCALE_ORDERS
+from emu.matmul.order import ArrayOrder, OrderOfWork
 from emu.matmul.product import Gemm
+from emu.matmul.stacked import StackedOrder
+from emu.matmul.tiling import compute_in_blocks
 from emu.threads import completed
 from emu.values import as_array, bits_of, to_float64
 from emu.wmma.nvidia.cuda_wmma import SHAPES as CUDA_WMMA_SHAPES

@@ -1,22 +1,28 @@
-"""One block of outputs, from its operands to its finished values."""
+"""The operands of one block of outputs, and what the matrix unit makes of them. order.py does the rest."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from emu.arithmetic.chain import Factors, chain
-from emu.compiled.deferred import float_mode
-from emu.formats import F32, F64, S32, Format, get_format
+from emu.formats import F32, F64, S32, Format
 from emu.isa import Instruction
 from emu.matmul.epilogue import Epilogue
 from emu.matmul.schedule import Schedule
 from emu.threads import checkpoint
-from emu.values import cast
 
-# By device: the most multiply-adds between two chances to be interrupted, and operand elements copied for them.
-SLABS = {"cpu": (1 << 26, 1 << 22), "cuda": (1 << 37, 1 << 26)}
+Scales = tuple[np.ndarray | None, np.ndarray | None]  # the epilogue's scale_a and scale_b
+
+
+class SlabSize(NamedTuple):
+    """A long run goes to the arithmetic in slabs of K, between which it can be interrupted."""
+
+    work: int  # the most multiply-adds in one
+    elements: int  # the most operand elements that are copied for one
+
+
+SLAB_SIZES = {"cpu": SlabSize(1 << 26, 1 << 22), "cuda": SlabSize(1 << 37, 1 << 26)}
 
 
 def total_format(accumulator: Format) -> Format:
@@ -29,16 +35,30 @@ class Block:
     """`arrays` holds, each with one batch axis: bits a, b and any of c, index, a_scale and b_scale; and the epilogue's
     values scale_a, scale_b and bias."""
 
+    # The arrays that have a row for each row of D, and those that have a column for each of its columns.
+    FOLLOW_ROWS: ClassVar = frozenset({"a", "index", "a_scale", "scale_a", "c", "bias"})
+    FOLLOW_COLUMNS: ClassVar = frozenset({"b", "b_scale", "scale_b", "c", "bias"})
+
     op: Instruction
     schedule: Schedule
     epilogue: Epilogue  # its arrays are in `arrays`
-    working: Format
+    working: Format  # what the epilogue computes in
     output: Format
     arrays: dict[str, np.ndarray]
-    runs: list[list[np.ndarray]]
+    runs: list[list[np.ndarray]]  # as `Schedule.runs` gives them
     scale_spans: tuple[int, int]  # the k under each of a_scale's and b_scale's entries
-    scales_each_run: bool
+    scales_each_run: bool  # scale_a and scale_b apply as each run is promoted, and not in the epilogue
     device: str = "cpu"
+
+    @property
+    def plain_sum_format(self) -> Format:
+        """What the accumulator's values are added in, when no scale has met them."""
+        return total_format(self.op.d.format)
+
+    @property
+    def sum_format(self) -> Format:
+        """What this block's runs and parts are added in."""
+        return self.working if self.scales_each_run else self.plain_sum_format
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -47,7 +67,7 @@ class Block:
     def factors(self, ks: np.ndarray) -> Factors:
         """What the arithmetic is given for these k, in this order."""
         arrays, sparsity = self.arrays, self.op.sparsity
-        stored, a_ks = ks, ks
+        stored, a_ks = ks, ks  # the columns of A to take, and the k that each stands at if it is padding
         if sparsity:
             a_ks = ks.reshape(-1, sparsity.group)[:, : sparsity.kept].ravel()
             stored = a_ks // sparsity.group * sparsity.kept + a_ks % sparsity.group
@@ -64,12 +84,26 @@ class Block:
         """The accumulators after one run, from the bits `start` or from zero."""
         batch, m, n = self.shape
         bits = np.zeros(self.shape, self.op.d.format.bits_dtype) if start is None else start
-        work, elements = SLABS[self.device]
-        length = max(1, min(work // (batch * m * n), elements // (batch * (m + n))) // self.op.k) * self.op.k
+        slab = SLAB_SIZES[self.device]
+        most_k = min(slab.work // (batch * m * n), slab.elements // (batch * (m + n)))
+        length = max(1, most_k // self.op.k) * self.op.k
         for at in range(0, len(ks), length):
             checkpoint()
             bits = chain(self.op.arithmetic, self.factors(ks[at : at + length]), bits, self.device)
         return bits.view(self.op.d.format.dtype)
+
+    def chained_together(self, runs: list[np.ndarray]) -> np.ndarray:
+        """[runs, items, 1, 1]: `chained` from zero for a batch of 1 x 1 products, in one call for each length."""
+        accumulator, items = self.op.d.format, self.shape[0]
+        sums = np.zeros((len(runs), items, 1, 1), accumulator.dtype)
+        lengths = np.array([len(ks) for ks in runs])
+        for length in set(lengths.tolist()) - {0}:
+            alike = np.flatnonzero(lengths == length)
+            joined = self.factors(np.concatenate([runs[at] for at in alike]))
+            zeros = np.zeros((items * len(alike), 1, 1), accumulator.bits_dtype)
+            bits = chain(self.op.arithmetic, _as_batch(joined, len(zeros)), zeros)
+            sums[alike] = bits.view(accumulator.dtype).reshape(items, len(alike), 1, 1).swapaxes(0, 1)
+        return sums
 
     @property
     def is_one_chain(self) -> bool:
@@ -78,72 +112,41 @@ class Block:
         converted = self.output != self.op.d.format or self.epilogue.saturate
         return not (scaled or converted or self.schedule.settings.keys() - {"k_order", "remainder_first"})
 
-    def compute(self) -> np.ndarray:
-        schedule, accumulator, c = self.schedule, self.op.d.format, self.arrays.get("c")
-        if self.is_one_chain:
-            return self.chained(self.runs[0][0], c)
-        with float_mode.ieee_mode():
-            parts = [
-                self._part_maker(at, c if at == 0 and not schedule.c_last else None) for at in range(len(self.runs))
-            ]
-            total = self._sum(parts[::-1] if schedule.split_order == "reverse" else parts)
-            if c is not None and schedule.c_last:
-                total = total + c.view(accumulator.dtype).astype(total.dtype)
-            return self.finish(total)
+    def run_scales(self, ks: np.ndarray) -> Scales:
+        """What the run of these k is multiplied by as it is promoted."""
+        if not self.scales_each_run or not self.schedule.promote_every:
+            return None, None
+        number = int(ks.min()) // self.schedule.promote_every
 
-    def finish(self, total: np.ndarray) -> np.ndarray:
-        """The epilogue. `total` may have more leading axes."""
-        arrays = self.arrays
-        with float_mode.ieee_mode():
-            scales = (None, None) if self.scales_each_run else (arrays.get("scale_a"), arrays.get("scale_b"))
-            total = self.epilogue.scale_and_add(total.astype(self.working.dtype), *scales, arrays.get("bias"))
-            if self.working.is_float:  # which NaN comes out of an addition depends on the processor
-                total = np.where(np.isnan(total), self.working.dtype.type("nan"), total)
-            return cast(total, self.output, saturate=self.epilogue.saturate)
+        def entry(name: str, axis: int) -> np.ndarray | None:
+            scale = self.arrays.get(name)
+            return None if scale is None else scale.take([min(number, scale.shape[axis] - 1)], axis)
 
-    def _part_maker(self, at: int, c: np.ndarray | None) -> Callable[[], np.ndarray]:
-        return lambda: _through(self._part(self.runs[at], c), self.schedule.partial_format)
+        return entry("scale_a", 2), entry("scale_b", 1)
 
-    def _part(self, runs: list[np.ndarray], c: np.ndarray | None) -> np.ndarray:
-        accumulator = self.op.d.format
-        wide = self.working if self.scales_each_run else total_format(accumulator)
-        if not self.schedule.promote_every:
-            return self.chained(runs[0], c).astype(wide.dtype)
-        total = np.zeros(self.shape, wide.dtype) if c is None else c.view(accumulator.dtype).astype(wide.dtype)
-        for ks in filter(len, runs):
-            a, b = self._run_scales(int(ks.min()) // self.schedule.promote_every)
-            total = self.epilogue.scale_and_add(self.chained(ks, None).astype(wide.dtype), a, b, total)
-        return total
-
-    def _run_scales(self, block: int) -> Iterator[np.ndarray | None]:
-        for name, axis in (("scale_a", 2), ("scale_b", 1)):
-            scale = self.arrays.get(name) if self.scales_each_run else None
-            yield scale if scale is None else scale.take([min(block, scale.shape[axis] - 1)], axis)
-
-    def _sum(self, parts: list[Callable[[], np.ndarray]]) -> np.ndarray:
-        """Parts are computed as they are needed, so that only a few exist at once."""
-
-        def add(total: np.ndarray, part: np.ndarray) -> np.ndarray:
-            return _through(total + part, self.schedule.total_format)
-
-        if self.schedule.split_order != "tree":
-            return reduce(add, (part() for part in parts[1:]), _through(parts[0](), self.schedule.total_format))
-        if len(parts) == 1:
-            return parts[0]()
-        half = 1 << ((len(parts) - 1).bit_length() - 1)
-        return add(self._sum(parts[:half]), self._sum(parts[half:]))
+    def final_scales(self) -> Scales:
+        """What the finished sum is multiplied by."""
+        if self.scales_each_run:
+            return None, None
+        return self.arrays.get("scale_a"), self.arrays.get("scale_b")
 
 
-def _through(values: np.ndarray, format: str | None) -> np.ndarray:
-    return values if format is None else cast(values, get_format(format)).astype(values.dtype)
+def _as_batch(factors: Factors, count: int) -> Factors:
+    """1 x 1 products, each cut along k into equal pieces, which make `count` products in all."""
+    rows = {"a": factors.a, "a_scale": factors.a_scale, "index": factors.index}
+    columns = {"b": factors.b, "b_scale": factors.b_scale}
+    pieces: dict[str, Any] = {name: x.reshape(count, 1, -1) for name, x in rows.items() if x is not None}
+    pieces |= {name: x.reshape(count, -1, 1) for name, x in columns.items() if x is not None}
+    return Factors(**pieces, sparsity=factors.sparsity)
 
 
 def _take(array: np.ndarray, places: np.ndarray, axis: int, padding: int | np.ndarray) -> np.ndarray:
     """array.take(places, axis), with `padding` past the end. A plain range is not copied."""
     size, first = array.shape[axis], int(places[0])
+    before = (slice(None),) * axis
     if first + len(places) <= size and (np.diff(places) == 1).all():
-        return array[(slice(None),) * axis + (slice(first, first + len(places)),)]
-    taken = array[(slice(None),) * axis + (np.minimum(places, size - 1),)]
+        return array[*before, first : first + len(places)]
+    taken = array[*before, np.minimum(places, size - 1)]
     past = places >= size
-    taken[(slice(None),) * axis + (past,)] = padding[past] if isinstance(padding, np.ndarray) else padding
+    taken[*before, past] = padding[past] if isinstance(padding, np.ndarray) else padding
     return taken

@@ -1,5 +1,6 @@
 """What a kernel does to its sums outside the matrix unit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,17 @@ from emu.formats import F64, S32, Format, format_of, get_format
 from emu.values import as_array, cast
 
 SCALE_ORDERS = ("a_first", "b_first", "product")
+
+
+def multiply_add(what: str, x: np.ndarray, scale: np.ndarray | None, addend: np.ndarray | None) -> np.ndarray:
+    """x * scale + addend, rounded once, leaving out what is None. `what` names the step for those who record it."""
+    if scale is None:
+        return x if addend is None else x + addend
+    if addend is None:
+        return np.asarray(x * scale)
+    factors, scales, sums = (array.flatten() for array in np.broadcast_arrays(x, scale, addend))
+    moves.multiply_add(factors, scales, sums)
+    return sums.reshape(x.shape)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -51,36 +63,48 @@ class Epilogue:
         """Those of scale_a [..., M, 1 or blocks], scale_b [..., 1 or blocks, N] and bias [..., M, N] that are given."""
         found = {}
         for name, shape in (("scale_a", (m, blocks)), ("scale_b", (blocks, n)), ("bias", (m, n))):
-            if getattr(self, name) is not None:
-                given = _exactly(getattr(self, name), working, name)
-                array = given.reshape((-1, 1) if name == "scale_a" else (1, -1)) if given.ndim < 2 else given
-                if any(size not in (1, wanted) for size, wanted in zip(array.shape[-2:], shape, strict=True)):
-                    wanted = ", ".join(str(size or 1) for size in shape)
-                    advice = " For one scale to a block of k, set Schedule(promote_every=...) to its length." * (
-                        name != "bias"
-                    )
-                    raise Error(f"{name} has shape {given.shape}, but must broadcast to ({wanted}).{advice}")
-                rows, columns = array.shape[-2:]
-                core = (rows if name == "scale_b" else m, columns if name == "scale_a" else n)
-                found[name] = np.broadcast_to(array, array.shape[:-2] + core)
+            if getattr(self, name) is None:
+                continue
+            array = _as_matrix(name, _exactly(getattr(self, name), working, name), shape)
+            rows = array.shape[-2] if name == "scale_b" else m
+            columns = array.shape[-1] if name == "scale_a" else n
+            found[name] = np.broadcast_to(array, (*array.shape[:-2], rows, columns))
         return found
 
     def scale_and_add(
-        self, x: np.ndarray, a: np.ndarray | None, b: np.ndarray | None, addend: np.ndarray | None
-    ) -> np.ndarray:
-        """x * a * b + addend, in this epilogue's order of roundings, leaving out what is None."""
+        self, x: Any, a: Any, b: Any, addend: Any, what: str = "add", operate: Callable[..., Any] = multiply_add
+    ) -> Any:
+        """x * a * b + addend, in this epilogue's order of roundings, leaving out what is None.
+
+        Each rounding is one call of `operate`, and `what` names the addition.
+        """
         with float_mode.ieee_mode():
-            scales = [scale for scale in ((b, a) if self.scale_order == "b_first" else (a, b)) if scale is not None]
+            scales = [(name, scale) for name, scale in (("scale_a", a), ("scale_b", b)) if scale is not None]
+            if self.scale_order == "b_first":
+                scales.reverse()
             if self.scale_order == "product" and len(scales) == 2:
-                scales = [scales[0] * scales[1]]
-            last = scales.pop() if self.fused and scales and addend is not None else None
-            for scale in scales:
-                x = x * scale
-            if last is None or addend is None:
-                return x if addend is None else x + addend
-            operands = [array.flatten() for array in np.broadcast_arrays(x, last, addend)]
-            moves.multiply_add(*operands)
-            return operands[2].reshape(x.shape)
+                scales = [("the scales", operate("multiply the scales", a, b, None))]
+            fused_scale = None
+            if self.fused and scales and addend is not None:
+                name, fused_scale = scales.pop()
+                what = f"apply {name} and {what}"
+            for name, scale in scales:
+                x = operate(f"apply {name}", x, scale, None)
+            return x if addend is None else operate(what, x, fused_scale, addend)
+
+
+def _as_matrix(name: str, given: np.ndarray, shape: tuple[int | None, int | None]) -> np.ndarray:
+    """A vector is a column for scale_a, and a row for the others. None in `shape` allows only a size of 1."""
+    array = given
+    if given.ndim < 2:
+        array = given.reshape((-1, 1) if name == "scale_a" else (1, -1))
+    if any(size not in (1, wanted) for size, wanted in zip(array.shape[-2:], shape, strict=True)):
+        wanted = ", ".join(str(size or 1) for size in shape)
+        message = f"{name} has shape {given.shape}, but must broadcast to ({wanted})."
+        if name != "bias":
+            message += " For one scale to a block of k, set Schedule(promote_every=...) to its length."
+        raise Error(message)
+    return array
 
 
 def _exactly(given: Any, working: Format, name: str) -> np.ndarray:

@@ -1,32 +1,28 @@
-"""A whole product: checking its operands, and sharing its outputs among threads or workers."""
+"""A whole product: checking its operands, and cutting blocks out of them."""
 
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import numpy as np
 
 from emu.arithmetic.chain import require_device
 from emu.errors import Error
+from emu.integers import ceil_div
 from emu.isa import Instruction
 from emu.matmul.block import Block, total_format
 from emu.matmul.epilogue import Epilogue
 from emu.matmul.in_place import product_where_it_is
+from emu.matmul.order import ArrayOrder
 from emu.matmul.schedule import Schedule
+from emu.matmul.tiling import compute_in_blocks
 from emu.operand import common_batch, index_bits
 from emu.sparsity import scale_span
-from emu.threads import completed, get_threads
 from emu.values import bits_of
 
 MAX_OUTPUTS = 1 << 32
-# By device: a block's rows and columns (enough that decoding is a small share, and on a processor few enough to stay
-# in cache), and the multiply-adds that are not worth sharing out.
-BLOCKS = {"cpu": (256, 512, 1 << 22), "cuda": (4096, 4096, 1 << 40)}
-FOLLOW_ROWS = {"a", "index", "a_scale", "scale_a", "c", "bias"}
-FOLLOW_COLUMNS = {"b", "b_scale", "scale_b", "c", "bias"}
 
 
 def gemm(
@@ -49,7 +45,7 @@ def gemm(
     A sparse A and block scales are given as to `op.mma`. Blocks of outputs run on `executor` if there is one, and
     `progress` is told (outputs done, outputs in all) after each.
     """
-    is_plain = c is schedule is epilogue is index is a_scale is b_scale is executor is progress is None
+    is_plain = all(option is None for option in (c, schedule, epilogue, index, a_scale, b_scale, executor, progress))
     if device == "cuda" and is_plain and (d := product_where_it_is(op, a, b)) is not None:
         return d
     whole = Gemm(op, a, b, c, schedule=schedule, epilogue=epilogue, index=index, a_scale=a_scale, b_scale=b_scale)
@@ -73,7 +69,8 @@ class Gemm:
         a_scale: Any = None,
         b_scale: Any = None,
     ) -> None:
-        schedule, epilogue = Schedule() if schedule is None else schedule, Epilogue() if epilogue is None else epilogue
+        schedule = Schedule() if schedule is None else schedule
+        epilogue = Epilogue() if epilogue is None else epilogue
         for name, given, wanted in (
             ("op", op, Instruction),
             ("schedule", schedule, Schedule),
@@ -89,10 +86,8 @@ class Gemm:
             _require_shape("c", arrays["c"], self.m, self.n)
         spans = (1, 1)
         if op.present(a_scale=a_scale, b_scale=b_scale):
-            arrays |= {
-                name: bits_of(x, op.operands[name].format, name)
-                for name, x in (("a_scale", a_scale), ("b_scale", b_scale))
-            }
+            arrays["a_scale"] = bits_of(a_scale, op.operands["a_scale"].format, "a_scale")
+            arrays["b_scale"] = bits_of(b_scale, op.operands["b_scale"].format, "b_scale")
             spans = _scale_spans(op, arrays, self.m, self.n, self.k)
         if op.sparsity or index is not None:
             arrays |= _stored(op, arrays["a"], index)
@@ -100,10 +95,8 @@ class Gemm:
         _require_intact(op, schedule, spans)
         working = epilogue.working_format(total_format(op.d.format))
         every = schedule.promote_every
-        arrays |= epilogue.matrices(working, self.m, self.n, every and -(-self.k // every))
-        each_run = any(
-            name in arrays and arrays[name].shape[axis] > 1 for name, axis in (("scale_a", -1), ("scale_b", -2))
-        )
+        arrays |= epilogue.matrices(working, self.m, self.n, ceil_div(self.k, every) if every else None)
+        each_run = _has_scales_along_k(arrays)
         if each_run and every and any(ks.min() // every != ks.max() // every for part in runs for ks in part):
             raise Error("k_order or split_unit mixes k from two scale blocks in one run. Make them fit promote_every.")
         self.batch = common_batch({name: array.shape[:-2] for name, array in arrays.items()})
@@ -132,8 +125,8 @@ class Gemm:
         arrays = {}
         for name, array in self._arrays.items():
             # Cutting comes before picking the items, which copies.
-            array = array[..., rows, :] if name in FOLLOW_ROWS else array
-            array = array[..., columns] if name in FOLLOW_COLUMNS else array
+            array = array[..., rows, :] if name in Block.FOLLOW_ROWS else array
+            array = array[..., columns] if name in Block.FOLLOW_COLUMNS else array
             arrays[name] = array[where][None] if len(items) == 1 else array[where]
         return replace(self._blank, arrays=arrays)
 
@@ -142,33 +135,16 @@ class Gemm:
     ) -> np.ndarray:
         require_device(device, self._blank.op.arithmetic)
         d = np.empty((math.prod(self.batch), self.m, self.n), self.output.dtype)
-        cuts = self._cuts(device) if d.size else []
-        jobs = ((cut, replace(self.block(range(len(d))[cut[0]], *cut[1:]), device=device)) for cut in cuts)
-        done = 0
-        for cut, values in completed(Block.compute, jobs, len(cuts), executor):
-            d[cut] = values
-            done += values.size
-            if progress:
-                progress(done, d.size)
+
+        def block_at(items: slice, rows: slice, columns: slice) -> Block:
+            return replace(self.block(range(len(d))[items], rows, columns), device=device)
+
+        compute_in_blocks(d, self.k, block_at, ArrayOrder.compute, device=device, executor=executor, progress=progress)
         return d.reshape(self.shape)
 
-    def _cuts(self, device: str) -> list[tuple[slice, ...]]:
-        count = math.prod(self.batch)
-        most_rows, most_columns, small = BLOCKS[device]
-        rows, columns = min(self.m, most_rows), min(self.n, most_columns)
-        items = max(
-            1, min(count, small // (rows * columns * max(self.k, 1)), most_rows * most_columns // (rows * columns))
-        )
-        sizes, limits = [items, rows, columns], (count, self.m, self.n)
-        while sizes[0] * sizes[1] * sizes[2] * self.k > small and max(sizes[1:]) > 64:
-            if math.prod(-(-limit // size) for limit, size in zip(limits, sizes, strict=True)) >= get_threads():
-                break
-            longer = 1 if sizes[1] >= sizes[2] else 2
-            sizes[longer] = -(-sizes[longer] // 128) * 64
-        ranges = (
-            [slice(at, at + size) for at in range(0, limit, size)] for limit, size in zip(limits, sizes, strict=True)
-        )
-        return list(product(*ranges))
+
+def _has_scales_along_k(arrays: dict[str, np.ndarray]) -> bool:
+    return any(name in arrays and arrays[name].shape[axis] > 1 for name, axis in (("scale_a", -1), ("scale_b", -2)))
 
 
 def _sizes(op: Instruction, a: np.ndarray, b: np.ndarray, compressed: bool) -> tuple[int, int, int]:
@@ -178,7 +154,7 @@ def _sizes(op: Instruction, a: np.ndarray, b: np.ndarray, compressed: bool) -> t
                 f"{name} has shape {array.shape}, but must be a matrix [..., {axes}]. Give a vector an axis of 1."
             )
     m, (k, n) = a.shape[-2], b.shape[-2:]
-    wanted = -(-k // op.sparsity.group) * op.sparsity.kept if compressed and op.sparsity else k
+    wanted = ceil_div(k, op.sparsity.group) * op.sparsity.kept if compressed and op.sparsity else k
     if a.shape[-1] != wanted:
         advice = " If b is stored as [N, K], pass its transpose." if a.shape[-1] == n else ""
         raise Error(
@@ -194,11 +170,13 @@ def _require_shape(name: str, array: np.ndarray, rows: int, columns: int) -> Non
 
 def _scale_spans(op: Instruction, arrays: dict[str, np.ndarray], m: int, n: int, k: int) -> tuple[int, int]:
     assert op.scale_block
-    a_scale, b_scale, count = arrays["a_scale"], arrays["b_scale"], -(-k // op.scale_block)
-    _require_shape("a_scale", a_scale, m, a_scale.shape[-1] if a_scale.shape[-2:-1] == (m,) else count)
-    _require_shape(
-        "b_scale", b_scale, b_scale.shape[-2] if b_scale.shape[-1:] == (n,) and b_scale.ndim > 1 else count, n
-    )
+    a_scale, b_scale = arrays["a_scale"], arrays["b_scale"]
+    # Any count along k is left to `scale_span`. The usual one is only for the message, if the other axis is wrong.
+    usual = ceil_div(k, op.scale_block)
+    a_fits = a_scale.ndim > 1 and a_scale.shape[-2] == m
+    b_fits = b_scale.ndim > 1 and b_scale.shape[-1] == n
+    _require_shape("a_scale", a_scale, m, a_scale.shape[-1] if a_fits else usual)
+    _require_shape("b_scale", b_scale, b_scale.shape[-2] if b_fits else usual, n)
     least = min(op.k, op.scale_block)
     return (
         scale_span("a_scale", a_scale.shape[-1], k, op.scale_block, least),
@@ -227,7 +205,9 @@ def _require_intact(op: Instruction, schedule: Schedule, spans: tuple[int, int])
         groups = ks.reshape(-1, op.sparsity.group)
         if (groups != groups[:, :1] // op.sparsity.group * op.sparsity.group + np.arange(op.sparsity.group)).any():
             raise Error(f"k_order must move whole groups of {op.sparsity.group} k, since {op.name} is sparse.")
-    for span in spans if op.scale_block else ():
-        blocks = ks.reshape(-1, min(op.k, op.scale_block or 1)) // span
+    if not op.scale_block:
+        return
+    for span in spans:
+        blocks = ks.reshape(-1, min(op.k, op.scale_block)) // span
         if (blocks != blocks[:, :1]).any():
             raise Error(f"k_order mixes k that have different block scales, but {op.name} takes one for each {span}.")

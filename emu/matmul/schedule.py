@@ -8,6 +8,7 @@ import numpy as np
 
 from emu.errors import Error, flag, require_choice, whole_number
 from emu.formats import get_format
+from emu.integers import ceil_div, round_up
 from emu.isa import Instruction
 
 SPLIT_ORDERS = ("forward", "reverse", "tree")
@@ -62,31 +63,49 @@ class Schedule:
         return f"Schedule({', '.join(f'{name}={value!r}' for name, value in self.settings.items())})"
 
     def runs(self, op: Instruction, k: int) -> list[list[np.ndarray]]:
-        """For each part that is not empty, for each of its runs, the k in order. Those from K up are zero padding."""
+        """For each part that is not empty, for each of its runs, the k in order. Those from K up are zero padding.
+
+        With K = 40, instructions of 16 k, and split_k=2, that is [[0..31], [32..47]].
+        """
         order = np.array(self.k_order or [0])
-        chunk = math.lcm(op.k, len(order))
-        for name, count, least in (("promote_every", self.promote_every, op.k), ("split_unit", self.split_unit, chunk)):
-            if count and count % least and not (name == "split_unit" and self.remainder_first):
+        chunk = math.lcm(op.k, len(order))  # the fewest k that make whole instructions and whole repeats of k_order
+        self._require_whole(op, chunk)
+        if self.remainder_first:
+            parts = self._parts(np.arange(k), chunk)
+            parts = [_ordered(_remainder_padded(part, self.remainder_first, chunk, k), order) for part in parts]
+        else:
+            parts = self._parts(_ordered(np.arange(round_up(k, chunk)), order), chunk)
+        return [_cut(part, self.promote_every) if self.promote_every and len(part) else [part] for part in parts]
+
+    def _require_whole(self, op: Instruction, chunk: int) -> None:
+        lengths = [("promote_every", self.promote_every, op.k)]
+        if not self.remainder_first:  # which pads each part for itself
+            lengths.append(("split_unit", self.split_unit, chunk))
+        for name, count, least in lengths:
+            if count and count % least:
                 raise Error(
                     f"{name} is {count}, but must be a multiple of {least}: it cannot cut an instruction or a chunk."
                 )
         if self.remainder_first and (op.sparsity or op.scale_block):
             raise Error(f"remainder_first would part the sparse groups or scale blocks of {op.name}. Leave it out.")
-        ks = np.arange(k) if self.remainder_first else _ordered(np.arange(k + -k % chunk), order)
+
+    def _parts(self, ks: np.ndarray, chunk: int) -> list[np.ndarray]:
+        if self.split_k == 1 or not len(ks):
+            return [ks]
         unit = self.split_unit or math.lcm(chunk, self.promote_every or 1)
-        units = -(-len(ks) // unit)
-        if self.split_k == 1 or not units:
-            parts = [ks]
-        elif self.split_interleaved:
+        if self.split_interleaved:
             owners = np.arange(len(ks)) // unit % self.split_k
-            parts = np.split(ks[np.argsort(owners, kind="stable")], np.cumsum(np.bincount(owners))[:-1])
-        else:
-            parts = _cut(ks, -(-units // self.split_k) * unit)
-        if block := self.remainder_first:
-            pieces = (np.split(part, [len(part) % block]) for part in parts)
-            padded = ([np.append(piece, k + np.arange(-len(piece) % chunk)) for piece in pair] for pair in pieces)
-            parts = [_ordered(np.concatenate(pair), order) for pair in padded]
-        return [_cut(part, self.promote_every) if self.promote_every and len(part) else [part] for part in parts]
+            return np.split(ks[np.argsort(owners, kind="stable")], np.cumsum(np.bincount(owners))[:-1])
+        units_each = ceil_div(ceil_div(len(ks), unit), self.split_k)
+        return _cut(ks, units_each * unit)
+
+
+def _remainder_padded(part: np.ndarray, block: int, chunk: int, k: int) -> np.ndarray:
+    """The k that do not fill a block and then the rest, each padded to whole chunks."""
+    pieces = []
+    for piece in np.split(part, [len(part) % block]):
+        pieces += [piece, k + np.arange(-len(piece) % chunk)]
+    return np.concatenate(pieces)
 
 
 def _ordered(ks: np.ndarray, order: np.ndarray) -> np.ndarray:

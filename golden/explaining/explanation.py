@@ -10,9 +10,9 @@ import numpy as np
 import emu
 from emu import Epilogue, Error, Instruction, Schedule
 from emu.errors import whole_number
-from emu.internal import Gemm, float_mode
+from emu.internal import ArrayOrder, Gemm, float_mode
 from golden.explaining import prose
-from golden.explaining.records import Element, ExplainedStep, Number, Operation, lg
+from golden.explaining.records import Element, ExplainedStep, Number, Operation, floor_log2, is_nan
 from golden.explaining.walk import Walk
 
 JSON_VERSION = 1
@@ -43,11 +43,11 @@ def explain(
     op.warn_if_assumed(*op.evidence)
     item = int(np.ravel_multi_index(at[:-2], whole.batch)) if whole.batch else 0
     block = whole.block(range(item, item + 1), [at[-2]], [at[-1]])
-    result = Element(whole.output, int(emu.to_bits(block.compute()).item()))
+    result = Element(whole.output, int(emu.to_bits(ArrayOrder.compute(block)).item()))
     walk = Walk(block, at[-2], at[-1], whole.k)
     with float_mode.ieee_mode():
         walked = walk.result()
-    both_nan = all(value != value for value in (walked.element.value, result.value))  # the epilogue picks its own NaN
+    both_nan = is_nan(walked.element.value) and is_nan(result.value)  # the epilogue picks its own NaN
     if walked.element.bits != result.bits and not both_nan:
         raise RuntimeError(f"The steps give {walked.element.bits:#x} but gemm gives {result.bits:#x}: a bug in wavemu.")
     return Explanation(instruction=op, at=at, history=walk.history, result=result, exact=walked.ideal)
@@ -71,7 +71,7 @@ class Explanation:
         value, format = self.result.value, self.result.format
         if isinstance(value, float) or isinstance(self.exact, float):
             return None
-        exponent = max(lg(value), format.min_exponent) if value else format.min_exponent
+        exponent = max(floor_log2(value), format.min_exponent) if value else format.min_exponent
         return (value - self.exact) / Fraction(2) ** (exponent - format.fraction_bits if format.is_float else 0)
 
     def __repr__(self) -> str:
@@ -82,8 +82,18 @@ class Explanation:
 
     def text(self, *, steps: Iterable[int] | None = None) -> str:
         """These steps, counted from 1, in full. By default all if they are few, otherwise the one that lost most."""
-        chosen = None if steps is None else {whole_number("The step", n, 1, len(self.steps)) for n in steps}
-        return "\n".join(prose.lines(self, chosen))
+        if steps is None:
+            chosen = prose.steps_worth_showing(self.steps)
+        else:
+            chosen = {whole_number("The step", number, 1, len(self.steps)) for number in steps}
+        lines = [
+            *prose.heading(self.instruction, self.at, self.steps),
+            *prose.history(self.history, self.instruction, chosen),
+            *prose.conclusion(self.result, self.exact, self.error_ulps, self.instruction),
+        ]
+        if len(chosen) < len(self.steps):
+            lines.append("To see other steps in full, give --step N or --all (in Python, .text(steps=...)).")
+        return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
         """Plain values that `json.dumps` takes. Numbers are exact hex floats, of any length, as text."""

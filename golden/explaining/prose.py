@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from decimal import Context, Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
-from emu.arithmetic.trace import Event
-from golden.explaining.records import Element, ExplainedStep, Number, Operation, lg
-
-if TYPE_CHECKING:
-    from golden.explaining.explanation import Explanation
+from emu import Instruction
+from emu.integers import ceil_div
+from emu.internal import Event
+from golden.explaining.records import Element, ExplainedProduct, ExplainedStep, Number, Operation, floor_log2
 
 FEW_PRODUCTS = 128  # up to this many, every step is shown in full
-SHOWN_BITS = 16
+SHOWN_BITS = 16  # of those that a term loses
+COLUMNS = ["term", "k", "a", "from", "b", "from", "scales", "value", "exponent", "cut at", "bits dropped"]
 
 
 def decimal(value: Number, digits: int = 12) -> str:
@@ -24,46 +23,71 @@ def decimal(value: Number, digits: int = 12) -> str:
 
 
 def bits(element: Element) -> str:
-    return f"0x{element.bits:0{-(-element.format.bits // 4)}x}"
+    return f"0x{element.bits:0{ceil_div(element.format.bits, 4)}x}"
 
 
 def element(given: Element, digits: int = 12) -> str:
-    minus_zero = given.value == 0 and given.bits & given.format.sign_bit
-    return f"{'-0' if minus_zero else decimal(given.value, 19 if given.format.bits == 64 else digits)} ({bits(given)})"
+    if given.value == 0 and given.bits & given.format.sign_bit:
+        return f"-0 ({bits(given)})"
+    if given.format.bits == 64:
+        digits = 19  # enough to tell it from its neighbours
+    return f"{decimal(given.value, digits)} ({bits(given)})"
 
 
-def lines(explanation: "Explanation", chosen: set[int] | None) -> Iterator[str]:
-    op, steps = explanation.instruction, explanation.steps
-    yield f"D{list(explanation.at)} on {op.target} {op.name}"
+def heading(op: Instruction, at: tuple[int, ...], steps: list[ExplainedStep]) -> Iterator[str]:
+    yield f"D{list(at)} on {op.target} {op.name}"
     yield f"  arithmetic: {op.evidence.arithmetic}; lane maps: {op.evidence.layout}"
     if steps and (place := steps[-1].result.place):
-        row, column = explanation.at[-2] % op.m, explanation.at[-1] % op.n
+        row, column = at[-2] % op.m, at[-1] % op.n
         yield f"  row {row}, column {column} of its {op.m}x{op.n} tile: lane {place.lane}, register {place.register}"
         yield "  L5 r2.16 means lane 5, register 2 of that operand, from bit 16"
-    if chosen is None:
-        few = sum(len(step.products) for step in steps) <= FEW_PRODUCTS
-        chosen = {step.number for step in steps} if few else {max(steps, key=_loss).number}
-    digits, spaced = 22 if op.d.format.bits == 64 else 12, True
-    for each in explanation.history:
+
+
+def steps_worth_showing(steps: list[ExplainedStep]) -> set[int]:
+    if sum(len(step.products) for step in steps) <= FEW_PRODUCTS:
+        return {step.number for step in steps}
+    return {max(steps, key=_loss).number}
+
+
+def history(entries: list[ExplainedStep | Operation], op: Instruction, chosen: set[int]) -> Iterator[str]:
+    """The steps whose numbers are chosen in full, between blank lines, and everything else on a line each."""
+    digits = _digits(op)
+    count = sum(isinstance(each, ExplainedStep) for each in entries)
+    needs_gap = True
+    for each in entries:
         in_full = isinstance(each, ExplainedStep) and each.number in chosen
-        yield from [""] * (spaced or in_full)
-        spaced = in_full
+        if needs_gap or in_full:
+            yield ""
+        needs_gap = in_full
         if isinstance(each, Operation):
-            formula = each.formula.format(*(decimal(operand, digits) for operand in each.operands))
-            formula += f" = {decimal(each.exact, digits)}" * (len(each.operands) > 1)
-            yield f"{each.what[0].upper()}{each.what[1:]}: {formula} -> {each.result.format} {element(each.result)}"
+            yield _operation(each, digits)
         elif in_full:
-            yield f"Step {each.number} of {len(steps)}: {_ks(each)}"
+            yield f"Step {each.number} of {count}: {_ks(each)}"
             yield from (f"  {line}" for line in _step(each, digits))
         else:
             yield f"Step {each.number}: {_ks(each)}: exact {decimal(each.exact, digits)} -> {element(each.result)}"
+
+
+def conclusion(result: Element, exact: Number, error: Fraction | None, op: Instruction) -> Iterator[str]:
     yield ""
-    yield f"Result: {explanation.result.format} {element(explanation.result)}"
-    yield f"Exact:  {decimal(explanation.exact, digits + 5)}"
-    if (ulps := explanation.error_ulps) is not None:
-        yield f"Error:  {decimal(ulps, 3)}{' ulps' * explanation.result.format.is_float}"
-    if len(chosen) < len(steps):
-        yield "To see other steps in full, give --step N or --all (in Python, .text(steps=...))."
+    yield f"Result: {result.format} {element(result)}"
+    yield f"Exact:  {decimal(exact, _digits(op) + 5)}"
+    if error is not None:
+        unit = " ulps" if result.format.is_float else ""
+        yield f"Error:  {decimal(error, 3)}{unit}"
+
+
+def _digits(op: Instruction) -> int:
+    """A few more than the accumulator holds, so that what a rounding loses shows."""
+    return 22 if op.d.format.bits == 64 else 12
+
+
+def _operation(operation: Operation, digits: int) -> str:
+    formula = operation.formula.format(*(decimal(operand, digits) for operand in operation.operands))
+    if len(operation.operands) > 1:
+        formula += f" = {decimal(operation.exact, digits)}"
+    what = operation.what[0].upper() + operation.what[1:]
+    return f"{what}: {formula} -> {operation.result.format} {element(operation.result)}"
 
 
 def _loss(step: ExplainedStep) -> Number:
@@ -77,14 +101,11 @@ def _ks(step: ExplainedStep) -> str:
     ks = [product.k for product in step.products if product.k is not None]
     if not ks:
         return "padding"
-    whole = ks == list(range(ks[0], ks[-1] + 1))
-    return (
-        f"k {ks[0]}"
-        if len(ks) == 1
-        else f"k {ks[0]} to {ks[-1]}"
-        if whole
-        else f"{len(ks)} of k {min(ks)} to {max(ks)}"
-    )
+    if len(ks) == 1:
+        return f"k {ks[0]}"
+    if ks == list(range(ks[0], ks[-1] + 1)):
+        return f"k {ks[0]} to {ks[-1]}"
+    return f"{len(ks)} of k {min(ks)} to {max(ks)}"
 
 
 def _step(step: ExplainedStep, digits: int) -> Iterator[str]:
@@ -97,25 +118,32 @@ def _step(step: ExplainedStep, digits: int) -> Iterator[str]:
         elif event.kind != "term":
             later.append(event)
     exponents = {event.subject: str(event.exponent) for event in step.events if event.kind == "term" and event.before}
-    rows = [
-        [
-            "pad" if product.k is None else str(product.k),
-            *(text for factor in (product.a, product.b) for text in (element(factor, 6), _source(factor))),
-            " * ".join(decimal(scale.value, 6) for scale in product.scales),
-            decimal(product.value, digits - 3),
-        ]
-        for product in step.products
-    ] + [["", "", "", "", "", "", element(step.c)]]
-    table = [["term", "k", "a", "from", "b", "from", "scales", "value", "exponent", "cut at", "bits dropped"]]
+    rows = [_product_cells(product, digits) for product in step.products]
+    rows.append(["", "", "", "", "", "", element(step.c)])
+    table = [COLUMNS]
     for name, row in zip(terms, rows, strict=True):
-        cut = cuts.get(name)
         exponent = exponents.get(name, "") if cuts else ""
-        table.append([name, *row, exponent, *((f"2^{cut.exponent}", _dropped(cut)) if cut else ("", ""))])
-    columns = [column for column in zip(*table, strict=True) if any(column[1:])]
-    widths = [max(map(len, column)) for column in columns]
-    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True))
+        cut = [f"2^{cuts[name].exponent}", _dropped(cuts[name])] if name in cuts else ["", ""]
+        table.append([name, *row, exponent, *cut])
+    yield from _aligned(table)
     yield from (_event(event, digits) for event in later)
     yield f"result {element(step.result)}; the exact sum is {decimal(step.exact, digits + 5)}"
+
+
+def _product_cells(product: ExplainedProduct, digits: int) -> list[str]:
+    cells = ["pad" if product.k is None else str(product.k)]
+    for factor in (product.a, product.b):
+        cells += [element(factor, 6), _source(factor)]
+    scales = " * ".join(decimal(scale.value, 6) for scale in product.scales)
+    return [*cells, scales, decimal(product.value, digits - 3)]
+
+
+def _aligned(table: list[list[str]]) -> Iterator[str]:
+    """Without the columns that have nothing under their heading."""
+    columns = [column for column in zip(*table, strict=True) if any(column[1:])]
+    widths = [max(map(len, column)) for column in columns]
+    for row in zip(*columns, strict=True):
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
 def _source(factor: Element) -> str:
@@ -128,15 +156,21 @@ def _dropped(event: Event) -> str:
     if before is None or after is None or event.exponent is None or before == after:
         return ""
     below = abs(before) / Fraction(2) ** event.exponent % 1
-    length = below.denominator.bit_length() - 1
-    digits = f"{below.numerator:0{length}b}"
-    if length > SHOWN_BITS:
-        digits = (
-            f"{digits[:SHOWN_BITS]}... ({length} bits)"
-            if lg(below) >= -SHOWN_BITS
-            else f"all, from 2^{lg(below) + event.exponent}"
-        )
-    return digits * bool(below) + f"{', ' * bool(below)}magnitude up" * (abs(after) > abs(before))
+    clauses = [_bits_below(below, event.exponent)] if below else []
+    if abs(after) > abs(before):
+        clauses.append("magnitude up")
+    return ", ".join(clauses)
+
+
+def _bits_below(fraction: Fraction, exponent: int) -> str:
+    """The binary digits of a fraction of 2**exponent."""
+    length = fraction.denominator.bit_length() - 1
+    digits = f"{fraction.numerator:0{length}b}"
+    if length <= SHOWN_BITS:
+        return digits
+    if floor_log2(fraction) >= -SHOWN_BITS:
+        return f"{digits[:SHOWN_BITS]}... ({length} bits)"
+    return f"all, from 2^{floor_log2(fraction) + exponent}"
 
 
 def _event(event: Event, digits: int) -> str:
@@ -145,7 +179,9 @@ def _event(event: Event, digits: int) -> str:
         return event.subject
     if event.kind == "sum":
         return f"sum of {event.subject}: {after}"
-    change = f": {before} -> {after}" if before and after else f": {after}" if after else ""
+    change = ""
+    if after:
+        change = f": {before} -> {after}" if before else f": {after}"
     if event.kind not in ("align", "round"):
         return f"{event.kind} {event.subject}{change}"
     if event.before == event.after:

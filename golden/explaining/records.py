@@ -6,8 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from emu import Format
-from emu.arithmetic.trace import Event
-from emu.internal import exact
+from emu.internal import Event, exact
 
 Number = Fraction | float  # exact; a float only for Inf and NaN
 
@@ -69,8 +68,12 @@ class Operation:
 
 def times(*factors: Number) -> Number:
     if any(isinstance(factor, float) for factor in factors):  # only the others' signs matter, and they may be huge
-        return math.prod(factor if isinstance(factor, float) else (factor > 0) - (factor < 0) for factor in factors)
+        return math.prod(factor if isinstance(factor, float) else _sign(factor) for factor in factors)
     return math.prod(factors)
+
+
+def _sign(value: Fraction) -> int:
+    return (value > 0) - (value < 0)
 
 
 def plus(*terms: Number) -> Number:
@@ -78,6 +81,10 @@ def plus(*terms: Number) -> Number:
     return sum(specials) if specials else sum(terms, Fraction(0))
 
 
-def lg(value: Fraction) -> int:
+def is_nan(value: Number) -> bool:
+    return isinstance(value, float) and math.isnan(value)
+
+
+def floor_log2(value: Fraction) -> int:
     """floor(log2(|value|)), for a denominator that is a power of two."""
     return abs(value.numerator).bit_length() - value.denominator.bit_length()

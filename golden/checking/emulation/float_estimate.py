@@ -32,6 +32,10 @@ class FloatEstimate(NamedTuple):
         columns = np.einsum("ikn,ikn->in", self.b, self.b, dtype=np.float64)
         return np.sqrt(rows)[:, :, None], np.sqrt(columns)[:, None, :]
 
+    def sizes(self) -> np.ndarray:
+        """|a| |b| + |addend| for each output, which no partial sum can exceed."""
+        return np.asarray(np.multiply(*self.norms()) + np.abs(self.addend))
+
 
 def real_type(kernel: EmulatedKernel) -> type:
     return np.float64 if kernel.working in (F64, S32) or kernel.output in (F64, S32) else np.float32
@@ -90,7 +94,7 @@ def relative_noise(points: EmulatedKernel) -> float:
         ks = points.ks[points.ks < points.k]
         a, b = a[:, :, ks], b[:, ks]
     exact = a.astype(np.float64) @ b.astype(np.float64) + addend
-    errors = np.abs(plain.unrounded().compute() - exact) / (np.multiply(*numbers.norms()) + np.abs(addend))
+    errors = np.abs(plain.unrounded().compute() - exact) / numbers.sizes()
     least = 2.0**-points.working.fraction_bits / np.sqrt(points.k + 1)
     finite = np.sort(errors[np.isfinite(errors)])
     typical = finite[len(finite) * 9 // 10] if len(finite) else 0  # not the worst, which may have wrapped or flushed

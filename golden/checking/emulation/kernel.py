@@ -1,18 +1,21 @@
-"""A kernel, right or faulty, that can be emulated on any of its outputs."""
+"""A kernel, right or faulty, that can be emulated on any of its outputs.
+
+A fault is a changed copy. This one skips k 32 to 63, and is run on two outputs only:
+
+    kernel.at(points).visiting(np.r_[0:32, 64:128]).compute()
+"""
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from emu import Epilogue, Format, Instruction, Schedule, cast
-from emu.internal import Gemm, completed
-from emu.matmul.block import Block
-from emu.matmul.product import BLOCKS, FOLLOW_COLUMNS, FOLLOW_ROWS
+from emu.integers import round_up
+from emu.internal import ArrayOrder, Block, Gemm, compute_in_blocks, float_mode
 
 Points = tuple[np.ndarray, ...]  # items, rows and columns, which broadcast together
 Move = Callable[[np.ndarray, np.ndarray, np.ndarray], Points]  # from a place in a matrix to the place that was used
@@ -23,7 +26,7 @@ class Narrowing(NamedTuple):
 
     every: int
     rounded: Callable[[np.ndarray], np.ndarray]
-    at_end: bool = True
+    at_end: bool = True  # after the last k too
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -45,16 +48,18 @@ class EmulatedKernel(Block):
     def scheduled(self, schedule: Schedule) -> Self:
         if self.ks is None:
             return replace(self, schedule=schedule, runs=schedule.runs(self.op, self.k))
-        visited = np.append(self.ks, -1)
-        runs = schedule.runs(self.op, len(self.ks))
-        padding = self.k + -self.k % self.op.k
-        runs = [
-            [np.where(run < len(self.ks), visited.take(run, mode="clip"), padding + run) for run in part]
-            for part in runs
-        ]
+        # The schedule cuts up the loop's turns, and each turn stands for the k that it visits.
+        visited, count = np.append(self.ks, -1), len(self.ks)  # `take` refuses an empty array
+        past_k = round_up(self.k, self.op.k)
+
+        def visited_in(turns: np.ndarray) -> np.ndarray:
+            return np.where(turns < count, visited.take(turns, mode="clip"), past_k + turns)
+
+        runs = [[visited_in(turns) for turns in part] for part in schedule.runs(self.op, count)]
         return replace(self, schedule=schedule, runs=runs)
 
     def visiting(self, ks: np.ndarray) -> Self:
+        """With a loop that takes these k in turn. Those from K up are zeros."""
         return replace(self, ks=ks).scheduled(self.schedule)
 
     def running(self, op: Instruction, schedule: Schedule | None = None) -> Self:
@@ -82,41 +87,44 @@ class EmulatedKernel(Block):
         arrays = {}
         for name, array in self.arrays.items():
             if reads and name in reads:
-                rows = row if name in FOLLOW_ROWS else np.arange(array.shape[1])[:, None]
-                columns = column if name in FOLLOW_COLUMNS else np.arange(array.shape[2])
+                rows = row if name in self.FOLLOW_ROWS else np.arange(array.shape[1])[:, None]
+                columns = column if name in self.FOLLOW_COLUMNS else np.arange(array.shape[2])
                 arrays[name] = gathered(array, reads[name](item, rows, columns))
-            elif name not in FOLLOW_COLUMNS:
+            elif name not in self.FOLLOW_COLUMNS:
                 arrays[name] = array[points[0], points[1]][:, None, :]
-            elif name not in FOLLOW_ROWS:
+            elif name not in self.FOLLOW_ROWS:
                 arrays[name] = array[points[0], :, points[2]][:, :, None]
             else:
                 arrays[name] = array[item, row, column]
         return replace(self, arrays=arrays)
 
     def reading(self, reads: Mapping[str, Move]) -> Self:
+        """With these arrays read from other places."""
         return self.holding(**{name: moved(self.arrays[name], move) for name, move in reads.items()})
 
     def cut(self, items: Any = slice(None), rows: Any = slice(None), columns: Any = slice(None)) -> Self:
         """Each is a slice or an array of indices."""
         arrays = {}
         for name, array in self.arrays.items():
-            array = array[items][:, rows] if name in FOLLOW_ROWS else array[items]
-            arrays[name] = array[:, :, columns] if name in FOLLOW_COLUMNS else array
+            array = array[items][:, rows] if name in self.FOLLOW_ROWS else array[items]
+            arrays[name] = array[:, :, columns] if name in self.FOLLOW_COLUMNS else array
         return replace(self, arrays=arrays)
+
+    def compute(self) -> np.ndarray:
+        return _FaultyOrder.compute(self)
 
     def compute_all(self) -> np.ndarray:
         """`compute`, in blocks and on every core."""
         d = np.empty(self.shape, self.output.dtype)
-        rows, columns, small = BLOCKS[self.device]
-        rows, columns = min(self.shape[1], rows), min(self.shape[2], columns)
-        steps = (max(1, small // (rows * columns * max(self.k, 32))), rows, columns)
-        slices = (
-            [slice(at, at + step) for at in range(0, size, step)] for size, step in zip(d.shape, steps, strict=True)
-        )
-        cuts = list(product(*slices))
-        for cut, values in completed(EmulatedKernel.compute, ((cut, self.cut(*cut)) for cut in cuts), len(cuts)):
-            d[cut] = values
+        compute_in_blocks(d, self.k, self.cut, EmulatedKernel.compute, device=self.device)
         return d
+
+    @property
+    def inseparable_k(self) -> int:
+        """How many k the hardware takes as one: those under one block scale, or a sparse group."""
+        if self.op.scale_block:
+            return self.op.scale_block
+        return self.op.sparsity.group if self.op.sparsity else 1
 
     @property
     def is_ordinary(self) -> bool:
@@ -128,11 +136,9 @@ class EmulatedKernel(Block):
         return super().is_one_chain and not self.adds_c_again
 
     def finish(self, total: np.ndarray) -> np.ndarray:
-        c = self.arrays["c"].view(self.op.c.format.dtype).astype(total.dtype) if self.adds_c_again else None
-        return super().finish(total if c is None else total + c)
-
-    def _part_maker(self, at: int, c: np.ndarray | None) -> Callable[[], np.ndarray]:
-        return super()._part_maker(at, self.arrays["c"] if self.c_in_each_part else c)
+        """The epilogue alone."""
+        with float_mode.ieee_mode():
+            return _FaultyOrder(self).finish(total)
 
     def chained(self, ks: np.ndarray, start: np.ndarray | None) -> np.ndarray:
         if self.narrowing is None or not len(ks):
@@ -143,6 +149,20 @@ class EmulatedKernel(Block):
             values = rounded(values) if at_end or at + every < len(ks) else values
             start = values.view(self.op.d.format.bits_dtype)
         return values
+
+
+class _FaultyOrder(ArrayOrder):
+    """The order of work, with the ways in which a kernel may add C too often."""
+
+    block: EmulatedKernel
+
+    def starts_from_c(self, number: int) -> bool:
+        return self.block.c_in_each_part or super().starts_from_c(number)
+
+    def finish(self, total: np.ndarray) -> np.ndarray:
+        if self.block.adds_c_again and self.c is not None:
+            total = total + self.c.astype(total.dtype)
+        return super().finish(total)
 
 
 def inside(points: Points, shape: tuple[int, ...]) -> np.ndarray:
@@ -163,6 +183,7 @@ def gathered(array: np.ndarray, points: Points) -> np.ndarray:
 
 
 def moved(array: np.ndarray, move: Move) -> np.ndarray:
+    """At each place, the element of the place that `move` gives for it."""
     item, row, column = np.ix_(*(np.arange(size, dtype=np.int32) for size in array.shape))
     return np.broadcast_to(gathered(array, move(item, row, column)), array.shape)
 

@@ -6,7 +6,6 @@ from itertools import product
 
 import numpy as np
 
-from emu.matmul.block import total_format
 from golden.checking.emulation.float_estimate import last_scale, values_of
 from golden.checking.emulation.kernel import Points, gathered
 from golden.checking.emulation.outcome import spacing
@@ -101,7 +100,7 @@ def _carried(case: Investigation, found: np.ndarray, depths: np.ndarray, style: 
     kernel, accumulator = case.kernel, case.kernel.op.d.format
     result, sums = case.expected.copy(), np.zeros(case.wrong.shape, accumulator.dtype)
     wide, is_raw = (
-        total_format(accumulator).dtype,
+        kernel.plain_sum_format.dtype,
         kernel.bare().arrays.keys() == kernel.arrays.keys() and kernel.output == accumulator,
     )
     cells = cells[np.argsort(depths[cells], kind="stable")]

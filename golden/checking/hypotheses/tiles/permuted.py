@@ -7,7 +7,6 @@ from itertools import chain
 
 import numpy as np
 
-from emu.matmul.block import total_format
 from golden.checking import wording
 from golden.checking.emulation.float_estimate import last_scale
 from golden.checking.emulation.kernel import Move, Points, gathered, moved
@@ -41,7 +40,7 @@ def _before_epilogue(case: Investigation, focus: Focus) -> Iterator[ChangedKerne
     sums = _Sums(kernel=kernel, outcome=case.outcome, expected=case.expected, batch=case.batch)
     slack = (case.tolerance + spacing(case.theirs, kernel.output)) / np.abs(last_scale(kernel))
     vars(sums)["tolerance"] = slack + np.median(slack[focus.probe])
-    raw = cache(lambda: kernel.bare().compute_all().astype(total_format(kernel.op.d.format).dtype))
+    raw = cache(lambda: kernel.bare().compute_all().astype(kernel.plain_sum_format.dtype))
 
     def result(move: Move) -> np.ndarray:
         return kernel.finish(moved(raw(), move))

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.errors import listing
-from emu.matmul.block import total_format
 from golden.checking.emulation.kernel import EmulatedKernel
 from golden.checking.engine.investigation import Focus, Investigation, cell_sums
 from golden.checking.engine.proposals import ChangedKernel
@@ -41,7 +40,7 @@ class Sharing(NamedTuple):
                 accumulator.bits_dtype
             )
         whole = replace(first.holding(**joined), k=len(tiles) * first.k).visiting(ks)
-        return whole.bare().compute_all().astype(total_format(accumulator).dtype)
+        return whole.bare().compute_all().astype(whole.plain_sum_format.dtype)
 
 
 def sharings(kernel: EmulatedKernel) -> list[Sharing]:
