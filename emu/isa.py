@@ -223,6 +223,11 @@ class Instruction:
             flat[name] = whole.reshape(count, math.prod(cores[name]))
         return batch, flat
 
+    def register_tiles(self, **registers: Any) -> tuple[tuple[int, ...], Tiles]:
+        """`tiles` for registers as `execute` takes them, by their operands' names. None stands for an absent one."""
+        words = {name: self.operands[name].words(given) for name, given in self.present(**registers).items()}
+        return self.tiles(words, "packed_shape")
+
     def _batched(self, work: Callable[[Tiles], np.ndarray], arrays: Tiles, core: str) -> np.ndarray:
         batch, tiles = self.tiles(arrays, core)
         count, shape = len(tiles["c"]), batch + getattr(self.d, core)

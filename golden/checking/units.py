@@ -38,8 +38,7 @@ def check_registers(
         return Report(
             ok=True, verdict="exact", summary="there are no outputs.", instruction=op, outputs=0, expected=expected
         )
-    given = op.present(a=a_regs, b=b_regs, c=c_regs, index=index, a_scale=a_scale, b_scale=b_scale)
-    tiles, flat = op.tiles({name: op.operands[name].words(x) for name, x in given.items()}, "packed_shape")
+    tiles, flat = op.register_tiles(a=a_regs, b=b_regs, c=c_regs, index=index, a_scale=a_scale, b_scale=b_scale)
     batch = tiles + op.d.shape[:-2]
     matrices: dict[str, Any] = {}
     for name, registers in flat.items():

@@ -51,7 +51,7 @@ class Words(NamedTuple):
     padded: bool  # every word is written with that many
 
 
-class _Block(NamedTuple):
+class _Decoded(NamedTuple):
     """The words of one piece, as in `Words`."""
 
     values: np.ndarray
@@ -94,7 +94,7 @@ def read_words(path: FilePath, *, bits: int | None = None, count: int | None = N
     `bits` is their width. Without it they are as wide as the longest, and hold one or more elements of `element_bits`.
     """
     is_c_hex, total = False, 0
-    blocks: list[_Block] = []
+    blocks: list[_Decoded] = []
     jumps = [_Jump(0, 0)]
     lengths: set[int] = set()  # of the words so far, in digits
     for piece in _pieces(path):
@@ -220,7 +220,7 @@ def _require_similar_lengths(path: FilePath, count: int, width: int, written: in
         )
 
 
-def _decode(piece: _Piece, bits: int | None) -> _Block:
+def _decode(piece: _Piece, bits: int | None) -> _Decoded:
     sizes = piece.sizes
     longest = int(sizes.max())
     width = ceil_div(bits or 4 * longest, 8)
@@ -241,24 +241,24 @@ def _decode(piece: _Piece, bits: int | None) -> _Block:
         if too_wide.any():
             raise piece.refusal(int(too_wide.argmax()), f"does not fit a word of {bits} bits.")
     if digits.max() < UNKNOWN:
-        return _Block(values[:, :width], None)
+        return _Decoded(values[:, :width], None)
     unknown = _bytes((digits == UNKNOWN) * np.uint8(0xF))
-    return _Block(values[:, :width], unknown[:, :width])
+    return _Decoded(values[:, :width], unknown[:, :width])
 
 
 def _bytes(digits: np.ndarray) -> np.ndarray:
     return np.asarray(digits[:, ::2] | digits[:, 1::2] << 4)
 
 
-def _joined(blocks: list[_Block], width: int, order: slice | np.ndarray) -> _Block:
+def _joined(blocks: list[_Decoded], width: int, order: slice | np.ndarray) -> _Decoded:
     def join(arrays: list[np.ndarray]) -> np.ndarray:
         return np.concatenate([padded_to(array, width) for array in arrays])[order]
 
     values = join([block.values for block in blocks])
     if all(block.unknown is None for block in blocks):
-        return _Block(values, None)
+        return _Decoded(values, None)
     masks = [np.zeros_like(block.values) if block.unknown is None else block.unknown for block in blocks]
-    return _Block(values, join(masks))
+    return _Decoded(values, join(masks))
 
 
 def _order(path: FilePath, jumps: list[_Jump], total: int) -> slice | np.ndarray:

@@ -205,3 +205,16 @@ def test_what_is_no_file():
     ):
         with pytest.raises(emu.Error, match=message):
             golden.read(path)
+
+
+def test_an_unknown_npy_version_is_refused():
+    Path("x.npy").write_bytes(npy_header((1,)).replace(b"NUMPY\1\0", b"NUMPY\1\7") + bytes(4))
+    with pytest.raises(emu.Error, match=r"its \.npy version is not 1\.0, 2\.0 or 3\.0"):
+        golden.read("x.npy")
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+def test_every_npy_version_is_read(version):
+    with open("x.npy", "wb") as file:
+        np.lib.format.write_array(file, any_bits("f16"), version)
+    assert_same_bits(golden.read("x.npy"), any_bits("f16"))

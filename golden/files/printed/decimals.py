@@ -40,7 +40,7 @@ class Printed(NamedTuple):
         return Printed(*(field[which] for field in self))
 
 
-class _Reading(NamedTuple):
+class _Interpretation(NamedTuple):
     """What a file's numbers mean, if they were printed in some one style."""
 
     interval: Interval
@@ -168,7 +168,7 @@ class _FloatText:
         lacking = (np.isinf(values) & lacks_infinity) | (np.isnan(values) & lacks_nan)
         _refuse(lacking, values, place, f"is not a value of {format}.")
 
-    def interpret(self, by_numpy: bool) -> _Reading:
+    def interpret(self, by_numpy: bool) -> _Interpretation:
         """Try the styles of printing in turn, and read the numbers by the first that accounts for them."""
         printed, all_scientific = self.printed, self.printed.scientific.all()
 
@@ -178,7 +178,7 @@ class _FloatText:
 
         # All the digits of an f64, or its shortest that read back.
         if self.format is F64 and printed.digits.max() >= (F64_DIGITS if all_scientific else F64_DIGITS - 1):
-            return _Reading((self.nearest_f64, self.nearest_f64), np.zeros(len(printed.values), bool), True)
+            return _Interpretation((self.nearest_f64, self.nearest_f64), np.zeros(len(printed.values), bool), True)
 
         # %e and %g: a fixed number of significant digits, of which %g drops trailing zeros.
         if self.is_literal and not all_scientific:
@@ -199,15 +199,15 @@ class _FloatText:
             return self._as_shortest_digits(by_numpy)
         return by_decimals
 
-    def _as_shortest_digits(self, by_numpy: bool) -> _Reading:
+    def _as_shortest_digits(self, by_numpy: bool) -> _Interpretation:
         """Each number is its nearest value, unless NumPy may have cut it at its last place."""
         printed = self.printed
         cut = (printed.places == NUMPY_LAST_PLACE) & ~printed.scientific & by_numpy
         (low, high), unfixed, _ = self._rounded_in(printed.places)
         interval = np.where(cut, low, self.nearest_f64), np.where(cut, high, self.nearest_f64)
-        return _Reading(interval, unfixed & cut, True)
+        return _Interpretation(interval, unfixed & cut, True)
 
-    def _rounded_in(self, places: np.ndarray) -> _Reading:
+    def _rounded_in(self, places: np.ndarray) -> _Interpretation:
         format = self.format
         low, high = _around(self.printed.values, places)
         holds_none = self.finite & ~((low <= self.nearest_f64) & (self.nearest_f64 <= high))
@@ -219,7 +219,7 @@ class _FloatText:
         for neighbour_bits, exists in ((bits + 1, magnitude < format.largest_bits), (bits - 1, magnitude > 0)):
             neighbour = np.where(exists, neighbour_bits, bits).view(format.dtype).astype(np.float64)
             unfixed |= self.finite & exists & (low <= neighbour) & (neighbour <= high)
-        return _Reading((low, high), unfixed, not holds_none.any())
+        return _Interpretation((low, high), unfixed, not holds_none.any())
 
 
 def _significant_places(printed: Printed, least: int) -> np.ndarray:
