@@ -6,6 +6,7 @@ import functools
 import numpy as np
 
 import emu
+import golden
 from emu.arithmetic import sweep
 from emu.arithmetic.chain import Factors, chain_plainly
 from emu.registry import TARGETS
@@ -127,6 +128,18 @@ def assert_routes_agree(unit, seed, rows=2):
     expected = chain_plainly(unit, factors, c)
     for large in {False, unit.has_ordinary_route}:
         assert_same_bits(sweep.run(unit, factors, c, large), expected, f"{unit}, ordinary route {large}")
+
+
+def assert_routes_agree_on_directed_vectors(op, count):
+    """Ties, bits on the edge of each width, wraps and floors, which random bits seldom reach. Two chained steps."""
+    unit = op.arithmetic
+    factors, c = golden.generate_dots(op, count, k=2 * unit.depth).outputs()
+    expected = chain_plainly(unit, factors, c)
+    # Each dot product fills a row of outputs, so that the kernels are those that the test above compiled.
+    wide = {name: np.repeat(x, 8, axis=2) for name in ("b", "b_scale") if (x := getattr(factors, name)) is not None}
+    for large in {False, unit.has_ordinary_route}:
+        actual = sweep.run(unit, factors._replace(**wide), np.repeat(c, 8, axis=2), large)
+        assert_same_bits(actual, np.repeat(expected, 8, axis=2), f"{unit}, directed vectors, ordinary route {large}")
 
 
 def random_index(rng, sparsity, shape):

@@ -3,15 +3,17 @@
 from dataclasses import replace
 
 import pytest
-from paths import assert_routes_agree, catalogue_sample
+from paths import assert_routes_agree, assert_routes_agree_on_directed_vectors, catalogue_sample
 
 import emu
 from emu.arithmetic import ExactSum, TruncatingSum
+from golden.bringup.cases.bare_unit import bare_instruction
 
 
 @pytest.mark.parametrize("op", [op for op in catalogue_sample() if not op.sparse or op.a_scale], ids=repr)
 def test_catalogue(op):
     assert_routes_agree(op.arithmetic, seed=0)
+    assert_routes_agree_on_directed_vectors(op, 135)  # three rounds of the recipes
 
 
 def unit_of(target, inputs, **options):
@@ -45,3 +47,4 @@ CHANGED = [
 @pytest.mark.parametrize("unit", CHANGED, ids=lambda unit: type(unit).__name__)
 def test_changed_parameters(unit):
     assert_routes_agree(unit, seed=1, rows=6)
+    assert_routes_agree_on_directed_vectors(bare_instruction("changed", unit, None, None), 450)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emu.arithmetic import FAMILIES
+from emu.arithmetic.built_in import as_built_in, is_compiled
 from emu.arithmetic.family import Arithmetic
 from emu.arithmetic.trace import SILENT, Trace
 from emu.compiled.deferred import Deferred
@@ -48,11 +48,6 @@ class Factors(NamedTuple):
         return {name: bits.tolist() for name, bits in inputs.items()}
 
 
-def is_compiled(unit: Arithmetic) -> bool:
-    """A user's subclass may have changed `step`, so only the families themselves run compiled."""
-    return FAMILIES.get(type(unit).__name__) is type(unit)
-
-
 def require_device(device: str, unit: Arithmetic) -> None:
     """Refuse a device that cannot run this unit. Nothing falls back to another."""
     require_choice("device", device, ("cpu", "cuda"))
@@ -66,9 +61,10 @@ def chain(unit: Arithmetic, factors: Factors, c: np.ndarray, device: str = "cpu"
     """The accumulators' bits [batch, M, N] after all of K. `c` is not changed."""
     if not c.size or not factors.a.size:
         return c.copy()
-    if not is_compiled(unit):
+    built_in = as_built_in(unit)
+    if built_in is None:
         return chain_plainly(unit, factors, c)
-    return (sweep if device == "cpu" else gpu_sweep).run(unit, factors, c)
+    return (sweep if device == "cpu" else gpu_sweep).run(built_in, factors, c)
 
 
 def chain_plainly(unit: Arithmetic, factors: Factors, c: np.ndarray) -> np.ndarray:

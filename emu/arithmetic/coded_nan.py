@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
-from emu.arithmetic.family import Family, Scales, align, ieee_special, number, read, round_result, terms_of
+from emu.arithmetic.family import Family, Scales, align, consecutive_groups, ieee_special, read, round_result, terms_of
+from emu.arithmetic.parameters import C_BITS, FRACTION_BITS, Datapath, number, saturation_switch
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
@@ -19,15 +20,19 @@ INVALID_NAN = {F32: 0xFFC00000, F16: 0xFE00, BF16: 0xFFC0}
 class CodedNanSum(Family):
     """The special values and the last rounding. Subclasses give the sum of finite terms."""
 
-    fraction_bits: int = number(1, 40, 24)  # kept below the largest product's exponent
-    c_bits: int = number(1, 40, 26)  # kept below c's exponent
+    fraction_bits: int = number(1, 40, 24, wording=FRACTION_BITS)  # kept below the largest product's exponent
+    c_bits: int = number(1, 40, 26, wording=C_BITS)  # kept below c's exponent
     marks_invalid: bool = False  # Inf * 0 and Inf - Inf give the NaN of a NaN factor
-    saturate: bool = False  # a finite f16 overflow becomes the largest finite value
+    saturate: bool = saturation_switch()  # a finite f16 overflow becomes the largest finite value
 
     accumulators = (F32, F16, BF16)
 
     def validate(self) -> None:
         self.require(self.accumulator == F16 or not self.saturate, "saturates only f16 results")
+
+    @property
+    def datapath(self) -> Datapath:
+        return Datapath(term_widths=(self.fraction_bits, self.c_bits), aligns_terms=True, saturates=self.saturate)
 
     @property
     def invalid_nan(self) -> int:
@@ -55,7 +60,11 @@ class CodedNanSum(Family):
             special = ieee_special(products | {"c": c}, format, self.invalid_nan, trace)
         if special is not None:
             return special
-        total = self.finite_sum(products, c, trace)
+        return self._rounded(self.finite_sum(products, c, trace), trace)
+
+    def _rounded(self, total: int, trace: Trace) -> int:
+        """An f16 result is rounded directly. A bf16 result is the upper half of the f32."""
+        format = self.accumulator
         if format != F16:
             single = exact.unsigned_zero(F32, round_result(F32, total, trace))
             if format == BF16 and (wide := exact.decode(F32, single)).kind == "finite":
@@ -69,13 +78,14 @@ class CodedNanSum(Family):
 
     @property
     def has_ordinary_route(self) -> bool:
-        fits = (self.depth << (self.fraction_bits + 2)) + (2 << self.c_bits) < 1 << 31
-        return self.products_fit_f32 and fits and 8 <= self.fraction_bits <= self.c_bits <= 28
+        fits_i32 = (self.depth << (self.fraction_bits + 2)) + (2 << self.c_bits) < 1 << 31
+        return self.products_fit_f32 and fits_i32 and 8 <= self.fraction_bits <= self.c_bits <= 28
 
     def vector_step(self, step: Step) -> Vector:
         format = self.accumulator
         if step.ordinary:
-            return (self.vector_finite_sum(step, step.c.view("f32"), step.c_exponent(F32, step.c)) + 0).bits
+            total = self.vector_finite_sum(step, step.c.view("f32"), step.c_exponent(F32, step.c))
+            return (total + 0).bits  # adding 0 turns -0 into +0
         c = self.reading(format).value(step.c).to("f64")
         total = self.vector_finite_sum(step, c, step.c_exponent(format, step.c))
         finite = minimum(abs(total), F16.largest).with_sign_of(total) if self.saturate else total
@@ -129,6 +139,7 @@ class OnesComplementSum(CodedNanSum):
         count = floats.whole(c * scale, "toward_zero")
         for k in step.ks:
             term = step.product(k) * scale
+            # The missing +1 of the negation: -1 where the sign bit is set, even on a zero.
             borrow = term.bits >> 31 if step.ordinary else minimum(term.like(1).with_sign_of(term), 0)
             count = count + (floats.whole(term, "toward_zero") + borrow)
         total = count.to(step.real) * floats.power(grid, step.real).with_sign_of(c)
@@ -142,7 +153,7 @@ class OnesComplementSum(CodedNanSum):
 class FlooredSum(CodedNanSum):
     """Each product is rounded down within its group, and each group's sum and c are rounded down again."""
 
-    groups: int = number(1, 16, 2)
+    groups: int = number(1, 16, 2, kind="divisor")
 
     def validate(self) -> None:
         super().validate()
@@ -150,17 +161,17 @@ class FlooredSum(CodedNanSum):
 
     @property
     def members(self) -> list[range]:
-        size = self.depth // self.groups
-        return [range(start, start + size) for start in range(0, self.depth, size)]
+        return consecutive_groups(self.depth, self.groups)
 
     def finite_sum(self, products: dict[str, Term], c: Term, trace: Trace) -> int:
-        sums = []
+        sums = []  # each live group's grid and sum
         for members in self.members:
             live = {f"p{k}": products[f"p{k}"] for k in members if products[f"p{k}"].significand}
             if live:
                 grid = max(p.exponent for p in live.values()) - self.fraction_bits
                 sums.append((grid, sum(align(name, p.value, grid, "down", trace) for name, p in live.items())))
         grid = max([c.exponent - self.c_bits, *(own for own, _ in sums)])
+        # Rounding down would turn a tiny negative c into a whole unit of the grid. It becomes zero instead.
         vanishes = abs(c.value) < exact.power(grid) and grid > self.accumulator.min_exponent
         total = align("c", c.value, grid, "toward_zero" if vanishes else "down", trace)
         total += sum(align(f"group {at}", part, grid, "down", trace) for at, (_, part) in enumerate(sums))

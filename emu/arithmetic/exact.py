@@ -1,6 +1,7 @@
 """Exact numbers for the plain definitions.
 
 A *value* is a Python integer that counts units of 2**-POINT, so that sums are exact and rounding is a shift.
+So 1.5 is `power(0) + power(-1)`, `lg` of it is 0, and `to_grid(it, 0, "down")` is `power(0)`.
 """
 
 from functools import lru_cache
@@ -10,6 +11,7 @@ from emu.compiled.vector import Rounding
 from emu.formats import Format
 
 POINT = 2200  # the least product of two f64 is 2**-2148
+TO_NEAREST = ("nearest_even", "nearest_away")
 
 
 class Term(NamedTuple):
@@ -58,7 +60,12 @@ def decode(format: Format, bits: int) -> Term:
     field, fraction = divmod(magnitude >> format.ignored_bits, 1 << format.fraction_bits)
     if not format.fraction_bits:  # a bare power of two has no zero and no subnormals
         return Term(sign, 1, field - format.bias, 0)
-    return Term(sign, fraction | (field > 0) << format.fraction_bits, max(field, 1) - format.bias, format.fraction_bits)
+    hidden_bit = 1 << format.fraction_bits if field else 0
+    return Term(sign, hidden_bit | fraction, max(field, 1) - format.bias, format.fraction_bits)
+
+
+def is_nan(format: Format, bits: int) -> bool:
+    return bits >> format.bits == 0 and decode(format, bits).kind == "nan"
 
 
 def power(exponent: int) -> int:
@@ -79,7 +86,7 @@ def to_grid(value: int, grid: int, rounding: Rounding) -> int:
     unit = power(grid)
     below = value & -unit
     rest = value - below
-    if rounding in ("nearest_even", "nearest_away") and 2 * rest != unit:
+    if rounding in TO_NEAREST and 2 * rest != unit:
         step_up = 2 * rest > unit
     elif rounding == "nearest_even":
         step_up = bool(below & unit)
@@ -97,11 +104,11 @@ def encode(format: Format, value: int, zero_sign: int = 1) -> int:
     """Round to nearest even into an IEEE-like format. Underflow keeps the sign; an exact zero takes `zero_sign`."""
     magnitude = to_precision(abs(value), format.fraction_bits, "nearest_even", format.min_exponent)
     exponent = max(lg(magnitude), format.min_exponent)
+    significand = magnitude >> (POINT + exponent - format.fraction_bits)
     # The hidden bit carries into the exponent field, which is why that is counted from min_exponent.
-    code = ((exponent - format.min_exponent) << format.fraction_bits) + (
-        magnitude >> (POINT + exponent - format.fraction_bits)
-    )
-    return min(code << format.ignored_bits, format.exponent_mask) | (format.sign_bit if (value or zero_sign) < 0 else 0)
+    code = ((exponent - format.min_exponent) << format.fraction_bits) + significand
+    sign_bit = format.sign_bit if (value or zero_sign) < 0 else 0
+    return sign_bit | min(code << format.ignored_bits, format.exponent_mask)
 
 
 def infinity(format: Format, sign: int) -> int:

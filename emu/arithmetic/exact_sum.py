@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
-from emu.arithmetic.family import Family, Scales, choice, ieee_special, round_result, terms_of
+from emu.arithmetic.family import Family, Scales, ieee_special, round_result, terms_of
+from emu.arithmetic.parameters import ROUNDING, Datapath, choice
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
 from emu.compiled.vector import Rounding, Vector, where
@@ -15,9 +16,13 @@ from emu.formats import BF16, F16, F32
 class ExactSum(Family):
     """An exact zero is +0, and a negative sum that underflows is -0."""
 
-    rounding: Rounding = choice(Rounding, "nearest_even")
+    rounding: Rounding = choice(Rounding, "nearest_even", wording=ROUNDING)
 
     accumulators = (F32, F16, BF16)
+
+    @property
+    def datapath(self) -> Datapath:
+        return Datapath(rounds_one_way=self.rounding not in exact.TO_NEAREST)
 
     @property
     def registers_wide(self) -> int:
@@ -38,7 +43,8 @@ class ExactSum(Family):
 
     def vector_step(self, step: Step) -> Vector:
         format = self.accumulator
-        total = floats.odd_total([*map(step.product, step.ks), floats.decode(format, step.c).to("f64")]) + 0
+        terms = [*map(step.product, step.ks), floats.decode(format, step.c).to("f64")]
+        total = floats.odd_total(terms) + 0  # adding 0 turns -0 into +0
         if self.rounding != "nearest_even":
             total = floats.to_precision(total, format.fraction_bits, self.rounding, format.min_exponent)
         return where(total.is_nan, self.nan_bits, floats.encode(format, total))

@@ -2,14 +2,15 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, Self, get_args
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from emu.arithmetic import exact
 from emu.arithmetic.exact import Term
+from emu.arithmetic.parameters import Datapath, format_field, number, parameter_of
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import SILENT, Trace
@@ -31,20 +32,6 @@ class Arithmetic(Protocol):
     def step(self, a_bits: Sequence[int], b_bits: Sequence[int], c_bits: int) -> int: ...
 
 
-def number(low: int, high: int, default: Any = MISSING) -> Any:
-    """A whole-number parameter. It may be None only if that is its default."""
-    return field(default=default, metadata={"range": (low, high)})
-
-
-def choice(words: Any, default: Any = MISSING) -> Any:
-    """A parameter that is one of the words of a Literal type."""
-    return field(default=default, metadata={"choices": get_args(words)})
-
-
-def format_field(default: Any = MISSING) -> Any:
-    return field(default=default, metadata={"format": True})
-
-
 @dataclass(frozen=True, kw_only=True)
 class Family:
     """One step takes `depth` products and the accumulator, and its result is the next step's accumulator.
@@ -56,24 +43,30 @@ class Family:
     a: Format = format_field()
     b: Format = format_field()
     accumulator: Format = format_field(F32)
-    depth: int = number(1, MAX_DEPTH)
+    depth: int = number(
+        1,
+        MAX_DEPTH,
+        kind="depth",
+        wording="rounds after every {new} products, not every {old}",
+        wording_for={1: "rounds after every product, not every {old}"},
+    )
     # Not an argument, so that dataclasses.replace() cannot carry a grade over to a changed unit.
     evidence: Evidence = field(default=CUSTOM, init=False, compare=False, repr=False)
 
     accumulators: ClassVar[tuple[Format, ...]] = (F32,)
 
     def __post_init__(self) -> None:
-        for parameter in fields(self):
-            name, given, rule = parameter.name, getattr(self, parameter.name), parameter.metadata
-            if given is None and parameter.default is None:
+        for declared in fields(self):
+            name, given, parameter = declared.name, getattr(self, declared.name), parameter_of(declared)
+            if given is None and declared.default is None:
                 continue
-            if "range" in rule:
-                object.__setattr__(self, name, whole_number(name, given, *rule["range"]))
-            elif "choices" in rule:
-                require_choice(name, given, rule["choices"])
-            elif "format" in rule:
+            if parameter.limits:
+                object.__setattr__(self, name, whole_number(name, given, *parameter.limits))
+            elif parameter.kind == "choice":
+                require_choice(name, given, parameter.choices)
+            elif parameter.kind == "format":
                 object.__setattr__(self, name, get_format(given))
-            elif parameter.type is bool and not isinstance(given, bool):
+            elif parameter.kind == "switch" and not isinstance(given, bool):
                 raise Error(f"{name} is {given!r}, but must be true or false.")
         self.require(
             self.accumulator in self.accumulators,
@@ -110,6 +103,10 @@ class Family:
         return getattr(self, "scales", None)
 
     @property
+    def datapath(self) -> Datapath:
+        return Datapath()
+
+    @property
     def registers_wide(self) -> int:
         """Vector registers of outputs that are worked on together: more hide latency, until they spill."""
         return 4
@@ -120,7 +117,9 @@ class Family:
 
     @property
     def products_fit_f32(self) -> bool:
-        return self.accumulator == F32 and self.a.fraction_bits + self.b.fraction_bits <= 22
+        """Whether every product of two significands is exact in f32, and the result is f32 too."""
+        product_bits = (self.a.fraction_bits + 1) + (self.b.fraction_bits + 1)
+        return self.accumulator == F32 and product_bits <= F32.fraction_bits + 1
 
     def repairs(self) -> dict[str, dict[str, Any]]:
         """For each known defect that this unit has, the parameters that would mend it."""
@@ -145,10 +144,8 @@ class Family:
                 raise Error("This unit is scaled: pass a_scale and b_scale, two lists of bytes of one length.")
             places = (k * len(a_scale) // self.depth for k in range(self.depth))
             scales = [(int(a_scale[place]), int(b_scale[place])) for place in places]
-        a, b = (
-            [read(reading, _bits(reading.format, bits), f"{side}{k}", trace) for k, bits in enumerate(elements)]
-            for side, reading, elements in zip("ab", self.readings, (a_bits, b_bits), strict=True)
-        )
+        a = _read_side("a", self.readings[0], a_bits, trace)
+        b = _read_side("b", self.readings[1], b_bits, trace)
         return self.define(a, b, _bits(self.accumulator, c_bits), scales, trace)
 
     def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
@@ -156,6 +153,15 @@ class Family:
 
     def vector_step(self, step: Step) -> Vector:
         raise NotImplementedError
+
+
+def datapath_of(unit: Arithmetic) -> Datapath:
+    """Nothing is known of an object that belongs to no family."""
+    return unit.datapath if isinstance(unit, Family) else Datapath()
+
+
+def _read_side(side: str, reading: Reading, elements: Sequence[int], trace: Trace) -> list[Term]:
+    return [read(reading, _bits(reading.format, bits), f"{side}{k}", trace) for k, bits in enumerate(elements)]
 
 
 def _bits(format: Format, given: Any) -> int:
@@ -180,6 +186,12 @@ def terms_of(a: list[Term], b: list[Term], c: Term, trace: Trace) -> dict[str, T
     return terms
 
 
+def consecutive_groups(depth: int, groups: int) -> list[range]:
+    """The k of each group, for groups of equal size."""
+    size = depth // groups
+    return [range(start, start + size) for start in range(0, depth, size)]
+
+
 def ieee_special(terms: dict[str, Term], format: Format, nan: int, trace: Trace) -> int | None:
     """The result's bits if an Inf or a NaN among the terms decides it."""
     invalid = [name for name, term in terms.items() if term.kind == "nan"]
@@ -194,6 +206,7 @@ def ieee_special(terms: dict[str, Term], format: Format, nan: int, trace: Trace)
 
 
 def align(name: str, value: int, grid: int, rounding: Rounding, trace: Trace) -> int:
+    """Cut a value to a multiple of 2**grid."""
     kept = exact.to_grid(value, grid, rounding)
     if value:
         trace.add("align", name, value, kept, grid)

@@ -9,6 +9,7 @@ from emu.compiled.vector import Kind, Rounding, Vector, maximum, minimum, unless
 from emu.formats import BF16, F32, F64, Format
 
 INF = float("inf")
+NO_MIN_EXPONENT = -900  # below every product, and yet far from where f64 underflows
 _FORMATS = {"f32": F32, "f64": F64}
 
 
@@ -46,7 +47,8 @@ def encode(format: Format, x: Vector) -> Vector:
     wide = _FORMATS[x.kind]
     dropped = wide.fraction_bits - format.fraction_bits
     code = abs(x).bits
-    code = (code + ((1 << (dropped - 1)) - 1) + ((code >> dropped) & 1)) >> dropped
+    just_below_half, is_odd = (1 << (dropped - 1)) - 1, (code >> dropped) & 1
+    code = (code + just_below_half + is_odd) >> dropped  # a tie carries only from an odd value
     if format.bias != wide.bias:
         # Adding this leaves the last bit of the sum worth one subnormal of the format.
         anchor = x.like(2.0 ** (format.min_exponent + dropped))
@@ -79,7 +81,7 @@ def reciprocal(power_of_two: Vector) -> Vector:
     return ((2 * F64.bias << F64.point) - power_of_two.bits).view("f64")
 
 
-def to_precision(x: Vector, fraction_bits: int, rounding: Rounding, min_exponent: int = -900) -> Vector:
+def to_precision(x: Vector, fraction_bits: int, rounding: Rounding, min_exponent: int = NO_MIN_EXPONENT) -> Vector:
     """Round an f64 to so many bits below the leading one, or below 2**min_exponent if that is greater."""
     unit = binade(x, min_exponent) * 2.0**-fraction_bits
     return (x * reciprocal(unit)).rounded(rounding) * unit
@@ -140,6 +142,7 @@ def odd_total(terms: Sequence[Vector]) -> Vector:
         for part in reversed(parts[:-1]):  # stop at the first inexact addition: its error has the remainder's sign
             merged, error = _two_sum(high, part)
             high, low = where(low == 0, merged, high), where(low == 0, error, low)
+        # Truncate, by stepping back if the remainder has the other sign, and then set the last bit.
         odd = (high.bits + ((high.bits ^ low.bits) >> 63)) | 1
         return where(plain.is_finite, where(low == 0, high, odd.view("f64")), plain)
 

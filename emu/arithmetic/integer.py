@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from emu.arithmetic import exact
 from emu.arithmetic.exact import Term
-from emu.arithmetic.family import Family, Scales, format_field, terms_of
+from emu.arithmetic.family import Family, Scales, terms_of
+from emu.arithmetic.parameters import Datapath, format_field, saturation_switch
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
 from emu.compiled.vector import Vector, fma, where
@@ -14,9 +15,13 @@ from emu.formats import S32, Format
 @dataclass(frozen=True, kw_only=True)
 class IntegerSum(Family):
     accumulator: Format = format_field(S32)
-    saturate: bool = False  # after every step; otherwise the sum wraps
+    saturate: bool = saturation_switch()  # after every step; otherwise the sum wraps
 
     accumulators = (S32,)
+
+    @property
+    def datapath(self) -> Datapath:
+        return Datapath(saturates=self.saturate)
 
     @property
     def registers_wide(self) -> int:
@@ -43,4 +48,6 @@ class IntegerSum(Family):
         total = step.c + addend
         if not self.saturate:
             return total
-        return where(((total ^ step.c) & (total ^ addend)) < 0, (step.c >> 31) ^ 0x7FFFFFFF, total)
+        overflowed = ((total ^ step.c) & (total ^ addend)) < 0  # the sum's sign is that of neither operand
+        limit = (step.c >> 31) ^ 0x7FFFFFFF  # the one with c's sign
+        return where(overflowed, limit, total)

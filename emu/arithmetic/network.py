@@ -1,4 +1,8 @@
-"""Units built from separate IEEE operations, in an order given as a formula. See docs/amd.md and docs/vortex.md."""
+"""Units built from separate IEEE operations, in an order given as a formula. See docs/amd.md and docs/vortex.md.
+
+The order "c + (p0 + p1)" rounds a0 * b0 and a1 * b1, rounds their sum, adds that to c and rounds again. The plain
+definition and its twin each walk the formula's tree, with methods of the same names.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,33 +10,46 @@ from typing import Any, Literal
 
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
-from emu.arithmetic.family import Family, Scales, choice, format_field, number, read, terms_of
+from emu.arithmetic.family import Family, Scales, read, terms_of
 from emu.arithmetic.order import Node, parse
+from emu.arithmetic.parameters import (
+    Datapath,
+    Parameter,
+    choice,
+    format_field,
+    nan_field,
+    number,
+    scale_span_field,
+    switch,
+)
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import SILENT, Trace
 from emu.compiled.vector import Vector, fma, where
 from emu.formats import BF16, E4M3, E5M2, E8M0, F16, F32, F64, TF32, Format
 
-Narrowing = Literal["last", "each", "each_twice"]
+NarrowingRule = Literal["last", "each", "each_twice"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RoundedNetwork(Family):
     """Every product and addition is rounded to nearest even in f32, or in f64 if that is the accumulator."""
 
-    order: str  # with scales: scale(...) scales a partial sum, and without one the factors are scaled
-    fused: bool = False  # in `x + p`, the product is not rounded
-    flush: bool = False  # subnormal and zero inputs become +0, and subnormal results zeros of their sign
+    # With scales: scale(...) scales a partial sum, and without one the factors are scaled.
+    order: str = Parameter(kind="order", wording="adds in the order {new}").as_field()
+    # In `x + p`, the product is not rounded.
+    fused: bool = switch(on="adds products without rounding them", off="rounds each product before it is added")
+    # Subnormal and zero inputs become +0, and subnormal results zeros of their sign.
+    flush: bool = switch(on="flushes subnormals to zero", off="keeps subnormals")
     short_first_level: bool = False  # in `p + p`, the smaller is first rounded to odd
     # For a narrow accumulator: after which additions the f32 is rounded to it. each_twice rounds subnormals again.
-    narrowing: Narrowing = choice(Narrowing, "last")
-    nan: int | None = number(0, (1 << 64) - 1, None)  # by default, positive and quiet with no payload
+    narrowing: NarrowingRule = choice(NarrowingRule, "last")
+    nan: int | None = nan_field(64)  # by default, positive and quiet with no payload
     passes_nan: bool = False  # one fused f64 step gives back a NaN operand, quieted: b, else c, else a
     subnormal_shift: int = number(0, 4, 0)  # subnormal inputs are read 2**shift times too large
     ieee_like_inputs: bool = False  # the top exponent of any input format is read as Inf or NaN
     scales: Format | None = format_field(None)
-    scale_span: int = number(1, 128, 32)  # products that share a scale
+    scale_span: int = scale_span_field(1)
     scale_wraps: bool = False  # scale(...) adds to the exponent field, modulo 256, instead of multiplying
 
     accumulators = (F32, F64, TF32, F16, BF16, E4M3, E5M2)
@@ -54,8 +71,12 @@ class RoundedNetwork(Family):
             not self.passes_nan or (self.working == F64 and self.depth == 1), "passes NaN on only in one f64 step"
         )
         self.require(self.narrowing == "last" or self.accumulator != self.working, "has nothing to narrow")
-        is_nan = self.nan_bits >> self.result.bits == 0 and exact.decode(self.result, self.nan_bits).kind == "nan"
+        is_nan = exact.is_nan(self.result, self.nan_bits)
         self.require(is_nan, f"has nan={self.nan_bits:#x}, which is no {self.accumulator} NaN")
+
+    @property
+    def datapath(self) -> Datapath:
+        return Datapath(aligns_terms=self.short_first_level)
 
     @cached_property
     def tree(self) -> Node:
@@ -90,31 +111,37 @@ class RoundedNetwork(Family):
         return Reading(format=self.accumulator, flush="positive" if self.flush else "none")
 
     def repairs(self) -> dict[str, dict[str, Any]]:
-        found = {
-            "subnormal-gain": self.subnormal_shift > 0 and {"subnormal_shift": 0},
-            "top-exponent": self.ieee_like_inputs and {"ieee_like_inputs": False},
-            "exponent-wrap": self.scale_wraps and {"scale_wraps": False},
-            "double-rounding": self.narrowing == "each_twice" and {"narrowing": "each"},
-        }
-        return {name: repair for name, repair in found.items() if isinstance(repair, dict)}
+        found: dict[str, dict[str, Any]] = {}
+        if self.subnormal_shift:
+            found["subnormal-gain"] = {"subnormal_shift": 0}
+        if self.ieee_like_inputs:
+            found["top-exponent"] = {"ieee_like_inputs": False}
+        if self.scale_wraps:
+            found["exponent-wrap"] = {"scale_wraps": False}
+        if self.narrowing == "each_twice":
+            found["double-rounding"] = {"narrowing": "each"}
+        return found
 
     def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
-        return _Plain(self, a, b, c_bits, scales, trace).result()
+        return _PlainNetwork(self, a, b, c_bits, scales, trace).result()
 
     def step(self, a_bits: Any, b_bits: Any, c_bits: int, **options: Any) -> int:
         bits = super().step(a_bits, b_bits, c_bits, **options)
-        operands = map(int, (b_bits[0], c_bits, a_bits[0]) if self.passes_nan else ())
-        return next((nan | F64.quiet_bit for nan in operands if exact.decode(F64, nan).kind == "nan"), bits)
+        if self.passes_nan:
+            for operand in map(int, (b_bits[0], c_bits, a_bits[0])):
+                if exact.is_nan(F64, operand):
+                    return operand | F64.quiet_bit
+        return bits
 
     @property
     def has_ordinary_route(self) -> bool:
         return self.products_fit_f32 and not self.scales
 
     def vector_step(self, step: Step) -> Vector:
-        return _Compiled(self, step).result()
+        return _VectorNetwork(self, step).result()
 
 
-class _Plain:
+class _PlainNetwork:
     def __init__(self, unit: RoundedNetwork, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace):
         self.unit, self.a, self.b, self.scales, self.trace = unit, a, b, scales, trace
         self.terms = terms_of(a, b, read(unit.c_reading, c_bits, "c", trace), trace)
@@ -142,18 +169,17 @@ class _Plain:
         if not self.unit.scales_factors:
             return self.terms[f"p{k}"]
         a_scale, b_scale = self.scale_values(k)
-        a, b = (
-            self.rounded(self.a[k].times(a_scale), f"a{k} scaled"),
-            self.rounded(self.b[k].times(b_scale), f"b{k} scaled"),
-        )
+        a = self.rounded(self.a[k].times(a_scale), f"a{k} scaled")
+        b = self.rounded(self.b[k].times(b_scale), f"b{k} scaled")
         return a.times(b)
 
     def scale_values(self, k: int) -> list[Term]:
         assert self.unit.scales
         terms = [exact.decode(self.unit.scales, byte) for byte in self.scales[k - k % self.unit.scale_span]]
-        return [
-            term._replace(kind="inf") if self.unit.scales == E8M0 and term.kind == "nan" else term for term in terms
-        ]
+        if self.unit.scales != E8M0:
+            return terms
+        # The byte becomes an f32's exponent field, so what e8m0 calls NaN is read as Inf.
+        return [term._replace(kind="inf") if term.kind == "nan" else term for term in terms]
 
     def scaled(self, x: Term, node: Node) -> Term:
         k = node.ks[0]
@@ -170,10 +196,12 @@ class _Plain:
     def add(self, x: Term, y: Term, short: bool) -> Term:
         if x.kind != "finite" or y.kind != "finite":
             invalid = "nan" in (x.kind, y.kind) or (x.kind == y.kind and x.sign != y.sign)
-            return Term(1, 0, 0, 0, "nan") if invalid else x if x.kind == "inf" else y
+            if invalid:
+                return Term(1, 0, 0, 0, "nan")
+            return x if x.kind == "inf" else y
         larger, smaller = sorted((x.value, y.value), key=abs, reverse=True)
         if short and smaller:
-            grid = exact.lg(larger) - (24 if x.sign == y.sign else 25)
+            grid = exact.lg(larger) - (24 if x.sign == y.sign else 25)  # a subtraction has one more guard bit
             cut = exact.to_grid(abs(smaller), grid, "toward_zero")
             odd = (cut | exact.power(grid) if cut != abs(smaller) else cut) * (-1 if smaller < 0 else 1)
             self.trace.add("align", "the smaller product", smaller, odd, grid)
@@ -197,22 +225,17 @@ class _Plain:
 
     def narrowed(self, x: Term) -> int:
         format = self.unit.result
-        if x.kind != "finite":
-            self.trace.add(
-                "special", "the sum is NaN" if x.kind == "nan" else f"the sum is {'+' if x.sign > 0 else '-'}Inf"
-            )
+        if x.kind == "nan":
+            self.trace.add("special", "the sum is NaN")
+        elif x.kind == "inf":
+            self.trace.add("special", f"the sum is {'+' if x.sign > 0 else '-'}Inf")
         elif format != self.unit.working:
             value = x.value
             if self.unit.narrowing == "each_twice":
                 value = exact.to_precision(value, format.fraction_bits, "nearest_even")
             grid = max(exact.lg(x.value), format.min_exponent) - format.fraction_bits
-            self.trace.add(
-                "round",
-                f"the {self.unit.accumulator} result",
-                x.value,
-                exact.to_grid(value, grid, "nearest_even"),
-                grid,
-            )
+            kept = exact.to_grid(value, grid, "nearest_even")
+            self.trace.add("round", f"the {self.unit.accumulator} result", x.value, kept, grid)
             return exact.encode(format, value, x.sign)
         return self.bits(x, format, self.unit.nan_bits)
 
@@ -223,8 +246,8 @@ class _Plain:
         return nan if x.kind == "nan" else exact.infinity(format, x.sign)
 
 
-class _Compiled:
-    """The same walk as `_Plain`, on the processor's own IEEE operations."""
+class _VectorNetwork:
+    """The same walk as `_PlainNetwork`, on the processor's own IEEE operations."""
 
     def __init__(self, unit: RoundedNetwork, step: Step) -> None:
         self.unit, self.step = unit, step
@@ -252,11 +275,12 @@ class _Compiled:
         x = self.evaluate(left)
         if self.unit.short_first_level and left.kind == right.kind == "p":
             a, b = self.factors(right.ks[0])
-            total = self.short_add(
-                x.to("f64"), a.to("f64") * b.to("f64") if self.fused else self.evaluate(right).to("f64")
-            )
+            y = a.to("f64") * b.to("f64") if self.fused else self.evaluate(right).to("f64")
+            total = self.short_add(x.to("f64"), y)
+        elif self.fused and right.kind == "p":
+            total = fma(*self.factors(right.ks[0]), x)
         else:
-            total = fma(*self.factors(right.ks[0]), x) if self.fused and right.kind == "p" else x + self.evaluate(right)
+            total = x + self.evaluate(right)
         if self.unit.narrowing == "last" or node is self.unit.tree:
             return self.rounded(total)
         return self.unit.c_reading.value(self.narrowed(self.rounded(total)))
@@ -282,13 +306,14 @@ class _Compiled:
             return self.rounded(x * (a_scale * b_scale))
         bits = where(x.is_nan, F32.exponent_mask | F32.quiet_bit, x.bits)
         shift = floats.total(self.step.scales(k - k % self.unit.scale_span)) - 2 * E8M0.bias
-        return where(x == 0, x, (bits & ~F32.exponent_mask | (bits + (shift << 23)) & F32.exponent_mask).view("f32"))
+        exponent_field = (bits + (shift << F32.point)) & F32.exponent_mask
+        return where(x == 0, x, (bits & ~F32.exponent_mask | exponent_field).view("f32"))
 
     @staticmethod
     def short_add(x: Vector, y: Vector) -> Vector:
         larger, smaller = where(abs(x) < abs(y), y, x), where(abs(x) < abs(y), x, y)
         # Rounding to odd on a grid is truncating on one twice as coarse, and taking the midpoint if that was inexact.
-        coarse = floats.binade(larger, -900) * where((x < 0) ^ (y < 0), x.like(2.0**-24), 2.0**-23)
+        coarse = floats.binade(larger, floats.NO_MIN_EXPONENT) * where((x < 0) ^ (y < 0), x.like(2.0**-24), 2.0**-23)
         count = abs(smaller) * floats.reciprocal(coarse)
         cut = count.rounded("toward_zero")
         return (larger + (where(cut == count, cut, cut + 0.5) * coarse).with_sign_of(smaller)).to("f32")

@@ -19,8 +19,10 @@ class Node:
     operands: tuple["Node", ...] = ()
 
     def __str__(self) -> str:
-        if self.operands:
-            return f"{self.kind.strip('+')}({' + '.join(map(str, self.operands))})"
+        if self.kind == "+":
+            return in_turn([str(operand) for operand in self.operands])
+        if self.kind == "scale":
+            return f"scale({self.operands[0]})"
         return f"p{self.ks[0]}" if self.ks else self.kind
 
     def count(self, kind: str) -> int:

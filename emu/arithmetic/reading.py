@@ -6,7 +6,7 @@ from typing import Literal
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
 from emu.compiled.vector import Vector, maximum, where
-from emu.formats import Format
+from emu.formats import F32, Format
 
 Flush = Literal["none", "keep_sign", "positive"]
 DEAD = -2000  # the exponent given to a zero, so that no product with it can be the largest
@@ -36,10 +36,10 @@ class Reading:
         if not self.format.is_float:
             return value
         smallest = 2.0**self.format.min_exponent
-        if self.flush != "none":
-            return (
-                floats.flush(value, smallest) if self.flush == "keep_sign" else where(abs(value) < smallest, 0, value)
-            )
+        if self.flush == "keep_sign":
+            return floats.flush(value, smallest)
+        if self.flush == "positive":
+            return where(abs(value) < smallest, 0, value)
         if self.subnormal_shift:
             return where(abs(value) < smallest, value * 2.0**self.subnormal_shift, value)
         return value
@@ -49,5 +49,5 @@ class Reading:
         if not self.format.is_float:
             return value.to("i32")
         lowest = self.format.min_exponent if self.min_exponent is None else self.min_exponent
-        exponent = maximum((abs(value).bits >> 23) - 127, lowest)
+        exponent = maximum((abs(value).bits >> F32.point) - F32.bias, lowest)
         return where(value == 0, DEAD, exponent) if self.zeros_are_dead else exponent

@@ -72,9 +72,9 @@ class Step:
         def in_f64() -> Vector:
             return floats.cut(floats.wide_total([*products, addend], bits), 23, "toward_zero").to("f32")
 
-        if (len(ks) + 1) << bits <= 1 << 24:
+        if (len(ks) + 1) << bits <= 1 << 24:  # the sum is exact in f32
             total = (count + addend).to("f32")
-        elif len(ks) << bits <= 1 << 31:
+        elif len(ks) << bits <= 1 << 31:  # the products' sum fits an i32
             # Clearing the bit just below the 24 that stay makes the conversion round down.
             magnitude, sign = abs(count + addend), (count + addend).view("f32")
             total = (magnitude & ~(magnitude >> 24)).to("f32").with_sign_of(sign)

@@ -1,11 +1,16 @@
-"""Align to the largest exponent, truncate, add. See docs/nvidia.md."""
+"""Align to the largest exponent, truncate, add. See docs/nvidia.md.
+
+With fraction_bits = 3, the terms 1.5 and 0.21875 are aligned to the exponent 0 and cut to multiples of 2**-3. That
+leaves 1.5 and 0.125, so their sum is 1.625. Only then is it rounded to the accumulator's format.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
-from emu.arithmetic.family import Family, Scales, align, choice, ieee_special, number, read, round_result, terms_of
+from emu.arithmetic.family import Family, Scales, align, ieee_special, read, round_result, terms_of
+from emu.arithmetic.parameters import FRACTION_BITS, ROUNDING, Datapath, choice, nan_field, number, switch
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
@@ -15,22 +20,22 @@ from emu.formats import BF16, F16, F32, Format
 
 @dataclass(frozen=True, kw_only=True)
 class TruncatingSum(Family):
-    fraction_bits: int = number(1, 300)  # kept below the largest exponent
-    floor: int = number(-300, 127, -300)  # terms are never aligned to a smaller exponent
-    alignment: Rounding = choice(Rounding, "toward_zero")  # how each term is cut
-    rounding: Rounding = choice(Rounding, "toward_zero")  # how the sum is rounded
-    result_bits: int | None = number(1, 23, None)  # fraction bits of the result, if fewer than its format has
-    flush_inputs: bool = False  # subnormal factors and accumulators count as zero
-    flush_result: bool = False
-    nan: int | None = number(0, 0xFFFFFFFF, None)  # by default, every bit but the sign
+    fraction_bits: int = number(1, 300, wording=FRACTION_BITS)
+    floor: int = number(-300, 127, -300, wording="aligns to an exponent of at least {new}, not {old}")
+    alignment: Rounding = choice(Rounding, "toward_zero", wording="cuts each term with the rounding {new}, not {old}")
+    rounding: Rounding = choice(Rounding, "toward_zero", wording=ROUNDING)
+    result_bits: int | None = number(
+        1, 23, None, wording="keeps {new} fraction bits in the result, not {old}", none_means="kept_bits"
+    )
+    flush_inputs: bool = switch(on="reads subnormal inputs as zero", off="keeps subnormal inputs")  # c too
+    flush_result: bool = switch(on="flushes subnormal results to zero", off="keeps subnormal results")
+    nan: int | None = nan_field(32)  # by default, every bit but the sign
 
     accumulators = (F32, F16, BF16)
 
     def validate(self) -> None:
         self.require(self.kept_bits <= self.accumulator.fraction_bits, f"has more result_bits than {self.accumulator}")
-        is_nan = (
-            self.nan_bits >> self.accumulator.bits == 0 and exact.decode(self.accumulator, self.nan_bits).kind == "nan"
-        )
+        is_nan = exact.is_nan(self.accumulator, self.nan_bits)
         self.require(is_nan, f"has nan={self.nan_bits:#x}, which is no {self.accumulator} NaN")
 
     @property
@@ -40,6 +45,16 @@ class TruncatingSum(Family):
     @property
     def nan_bits(self) -> int:
         return self.accumulator.sign_bit - 1 if self.nan is None else self.nan
+
+    @property
+    def datapath(self) -> Datapath:
+        return Datapath(
+            term_widths=(self.fraction_bits,),
+            result_bits=self.result_bits,
+            aligns_terms=True,
+            rounds_one_way=self.rounding not in exact.TO_NEAREST,
+            floor=self.floor,
+        )
 
     def reading(self, format: Format) -> Reading:
         return Reading(format=format, flush="keep_sign" if self.flush_inputs else "none")
@@ -68,6 +83,7 @@ class TruncatingSum(Family):
 
     @property
     def has_ordinary_route(self) -> bool:
+        # Aligned terms must fit an i32, and the floor must lie below every ordinary term.
         return self.products_fit_f32 and 8 <= self.fraction_bits <= 28 and self.floor < -100
 
     def vector_step(self, step: Step) -> Vector:
@@ -80,7 +96,9 @@ class TruncatingSum(Family):
             top = maximum(step.top_exponent(ks), step.c_exponent(format, c_bits))
         else:
             top = maximum(step.top_exponent(ks), where(c == 0, self.floor, step.c_exponent(format, c_bits)), self.floor)
-        bits = self.fraction_bits + 2 + (self.alignment != "toward_zero")
+        bits = self.fraction_bits + 2  # of an aligned term, since a product of two significands is below 4
+        if self.alignment != "toward_zero":
+            bits += 1  # it may be rounded up to 4
         if step.ordinary and self.alignment == self.rounding == "toward_zero":
             total = step.truncated_total(ks, c, top - self.fraction_bits, bits)
             return floats.cut(total, self.kept_bits, "toward_zero").bits
@@ -95,7 +113,7 @@ class TruncatingSum(Family):
 class WidenedSum(TruncatingSum):
     """Narrow inputs run as f16, in two truncating steps from zero, and c is added last by one IEEE addition."""
 
-    run: int = number(1, 64, 2)  # the two steps take this many consecutive k in turn
+    run: int = number(1, 64, 2, kind="divisor")  # the two steps take this many consecutive k in turn
 
     def validate(self) -> None:
         super().validate()
@@ -116,9 +134,8 @@ class WidenedSum(TruncatingSum):
         terms = terms_of(a, b, exact.decode(format, c_bits), trace)
         partial = exact.ZERO
         for half in self.halves:
-            partial = self.c_reading.term(
-                self.add({f"p{k}": terms[f"p{k}"] for k in half} | {"the sum": partial}, trace)
-            )
+            addends = {f"p{k}": terms[f"p{k}"] for k in half} | {"the sum": partial}
+            partial = self.c_reading.term(self.add(addends, trace))
         special = ieee_special({"the sum": partial, "c": terms["c"]}, format, self.nan_bits, trace)
         if special is not None:
             return special

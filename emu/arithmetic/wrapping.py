@@ -1,11 +1,17 @@
-"""A fused aligned adder with no room for its carries. See docs/vortex.md."""
+"""A fused aligned adder with no room for its carries. See docs/vortex.md.
+
+A first stage may merge two or four narrow products into one addend. The adder aligns the addends and c to the largest
+exponent and keeps `sum_bits` of their sum. With fraction_bits = 24 and sum_bits = 28, it holds sums from -8 up to 8
+times that power of two, so nine terms of 1.0 add up to -7.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
-from emu.arithmetic.family import Family, Scales, align, choice, format_field, ieee_special, number, terms_of
+from emu.arithmetic.family import Family, Scales, align, ieee_special, terms_of
+from emu.arithmetic.parameters import FRACTION_BITS, SUM_BITS, Datapath, choice, format_field, number, scale_span_field
 from emu.arithmetic.reading import DEAD, Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
@@ -14,6 +20,10 @@ from emu.formats import E2M1, E4M3, E8M0, F32, Format
 
 NAN = 0x7FC00000
 EXPONENT_OFFSET = 230  # with sum_bits, what the adder adds to every exponent; a dead term has zero
+EXPONENT_MODULUS = 1024  # of the adder's 10-bit exponents
+QUAD_MODULUS = 64  # of the quad stage's 6-bit exponents
+NO_FLOOR = -600  # below every scaled product
+AMPLE_SUM_BITS = 40  # no sum wraps
 PAIR_BITS, QUAD_BITS = 22, 11  # kept by the first stage, below a product's exponent and below its last bit
 QUAD_OFFSETS = {E8M0: (-234, 11), E4M3: (10, 21)}  # by scale format: added before the first stage, taken off after it
 
@@ -30,12 +40,12 @@ class Addend(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class WrappingSum(Family):
     packing: Packing = choice(Packing, "single")  # how many products a first stage merges into one addend
-    fraction_bits: int = number(8, 30, 24)  # kept below the largest exponent
-    sum_bits: int = number(16, 48)  # the sum wraps to this many bits, two's complement
+    fraction_bits: int = number(8, 30, 24, wording=FRACTION_BITS)
+    sum_bits: int = number(16, 48, wording=SUM_BITS)  # the sum wraps to this many bits, two's complement
     sticky: Sticky = choice(Sticky, "any")  # whose lost bits push a tie away from zero
     exponents_wrap: bool = True  # modulo 64 in the quad stage, and 1024 in the adder
     scales: Format | None = format_field(None)
-    scale_span: int = number(4, 128, 32)  # products that share a scale
+    scale_span: int = scale_span_field(4)
 
     def validate(self) -> None:
         size = self.stage_size
@@ -59,18 +69,32 @@ class WrappingSum(Family):
 
     @property
     def floor(self) -> int:
-        return -EXPONENT_OFFSET - self.sum_bits if self.exponents_wrap else -600
+        return -EXPONENT_OFFSET - self.sum_bits if self.exponents_wrap else NO_FLOOR
+
+    @property
+    def datapath(self) -> Datapath:
+        headroom = {"single": 0, "pair": 1, "quad": 3}[self.packing]
+        stage_widths = (PAIR_BITS - 1, PAIR_BITS) if self.packing == "pair" else ()
+        return Datapath(
+            term_widths=(self.fraction_bits,),
+            other_widths=(self.sum_bits, *stage_widths),
+            aligns_terms=True,
+            headroom=headroom,
+            wraps_below=self.floor - headroom if self.exponents_wrap else None,
+        )
 
     def reading(self, format: Format) -> Reading:
         return Reading(format=format, zeros_are_dead=self.packing == "single")
 
     def repairs(self) -> dict[str, dict[str, Any]]:
-        found = {
-            "sum-wrap": self.sum_bits < 40 and {"sum_bits": 40},
-            "exponent-wrap": self.exponents_wrap and self.scales == E8M0 and {"exponents_wrap": False},
-            "sticky-sign": self.sticky == "any" and {"sticky": "same_sign"},
-        }
-        return {name: repair for name, repair in found.items() if isinstance(repair, dict)}
+        found: dict[str, dict[str, Any]] = {}
+        if self.sum_bits < AMPLE_SUM_BITS:
+            found["sum-wrap"] = {"sum_bits": AMPLE_SUM_BITS}
+        if self.exponents_wrap and self.scales == E8M0:
+            found["exponent-wrap"] = {"exponents_wrap": False}
+        if self.sticky == "any":
+            found["sticky-sign"] = {"sticky": "same_sign"}
+        return found
 
     def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
         terms = terms_of(a, b, exact.decode(F32, c_bits), trace)
@@ -97,10 +121,9 @@ class WrappingSum(Family):
         merged = align(name, merged, top + 1 - PAIR_BITS, "toward_zero", trace)
         shift = sum(scales) - 2 * E8M0.bias if scales else 0
         if self.exponents_wrap and top + 1 + shift < self.floor:
-            trace.add(
-                "wrap", f"the exponent of {name}", exact.scaled(merged, shift), exact.scaled(merged, shift + 1024)
-            )
-            shift += 1024
+            unwrapped = exact.scaled(merged, shift)
+            shift += EXPONENT_MODULUS
+            trace.add("wrap", f"the exponent of {name}", unwrapped, exact.scaled(merged, shift))
         elif scales:
             trace.add("scale", name, merged, exact.scaled(merged, shift))
         return [Addend(name, exact.scaled(merged, shift), top + 1 + shift)]
@@ -114,9 +137,9 @@ class WrappingSum(Family):
             offset += sum(byte >> 3 & 15 for byte in scales)
             gain = (8 + scales[0] % 8) * (8 + scales[1] % 8)
         live = [(p.sign, p.significand * gain, p.exponent + offset) for p in products.values() if p.significand]
-        if self.exponents_wrap and any(not 0 <= exponent < 64 for _, _, exponent in live):
+        if self.exponents_wrap and any(not 0 <= exponent < QUAD_MODULUS for _, _, exponent in live):
             trace.add("wrap", f"an exponent in {'+'.join(products)}")
-            live = [(sign, significand, exponent % 64) for sign, significand, exponent in live]
+            live = [(sign, significand, exponent % QUAD_MODULUS) for sign, significand, exponent in live]
         top = max((exponent for _, _, exponent in live), default=0)
         merged = sum(sign * (significand << QUAD_BITS >> (top - exponent)) for sign, significand, exponent in live)
         value = merged * exact.power(top - restore - PAIR_BITS)
@@ -139,7 +162,7 @@ class WrappingSum(Family):
         result = exact.to_grid(total, last, "nearest_away" if pushes[self.sticky] else "nearest_even")
         trace.add("round", "the f32 result", total, result, last)
         # The exponent field is read as a signed 10-bit number, so a huge one counts as tiny.
-        if not 0 < exact.lg(result) + F32.bias < 512:
+        if not 0 < exact.lg(result) + F32.bias < EXPONENT_MODULUS // 2:
             trace.add("flush", "the result", result, 0)
             return F32.sign_bit if total < 0 else 0
         return exact.encode(F32, result)
@@ -166,19 +189,29 @@ class WrappingSum(Family):
             total = (total << (32 - self.sum_bits)) >> (32 - self.sum_bits)
         else:
             total = total - (total * 2.0**-self.sum_bits + 0.5).rounded("down") * 2.0**self.sum_bits
-        pushed = total != total  # nowhere, unless a special value decides anyway
-        for term, part in zip(terms, kept, strict=True) if self.sticky != "none" else ():
-            cut = term != part.to(step.real)
-            pushed = pushed | (cut if self.sticky == "any" else cut & ~((term < 0) ^ (total < 0)))
+        pushed = self._vector_sticky(step, terms, kept, total)
         # Half a unit more, away from zero, breaks a tie and changes no other rounding.
         doubled = total + total
         doubled = where(pushed & (abs(total) >= 1 << 24), where(total < 0, doubled - 1, doubled + 1), doubled)
         if step.ordinary:
             return (doubled.to("f32") * floats.power(grid - 1, "f32")).bits
         result = doubled.to("f32").to("f64") * floats.power(grid - 1, "f64") + 0
-        result = floats.flush(where(abs(result) >= 2.0 ** (512 - F32.bias), result * 0, result), 2.0**F32.min_exponent)
+        counts_as_tiny = abs(result) >= 2.0 ** (EXPONENT_MODULUS // 2 - F32.bias)
+        result = floats.flush(where(counts_as_tiny, result * 0, result), 2.0**F32.min_exponent)
         plain = floats.total([*map(step.product, step.ks), c])  # not finite only if a term is not
         return where(plain.is_nan, NAN, where(plain.is_finite, result, plain).to("f32").bits)
+
+    def _vector_sticky(self, step: Step, terms: list[Vector], kept: list[Vector], total: Vector) -> Vector:
+        """Where a term lost bits that push a tie away from zero."""
+        pushed = total != total  # nowhere, unless a special value decides anyway
+        if self.sticky == "none":
+            return pushed
+        for term, part in zip(terms, kept, strict=True):
+            cut = term != part.to(step.real)
+            if self.sticky == "same_sign":
+                cut = cut & ~((term < 0) ^ (total < 0))
+            pushed = pushed | cut
+        return pushed
 
     def _vector_pair(self, step: Step, k: int) -> tuple[Vector, Vector]:
         (a0, b0), (a1, b1) = step.factors(k), step.factors(k + 1)
@@ -187,12 +220,12 @@ class WrappingSum(Family):
         top = where(second != 0, maximum(first_exponent, second_exponent), first_exponent)
         scale = floats.power(PAIR_BITS - top, "f32")
         merged = _finite(first * scale).to("i32") + _finite(second * scale).to("i32")
-        halved = (merged - (merged >> 31)) >> 1
+        halved = (merged - (merged >> 31)) >> 1  # toward zero
         exponent = top + 1
         if self.scales:
             exponent = exponent + floats.total(step.scales(k - k % self.scale_span)) - 2 * E8M0.bias
         if self.exponents_wrap:
-            exponent = where(exponent < self.floor, exponent + 1024, exponent)
+            exponent = where(exponent < self.floor, exponent + EXPONENT_MODULUS, exponent)
         dead = (first == -second) & ((first == 0) | (first_exponent == second_exponent))
         return halved.to("f64") * floats.power(exponent - PAIR_BITS, "f64"), where(dead, DEAD, exponent)
 
@@ -209,7 +242,8 @@ class WrappingSum(Family):
         for k in range(start, start + 4):
             (a, b), own = step.factors(k), step.top_exponent([k])
             products.append(a * b * floats.power(2 + QUAD_BITS - own, "f32") * gain.to("f32"))
-            exponents.append(where(a * b == 0, DEAD, (own + shift) & 63 if self.exponents_wrap else own + shift))
+            exponent = (own + shift) & (QUAD_MODULUS - 1) if self.exponents_wrap else own + shift
+            exponents.append(where(a * b == 0, DEAD, exponent))
         top = maximum(*exponents)
         aligned = (p * floats.power(exponent - top, "f32") for p, exponent in zip(products, exponents, strict=True))
         merged = floats.total([p.to("i32") for p in aligned])

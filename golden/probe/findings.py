@@ -7,6 +7,7 @@ import numpy as np
 
 import emu
 from emu.integers import ceil_div
+from golden.comparison import is_wrong
 from golden.probe.kernel import ProbeKernel
 from golden.probe.selection import describe
 
@@ -35,7 +36,7 @@ class Finding:
             expected = op.execute(inputs.pop("a"), inputs.pop("b"), inputs.pop("c"), **inputs)
         model = op.d.unpack(expected)
         ours, theirs = emu.to_bits(model), emu.to_bits(op.d.unpack(words["d"]))
-        wrong = (ours ^ theirs) & op.defined_bits(model) != 0
+        wrong = is_wrong(ours, theirs, op.d.format, op.evidence.arithmetic.unknown)
         is_right = ~wrong.reshape(len(wrong), -1).any(axis=1)  # for each tile
         tiles = np.argsort(is_right, kind="stable")[: tiles_for(op, KEPT_OUTPUTS)]
         first = None

@@ -4,36 +4,13 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
-import emu
 from emu import Error
 from emu.arithmetic import Arithmetic, ExactSum, Family, RoundedNetwork, TruncatingSum
-from emu.arithmetic.order import Node, parse
-from emu.errors import listing
-from emu.registry import TARGETS
+from emu.internal import parameter_of
+from golden.suspects.orders import nearby_orders
 from golden.suspects.rule_changes import RULES, Altered, flushed
 
-# What a parameter's new value says of the device.
-WORDS = {
-    "fraction_bits": "keeps {new} bits below the largest exponent, not {old}",
-    "result_bits": "keeps {new} fraction bits in the result, not {old}",
-    "sum_bits": "has {new} bits for the sum, not {old}",
-    "c_bits": "keeps {new} bits of c, not {old}",
-    "floor": "aligns to an exponent of at least {new}, not {old}",
-    "alignment": "cuts each term with the rounding {new}, not {old}",
-    "rounding": "rounds the result {new}, not {old}",
-    "depth": "rounds after every {new} products, not every {old}",
-    "order": "adds in the order {new}",
-    "nan": "gives the NaN {new:#x}, not {old:#x}",
-}
-SWITCHES = {  # when on, and when off
-    "flush_inputs": ("reads subnormal inputs as zero", "keeps subnormal inputs"),
-    "flush_result": ("flushes subnormal results to zero", "keeps subnormal results"),
-    "flush": ("flushes subnormals to zero", "keeps subnormals"),
-    "saturate": ("saturates", "does not saturate"),
-    "fused": ("adds products without rounding them", "rounds each product before it is added"),
-}
-# What a parameter that is None amounts to, where the family says.
-IMPLIED = {"nan": "nan_bits", "result_bits": "kept_bits", "drops_c_past": "c_bits"}
+REACH = 8  # steps of one parameter, which spans the widths of all known units
 
 
 class Neighbour(NamedTuple):
@@ -44,80 +21,54 @@ class Neighbour(NamedTuple):
     changes: dict[str, Any]
 
 
-def with_parameter(unit: Family, name: str, new: Any) -> Iterator[Neighbour]:
-    """Nothing, if the family refuses that value."""
-    old = _value(unit, name)
-    try:
-        changed = replace(unit, **{name: new})
-    except Error:
-        return
-    words = SWITCHES[name][not new] if name in SWITCHES else WORDS.get(name, "has {name} = {new}, not {old}")
-    if name == "depth" and new == 1:
-        words = "rounds after every product, not every {old}"
-    if changed != unit:
-        yield Neighbour(
-            words.format(name=name, new=new, old=getattr(unit, name) if name == "drops_c_past" else old),
-            changed,
-            {name: new},
-        )
-
-
-def _value(unit: Family, name: str) -> Any:
-    return getattr(unit, IMPLIED[name]) if getattr(unit, name) is None else getattr(unit, name)
-
-
 def parameter_steps(unit: Family, reach: int = 1) -> Iterator[Neighbour]:
-    """Each parameter changed by up to `reach` of its least steps."""
-    for parameter in fields(unit):
-        name, rule = parameter.name, parameter.metadata
-        if not parameter.init or "format" in rule or (name == "scale_span" and not unit.scale_format):
+    """Each parameter changed by up to `reach` of its least steps, nearest first."""
+    for declared in fields(unit):
+        name, parameter = declared.name, parameter_of(declared)
+        if parameter.needs_scales and not unit.scale_format:
             continue
-        old = _value(unit, name)
-        values: list[Any]
-        if "choices" in rule:
-            values = list(rule["choices"])
-        elif isinstance(old, bool):
-            values = [not old]
-        elif name == "order":
-            values = [str(tree)[1:-1] for tree in _reordered(parse(old))]
-        elif name == "nan":
-            values = [old ^ 1 << unit.accumulator.ignored_bits, old ^ unit.accumulator.sign_bit]
-        elif name in ("depth", "groups", "run", "scale_span"):  # these divide k, so they go by halves
-            halves = [old >> times for times in range(1, reach + 1) if old % (1 << times) == 0]
-            values = [*halves, 2 * old] if name != "depth" else halves or [1]
-        else:
-            values = [old + sign * step for step in range(1, reach + 1) for sign in (-1, 1)]
-            values = [new for new in values if new != old] + [None] * (name == "drops_c_past")
-        for new in values:
-            yield from with_parameter(unit, name, new)
+        old = getattr(unit, name)
+        if old is None and parameter.none_means:
+            old = getattr(unit, parameter.none_means)
+        for new in _nearby_values(unit, parameter, old, reach):
+            try:
+                changed = replace(unit, **{name: new})
+            except Error:  # the family refuses that value
+                continue
+            if changed != unit:
+                wording = parameter.wording_for.get(new, parameter.wording)
+                yield Neighbour(wording.format(name=name, new=new, old=old), changed, {name: new})
 
 
-def _add(x: Node, y: Node) -> Node:
-    return Node("+", x.ks + y.ks, (x, y))
+def _nearby_values(unit: Family, parameter: Any, old: Any, reach: int) -> list[Any]:
+    match parameter.kind:
+        case "number" if parameter.turns_on_near:
+            centre = getattr(unit, parameter.turns_on_near) if old is None else old
+            return [*_around(centre, reach), None]
+        case "number":
+            return _around(old, reach)
+        case "divisor":
+            return [*_halves(old, reach), 2 * old]
+        case "depth":
+            return _halves(old, reach) or [1]
+        case "nan":
+            last_payload_bit = 1 << unit.accumulator.ignored_bits
+            return [old ^ last_payload_bit, old ^ unit.accumulator.sign_bit]
+        case "choice":
+            return list(parameter.choices)
+        case "switch":
+            return [not old]
+        case "order":
+            return nearby_orders(old)
+    return []
 
 
-def _reordered(tree: Node) -> Iterator[Node]:
-    yield from _rebracketed(tree)
-    if tree.count("0"):
-        yield _without_zeros(tree)
+def _around(number: int, reach: int) -> list[int]:
+    return [number + sign * step for step in range(1, reach + 1) for sign in (-1, 1)]
 
 
-def _rebracketed(node: Node) -> Iterator[Node]:
-    """Each tree with one (x + y) + z turned into x + (y + z), or back."""
-    if node.kind == "+":
-        left, right = node.operands
-        if left.kind == "+" and left.operands[0].kind != "0":
-            yield _add(left.operands[0], _add(left.operands[1], right))
-        if right.kind == "+" and "0" not in (left.kind, right.operands[0].kind):
-            yield _add(_add(left, right.operands[0]), right.operands[1])
-    for at, operand in enumerate(node.operands):
-        for changed in _rebracketed(operand):
-            yield Node(node.kind, node.ks, (*node.operands[:at], changed, *node.operands[at + 1 :]))
-
-
-def _without_zeros(node: Node) -> Node:
-    operands = tuple(_without_zeros(operand) for operand in node.operands if operand.kind != "0")
-    return operands[0] if node.kind == "+" and len(operands) == 1 else Node(node.kind, node.ks, operands)
+def _halves(number: int, reach: int) -> list[int]:
+    return [number >> times for times in range(1, reach + 1) if number % (1 << times) == 0]
 
 
 def rule_changes(unit: Family) -> Iterator[Neighbour]:
@@ -127,18 +78,43 @@ def rule_changes(unit: Family) -> Iterator[Neighbour]:
 
 def giving_nan(neighbour: Neighbour, nan: int) -> Neighbour:
     """The same, but that every NaN result has these bits."""
-    behaviour, unit = f"gives {nan:#x} for every NaN", neighbour.unit
-    behaviour = f"{neighbour.behaviour}, and {behaviour}" if neighbour.behaviour else behaviour
+    unit = neighbour.unit
+    behaviour = f"gives {nan:#x} for every NaN"
+    if neighbour.behaviour:
+        behaviour = f"{neighbour.behaviour}, and {behaviour}"
     is_parameter_change = bool(neighbour.changes) or not neighbour.behaviour
     if isinstance(unit, TruncatingSum) and is_parameter_change:
         return Neighbour(behaviour, replace(unit, nan=nan), neighbour.changes | {"nan": nan})
     assert isinstance(unit, Family | Altered)
-    return Neighbour(behaviour, replace(unit if isinstance(unit, Altered) else Altered(unit), nan=nan), {})
+    altered = unit if isinstance(unit, Altered) else Altered(unit)
+    return Neighbour(behaviour, replace(altered, nan=nan), {})
 
 
 def mutants(unit: Family) -> list[Neighbour]:
     """Every change of one parameter or one rule by the least step."""
     return [*parameter_steps(unit), *rule_changes(unit)]
+
+
+def single_changes(unit: Family) -> list[Neighbour]:
+    """Every suspect that differs in one parameter or one rule. For each parameter, the nearest values come first."""
+    mended = [
+        Neighbour(f"has the known defect {name!r} mended", other, changes) for name, other, changes in repairs(unit)
+    ]
+    near = [*parameter_steps(unit, REACH), *rule_changes(unit)]
+    return near + [each for each in mended if all(each.unit != other.unit for other in near)]
+
+
+def repairs(unit: Family) -> Iterator[tuple[str, Family, dict[str, Any]]]:
+    """For each known defect: its name, the unit without it, and the parameters that differ."""
+    for name, changes in unit.repairs().items():
+        yield name, replace(unit, **changes), changes
+
+
+def flushing_results(unit: Family, *, inputs_too: bool) -> Family | None:
+    """The unit with subnormal results flushed to zero, if its family has a parameter for that."""
+    if not isinstance(unit, TruncatingSum):
+        return None
+    return replace(unit, flush_inputs=inputs_too, flush_result=True)
 
 
 def other_designs(unit: Family) -> Iterator[Neighbour]:
@@ -160,21 +136,3 @@ def other_designs(unit: Family) -> Iterator[Neighbour]:
             yield Neighbour(behaviour, family(**formats, **parameters), {})
         except Error:
             continue
-
-
-def other_targets(unit: Family, k: int) -> Iterator[Neighbour]:
-    """Each different unit of the catalogue that takes the same formats and can add k products."""
-    owners: dict[Family, list[str]] = {}
-    for target in TARGETS.values():
-        for lanes in target.wave_sizes:
-            for op in emu.instructions(target.name, lanes=lanes, all_formats=True):
-                other = op.arithmetic
-                if _formats(other) == _formats(unit) and k % other.depth == 0 and other != unit:
-                    owners.setdefault(other, []).append(target.name)
-    for other, names in owners.items():
-        depth = f" (its unit of depth {other.depth})" * (other.depth != unit.depth)
-        yield Neighbour(f"behaves as {listing(names)}{depth}", other, {})
-
-
-def _formats(unit: Family) -> tuple[Any, ...]:
-    return unit.a, unit.b, unit.accumulator, unit.scale_format

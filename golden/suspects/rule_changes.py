@@ -9,10 +9,12 @@ import numpy as np
 from emu import Format
 from emu.arithmetic import Arithmetic, Family
 from emu.internal import Factors, chain
-from golden.bringup.stimulus.outputs import Outputs
-from golden.bringup.stimulus.term_plan import with_sign
 
 Change = Callable[[Format, np.ndarray], np.ndarray]
+
+
+def _magnitude(format: Format, bits: np.ndarray) -> np.ndarray:
+    return bits & (format.sign_bit - 1)
 
 
 def unchanged(format: Format, bits: np.ndarray) -> np.ndarray:
@@ -20,8 +22,9 @@ def unchanged(format: Format, bits: np.ndarray) -> np.ndarray:
 
 
 def flushed(format: Format, bits: np.ndarray) -> np.ndarray:
-    is_subnormal = (bits & format.exponent_mask == 0) & (bits & (format.sign_bit - 1) != 0)
-    return np.where(is_subnormal, with_sign(format, bits & 0, bits >= format.sign_bit), bits)
+    is_subnormal = (bits & format.exponent_mask == 0) & (_magnitude(format, bits) != 0)
+    sign_bit = 0 if format.specials == "zero_nan" else format.sign_bit  # there, -0 would be the NaN
+    return np.where(is_subnormal, bits & sign_bit, bits)
 
 
 def unsigned_zero(format: Format, bits: np.ndarray) -> np.ndarray:
@@ -29,12 +32,12 @@ def unsigned_zero(format: Format, bits: np.ndarray) -> np.ndarray:
 
 
 def saturated(format: Format, bits: np.ndarray) -> np.ndarray:
-    is_infinite = (bits & (format.sign_bit - 1) == format.exponent_mask) & (format.specials == "ieee")
+    is_infinite = (_magnitude(format, bits) == format.exponent_mask) & (format.specials == "ieee")
     return np.where(is_infinite, bits & format.sign_bit | format.largest_bits, bits)
 
 
 def is_nan(format: Format, bits: np.ndarray) -> np.ndarray:
-    return np.asarray((bits & (format.sign_bit - 1) > format.exponent_mask) & (format.specials == "ieee"))
+    return np.asarray((_magnitude(format, bits) > format.exponent_mask) & (format.specials == "ieee"))
 
 
 def with_nan(format: Format, bits: np.ndarray, nan: int | None) -> np.ndarray:
@@ -69,16 +72,22 @@ class Altered:
 
     def chain(self, factors: Factors, c: np.ndarray) -> np.ndarray:
         """The same for many outputs, on the unit's compiled path."""
-        unit, steps = self.unit, factors.a.shape[2] // self.depth
+        unit = self.unit
         factors = factors._replace(a=self.factors(unit.a, factors.a), b=self.factors(unit.b, factors.b))
-        for step in range(steps):
-            parts = (
-                x if x is None else np.split(x, steps, axis)[step]
-                for x, axis in zip(factors, (2, 1, 2, 1, 2), strict=False)
-            )
-            c = chain(unit, Factors(*parts, factors.sparsity), self.accumulator(unit.accumulator, c))  # type: ignore[arg-type, call-arg]
-            c = self._written(unit.accumulator, c)
+        for one_step in _split_along_k(factors, factors.a.shape[2] // self.depth):
+            d = chain(unit, one_step, self.accumulator(unit.accumulator, c))
+            c = self._written(unit.accumulator, d)
         return c
+
+
+def _split_along_k(factors: Factors, steps: int) -> list[Factors]:
+    k_axes = {"a": 2, "b": 1, "a_scale": 2, "b_scale": 1, "index": 2}
+    parts = {
+        name: np.split(bits, steps, axis)
+        for name, axis in k_axes.items()
+        if (bits := getattr(factors, name)) is not None
+    }
+    return [factors._replace(**{name: each[step] for name, each in parts.items()}) for step in range(steps)]  # type: ignore[arg-type]
 
 
 RULES: dict[str, dict[str, Any]] = {
@@ -90,5 +99,6 @@ RULES: dict[str, dict[str, Any]] = {
 }
 
 
-def results_of(unit: Arithmetic, outputs: Outputs) -> np.ndarray:
+def results_of(unit: Arithmetic, outputs: tuple[Factors, np.ndarray]) -> np.ndarray:
+    """From the factors and c, on the compiled path even if the unit is altered."""
     return unit.chain(*outputs) if isinstance(unit, Altered) else chain(unit, *outputs)

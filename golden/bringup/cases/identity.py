@@ -8,7 +8,7 @@ import emu
 from emu import Error, Format, Instruction
 from emu.arithmetic import FAMILIES, Family
 from emu.errors import listing, require_choice, suggestion
-from emu.internal import get_target, is_compiled
+from emu.internal import as_built_in, get_target
 from golden.bringup.cases.bare_unit import BARE_TARGET, bare_instruction
 
 
@@ -32,7 +32,8 @@ def build_unit(family: Any, parameters: dict[str, Any]) -> Family:
 
 
 def describe(op: Instruction) -> dict[str, Any]:
-    unit = op.arithmetic
+    built_in = as_built_in(op.arithmetic)  # a subclass that only gives parameters is saved as its family
+    unit = built_in or op.arithmetic
     return {
         "target": op.target,
         "name": op.name,
@@ -45,7 +46,7 @@ def describe(op: Instruction) -> dict[str, Any]:
         "layout_sha256": _layout_digest(op),
         "family": type(unit).__name__,
         "depth": int(unit.depth),
-        "parameters": parameters_of(unit) if is_compiled(unit) else None,
+        "parameters": parameters_of(built_in) if built_in else None,
         "evidence": {"layout": str(op.evidence.layout), "arithmetic": str(op.evidence.arithmetic)},
     }
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from emu import Format
 from emu.internal import is_compiled
-from golden.bringup.coverage.observation import bins_of, last_distance
+from golden.bringup.coverage.observation import bins_of, last_distance, most_carries
 from golden.bringup.stimulus.outputs import Dot
 from golden.bringup.stimulus.term_plan import encode
 from golden.bringup.stimulus.unit_profile import Aim
@@ -16,15 +16,25 @@ Bins = Iterator[tuple[str, str | None]]  # each name, with the reason if it cann
 
 # These are reached by one of the inputs of `_extremes`, or taken to be out of reach.
 EXTREME = (
-    *("result: -0", "result: subnormal", "result: underflow to 0", "result: overflow"),
-    *("event: flush", "event: wrap", "event: saturate", "alignment: all terms below the floor"),
+    "result: -0",
+    "result: subnormal",
+    "result: underflow to 0",
+    "result: overflow",
+    "event: flush",
+    "event: wrap",
+    "event: saturate",
 )
+BELOW_FLOOR = "alignment: all terms below the floor"
 TRACED = ("event", "alignment", "rounding")  # groups that only a built-in family shows
 
 
 def catalogue(aim: Aim) -> dict[str, str | None]:
-    bins = dict([*_inputs(aim), *(_floats(aim) if aim.op.c.format.is_float else _integers(aim))])
-    return {name: why for name, why in bins.items() if is_compiled(aim.op.arithmetic) or not name.startswith(TRACED)}
+    """Each bin's name, with the reason if it cannot be reached."""
+    of_results = _floats(aim) if aim.op.c.format.is_float else _integers(aim)
+    bins = dict([*_inputs(aim), *of_results])
+    if is_compiled(aim.op.arithmetic):
+        return bins
+    return {name: why for name, why in bins.items() if not name.startswith(TRACED)}
 
 
 def _unless(possible: object, reason: str) -> str | None:
@@ -42,7 +52,8 @@ def _inputs(aim: Aim) -> Bins:
         yield f"input: {side} is +0", None
         yield f"input: {side} is -0", _unless(format.specials != "zero_nan", f"{format} has no -0")
         yield f"input: {side} is subnormal", None
-        for place in [f"{side}{k}" for k in range(aim.depth)] if side != "c" else "c":
+        places = ["c"] if side == "c" else [f"{side}{k}" for k in range(aim.depth)]
+        for place in places:
             for value in ("+Inf", "-Inf"):
                 yield f"special: {value} in {place}", _unless(format.specials == "ieee", f"{format} has no Inf")
             yield f"special: NaN in {place}", _unless(format.nan_bits, f"{format} has no NaN")
@@ -55,7 +66,7 @@ def _integers(aim: Aim) -> Bins:
     for result in ("0", "positive", "negative", "the largest", "the most negative", "past the largest"):
         yield f"result: {result}", None
     yield "result: past the most negative", _unless(may_be_negative, "no product is negative")
-    yield f"event: {'saturate' if aim.parameters.get('saturate') else 'wrap'}", None
+    yield f"event: {'saturate' if aim.datapath.saturates else 'wrap'}", None
 
 
 def _floats(aim: Aim) -> Bins:
@@ -67,14 +78,14 @@ def _floats(aim: Aim) -> Bins:
     for distance in range(last + 2):
         name = f"distance: {distance}" if distance <= last else f"distance: over {last}"
         yield name, _unless(distance <= widest or name in reached, f"no two terms are more than {widest} apart")
-    if "fraction_bits" in aim.parameters or aim.parameters.get("short_first_level"):
+    if aim.datapath.aligns_terms:
         for how in ("kept whole", "a positive term is cut", "a negative term is cut"):
             yield f"alignment: {how}", None
         yield from ((f"alignment: {where} the width", None) for where in ("just inside", "just outside", "far outside"))
     for how in ("exact", "below half", "above half", "a tie above an even value", "a tie above an odd value"):
         yield f"rounding: {how}", None
     yield "rounding: just below a power of two", None
-    yield from ((f"sum: carries {bits}", None) for bits in range(1, (aim.depth + 1).bit_length()))
+    yield from ((f"sum: carries {bits}", None) for bits in range(1, most_carries(aim) + 1))
     yield from ((f"sum: {how} cancellation", None) for how in ("some", "deep", "total"))
     yield from ((f"result: {result}", None) for result in ("+0", "normal", "in the top binade"))
     for name in (
@@ -84,49 +95,64 @@ def _floats(aim: Aim) -> Bins:
         "result: NaN from Inf - Inf",
     ):
         yield name, _unless(name in reached, "these formats and this unit never give it")
-    for name in EXTREME:
-        if "floor" not in name or "floor" in aim.parameters:
-            yield name, _unless(name in reached, "not even the most extreme inputs cause it in this unit")
+    extremes = EXTREME if aim.datapath.floor is None else (*EXTREME, BELOW_FLOOR)
+    for name in extremes:
+        yield name, _unless(name in reached, "not even the most extreme inputs cause it in this unit")
 
 
-def _number(format: Format, exponent: int, *, negative: bool = False, fraction: int = 0) -> int:
-    return int(
-        encode(format, negative, np.array([exponent]), np.array([fraction & (1 << format.fraction_bits) - 1]))[0]
-    )
+def _number(format: Format, exponent: int, *, negative: bool = False, all_ones: bool = False) -> int:
+    """The bits of 2**exponent, or of the largest value of that binade."""
+    fraction = (1 << format.fraction_bits) - 1 if all_ones else 0
+    return int(encode(format, negative, np.array([exponent]), np.array([fraction]))[0])
+
+
+def _zero(format: Format, negative: bool) -> int:
+    return format.sign_bit if negative and format.specials != "zero_nan" else 0
+
+
+def _extreme_scales(scale: Format | None) -> Sequence[tuple[int, ...]]:
+    """Pairs of A's and B's bytes."""
+    if scale is None:
+        return [()]
+    one, below_two = _number(scale, 0), _number(scale, 0, all_ones=True)
+    least = 1 if scale.fraction_bits else 0  # a bare power of two has no zero
+    return [(x, x) for x in {one, below_two, least, scale.largest_bits}] + [(scale.largest_bits, one)]
 
 
 def _extremes(aim: Aim) -> Iterator[Dot]:
     """Each extreme sum, as one product and as all of them, under each extreme of the scales."""
-    a, scale = aim.op.a.format, aim.scale_format
-    scale_pairs: Sequence[tuple[int, ...]] = [()]
-    if scale:
-        one, full, least = _number(scale, 0), _number(scale, 0, fraction=-1), int(scale.fraction_bits > 0)
-        scale_pairs = [(x, x) for x in {one, full, least, scale.largest_bits}] + [(scale.largest_bits, one)]
-    for negative, pair in product((False, True), scale_pairs):
-        zero, scales = a.sign_bit * (negative and a.specials != "zero_nan"), [[byte] * aim.depth for byte in pair]
-        for (x, y, c), count in product(_extreme_sums(aim, negative), {1, aim.depth}):
+    for negative, pair in product((False, True), _extreme_scales(aim.scale_format)):
+        zero = _zero(aim.op.a.format, negative)
+        scales = [[byte] * aim.depth for byte in pair]
+        for (a, b, c), count in product(_extreme_sums(aim, negative), {1, aim.depth}):
             rest = aim.depth - count
-            yield Dot([x] * count + [zero] * rest, [y] * count + [0] * rest, c, *scales)
+            yield Dot([a] * count + [zero] * rest, [b] * count + [0] * rest, c, *scales)
 
 
 def _extreme_sums(aim: Aim, negative: bool) -> Iterator[tuple[int, int, int]]:
     """(a, b, c) for the least and greatest sums of one sign, the fullest adder, and each way to an Inf or a NaN."""
     a, b, c = (aim.op.operands[side].format for side in "abc")
-    a_sign, c_sign, opposite = a.sign_bit * negative, c.sign_bit * negative, c.sign_bit * (not negative)
-    zero = a_sign * (a.specials != "zero_nan")
+    a_sign, c_sign = (a.sign_bit, c.sign_bit) if negative else (0, 0)
+    opposite = c_sign ^ c.sign_bit
+    zero = _zero(a, negative)
     least_a, least_b, least_c = (1 << format.ignored_bits for format in (a, b, c))
+    # c alone: zero, the least and the largest subnormal, Inf and NaN.
     for bits in (0, least_c, (1 << c.point) - least_c, c.exponent_mask, c.nan_bits or 0):
         yield zero, 0, c_sign | bits
+    # The least product, and the least of normal factors.
     yield a_sign | least_a, least_b, c_sign
     yield a_sign | 1 << a.point, 1 << b.point, c_sign
+    # Products that underflow, that are the least normal result and that are ordinary, each against several c.
     for exponent in (aim.results.low - 2, c.min_exponent, 1):
         share = min(max(exponent // 2, a.min_exponent), a.max_exponent)
         for bits in (c_sign, opposite | 1 << c.point | least_c, opposite | c.exponent_mask, c_sign | c.largest_bits):
             yield _number(a, share, negative=negative), _number(b, exponent - share), bits
+    # The largest product, and the fullest adder.
     for bits in (0, c.largest_bits):
         yield a_sign | a.largest_bits, b.largest_bits, c_sign | bits
-    full = _number(a, 0, negative=negative, fraction=-1), _number(b, 0, fraction=-1)
-    yield from ((*full, _number(c, exponent, negative=negative, fraction=-1)) for exponent in range(4))
+    full = _number(a, 0, negative=negative, all_ones=True), _number(b, 0, all_ones=True)
+    yield from ((*full, _number(c, exponent, negative=negative, all_ones=True)) for exponent in range(4))
+    # Inf * 0, 0 * Inf and Inf - Inf.
     yield a.exponent_mask, 0, 0
     yield zero, b.exponent_mask, 0
     yield a_sign | a.exponent_mask, b.exponent_mask, opposite | c.exponent_mask

@@ -1,22 +1,24 @@
-"""Which coverage bins one dot product falls in, judged by what the unit's plain definition did with it."""
+"""Which coverage bins one dot product falls in, judged by what the unit's plain definition did with it.
+
+1.0 * 1.0 + 1.0 * 2**-12 + 0 falls in "distance: 12", "input: c is +0", "rounding: exact" and "result: normal".
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from emu import Format
 from emu.arithmetic import Trace
-from emu.arithmetic.exact import Term, lg, power
-from emu.arithmetic.family import terms_of
-from emu.arithmetic.trace import Kind
-from emu.internal import exact, is_compiled, plain_steps
+from emu.internal import exact, is_compiled, plain_steps, terms_of
 from golden.bringup.stimulus.outputs import Dot
 from golden.bringup.stimulus.unit_profile import Aim
+
+Term = exact.Term
 
 SOME_CANCELLED = 3  # leading bits
 BEYOND_WIDTH = 2  # distances this far past the unit's widest cut still have a bin each
 
 
-class _Event(NamedTuple):
+class _RawEvent(NamedTuple):
     subject: str
     before: Any
     after: Any
@@ -27,19 +29,23 @@ class _RawTrace(Trace):
     """Keeps the definitions' own integers, which is several times quicker than making fractions of them."""
 
     def __init__(self) -> None:
-        self.of_kind: dict[str, list[_Event]] = {}
+        self.of_kind: dict[str, list[_RawEvent]] = {}
 
     def add(
-        self, kind: Kind, subject: str, before: int | None = None, after: int | None = None, exponent: int | None = None
+        self, kind: str, subject: str, before: int | None = None, after: int | None = None, exponent: int | None = None
     ) -> None:
-        self.of_kind.setdefault(kind, []).append(_Event(subject, before, after, exponent))
+        self.of_kind.setdefault(kind, []).append(_RawEvent(subject, before, after, exponent))
 
-    def __getitem__(self, kind: Kind) -> list[_Event]:
+    def __getitem__(self, kind: str) -> list[_RawEvent]:
         return self.of_kind.get(kind, [])
 
 
 def last_distance(aim: Aim) -> int:
     return max(aim.widths) + BEYOND_WIDTH
+
+
+def most_carries(aim: Aim) -> int:
+    return (aim.depth + 1).bit_length() - 1
 
 
 def deep_cancellation(aim: Aim) -> int:
@@ -67,30 +73,37 @@ def bins_of(aim: Aim, dot: Dot) -> set[str]:
     return found
 
 
-_EVENTS: tuple[Kind, ...] = ("flush", "wrap", "saturate")
+_EVENTS = ("flush", "wrap", "saturate")
 
 
 def _inputs(format: Format, side: str, bits: list[int], terms: list[Term]) -> Iterator[str]:
+    most_negative = format.sign_bit | format.largest_bits if format.is_float else format.sign_bit
     for k, (pattern, term) in enumerate(zip(bits, terms, strict=True)):
         sign = "+" if term.sign > 0 else "-"
         if term.kind != "finite":
-            yield f"special: {'NaN' if term.kind == 'nan' else sign + 'Inf'} in {side}{k if side != 'c' else ''}"
+            value = "NaN" if term.kind == "nan" else f"{sign}Inf"
+            place = "c" if side == "c" else f"{side}{k}"
+            yield f"special: {value} in {place}"
         elif not term.significand:
-            yield f"input: {side} is {sign * format.is_float}0"
+            yield f"input: {side} is {sign}0" if format.is_float else f"input: {side} is 0"
         elif term.is_subnormal:
             yield f"input: {side} is subnormal"
         elif pattern == format.largest_bits:
             yield f"input: {side} is the largest"
-        elif pattern == format.sign_bit | format.largest_bits * format.is_float:
+        elif pattern == most_negative:
             yield f"input: {side} is the most negative"
 
 
 def _integer_step(format: Format, d: int, trace: _RawTrace) -> Iterator[str]:
-    total, limit = sum(term.before for term in trace["term"]), power(format.bits - 1)
+    total, limit = sum(term.before for term in trace["term"]), exact.power(format.bits - 1)
     if not -limit <= total < limit:
         yield f"result: past the {'largest' if total > 0 else 'most negative'}"
-    elif total in (0, -limit, limit - power(0)):
-        yield f"result: {'0' if not total else 'the largest' if total > 0 else 'the most negative'}"
+    elif total == 0:
+        yield "result: 0"
+    elif total == limit - exact.power(0):
+        yield "result: the largest"
+    elif total == -limit:
+        yield "result: the most negative"
     else:
         yield f"result: {'negative' if d & format.sign_bit else 'positive'}"
 
@@ -104,18 +117,27 @@ def _float_step(
     if any(term.kind != "finite" for term in given):
         yield from _special_result(inputs, given, d)
         return
-    terms = []
-    for term in trace["term"]:
-        own = [side[int(term.subject[1:])] for side in scales if term.subject != "c"]
-        if term.before and all(scale.significand for scale in own):
-            shift = sum(scale.exponent for scale in own)
-            terms.append((term.exponent + shift, exact.scaled(term.before, shift)))
+    terms = _scaled_terms(scales, trace)
     total = trace["round"][-1].before if trace["round"] else d.value
     yield from _finite_result(aim.op.c.format, d, total)
     yield from _alignment(aim, [exponent for exponent, _ in terms], trace)
     yield from _rounding(trace)
     if terms and d.kind == "finite":
         yield from _growth(aim, [value for _, value in terms], total)
+
+
+def _scaled_terms(scales: list[list[Term]], trace: _RawTrace) -> list[tuple[int, int]]:
+    """The exponent and value of each non-zero term, moved by the exponents of its scales."""
+    terms = []
+    for term in trace["term"]:
+        own_scales = []
+        if term.subject != "c":
+            k = int(term.subject.removeprefix("p"))
+            own_scales = [side[k] for side in scales]
+        if term.before and all(scale.significand for scale in own_scales):
+            shift = sum(scale.exponent for scale in own_scales)
+            terms.append((term.exponent + shift, exact.scaled(term.before, shift)))
+    return terms
 
 
 def _special_result(inputs: dict[str, list[Term]], given: list[Term], d: Term) -> Iterator[str]:
@@ -133,46 +155,59 @@ def _finite_result(format: Format, d: Term, total: int) -> Iterator[str]:
         yield "result: overflow"
     elif not d.significand:
         yield f"result: {'+' if d.sign > 0 else '-'}0"
-        yield from ["result: underflow to 0"] * bool(total)
+        if total:
+            yield "result: underflow to 0"
     else:
         yield f"result: {'subnormal' if d.is_subnormal else 'normal'}"
-        yield from ["result: in the top binade"] * (d.exponent == format.max_exponent)
+        if d.exponent == format.max_exponent:
+            yield "result: in the top binade"
 
 
 def _alignment(aim: Aim, exponents: list[int], trace: _RawTrace) -> Iterator[str]:
     if not exponents:
         return
     *others, top = sorted(exponents)
-    last, floor = last_distance(aim), aim.parameters.get("floor")
+    last, floor = last_distance(aim), aim.datapath.floor
     yield from (f"distance: {top - each}" if top - each <= last else f"distance: over {last}" for each in others)
-    if isinstance(floor, int) and top < floor:
+    if floor is not None and top < floor:
         yield "alignment: all terms below the floor"
     for _, before, after, grid in trace["align"]:
         if before == after:
             yield "alignment: kept whole"
         elif before:
             yield f"alignment: {'a positive' if before > 0 else 'a negative'} term is cut"
-        if before and (lead := lg(before) - grid) <= 0:
-            yield f"alignment: { ({0: 'just inside', -1: 'just outside'}.get(lead, 'far outside')) } the width"
+        if before and (lead := exact.lg(before) - grid) <= 0:  # its leading bit, counted from the last one kept
+            where = {0: "just inside", -1: "just outside"}.get(lead, "far outside")
+            yield f"alignment: {where} the width"
 
 
 def _rounding(trace: _RawTrace) -> Iterator[str]:
     for _, before, _, grid in trace["round"]:
-        if before:
-            shift = exact.POINT + grid
-            kept, half = abs(before) >> shift, 1 << (shift - 1)
-            rest = abs(before) - (kept << shift)
-            if rest == half:
-                yield f"rounding: a tie above an {'odd' if kept & 1 else 'even'} value"
-            else:
-                yield f"rounding: {'exact' if not rest else 'below half' if rest < half else 'above half'}"
-            if rest and kept and not kept & (kept + 1):
-                yield "rounding: just below a power of two"
+        if not before:
+            continue
+        shift = exact.POINT + grid
+        kept, half = abs(before) >> shift, 1 << (shift - 1)
+        rest = abs(before) - (kept << shift)
+        if not rest:
+            yield "rounding: exact"
+        elif rest == half:
+            yield f"rounding: a tie above an {'odd' if kept & 1 else 'even'} value"
+        else:
+            yield f"rounding: {'below' if rest < half else 'above'} half"
+        is_all_ones = kept and not kept & (kept + 1)
+        if rest and is_all_ones:
+            yield "rounding: just below a power of two"
 
 
 def _growth(aim: Aim, values: list[int], total: int) -> Iterator[str]:
-    growth = lg(total) - lg(max(values, key=abs))
+    """How far the sum's leading bit is from the largest term's."""
+    growth = exact.lg(total) - exact.lg(max(values, key=abs))
     if total and growth > 0:
-        yield f"sum: carries {min(growth, (aim.depth + 1).bit_length() - 1)}"
-    elif min(values) < 0 < max(values) and (not total or growth <= -SOME_CANCELLED):
-        yield f"sum: {'total' if not total else 'deep' if growth <= -deep_cancellation(aim) else 'some'} cancellation"
+        yield f"sum: carries {min(growth, most_carries(aim))}"
+    elif min(values) < 0 < max(values):
+        if not total:
+            yield "sum: total cancellation"
+        elif growth <= -deep_cancellation(aim):
+            yield "sum: deep cancellation"
+        elif growth <= -SOME_CANCELLED:
+            yield "sum: some cancellation"

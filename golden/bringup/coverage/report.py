@@ -61,22 +61,28 @@ class Coverage:
     def __str__(self) -> str:
         lines = [f"coverage: {self._summary()}"]
         for group, members in groupby(self.bins, lambda each: each.group):
-            bins = list(members)
-            hit, out = sum(each.hits > 0 for each in bins), [each for each in bins if each.unreachable]
-            lines.append(f"  {group:<10}{hit:>4} of {len(bins) - len(out)}")
-            if missed := [each for each in bins if not each.hits and not each.unreachable]:
-                lines.append(f"      missed: {_names(missed)}")
-            for reason in dict.fromkeys(each.unreachable for each in out):
-                lines.append(f"      unreachable: {_names([x for x in out if x.unreachable == reason])} ({reason})")
+            lines += _group_lines(group, list(members))
         return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
         return {"sampled": self.sampled, "outputs": self.outputs, "bins": [asdict(each) for each in self.bins]}
 
 
+def _group_lines(group: str, bins: list[Bin]) -> list[str]:
+    unreachable = [each for each in bins if each.unreachable]
+    hit = sum(each.hits > 0 for each in bins)
+    lines = [f"  {group:<10}{hit:>4} of {len(bins) - len(unreachable)}"]
+    if missed := [each for each in bins if not each.hits and not each.unreachable]:
+        lines.append(f"      missed: {_names(missed)}")
+    for reason in dict.fromkeys(each.unreachable for each in unreachable):
+        alike = [each for each in unreachable if each.unreachable == reason]
+        lines.append(f"      unreachable: {_names(alike)} ({reason})")
+    return lines
+
+
 def _names(bins: list[Bin]) -> str:
     names = ", ".join(each.name.partition(": ")[2] for each in bins[:SHOWN])
-    return names + f" and {len(bins) - SHOWN} more" * (len(bins) > SHOWN)
+    return f"{names} and {len(bins) - SHOWN} more" if len(bins) > SHOWN else names
 
 
 def sample_size(outputs_each: int) -> int:
@@ -84,13 +90,10 @@ def sample_size(outputs_each: int) -> int:
     return min(SAMPLE_STEPS, max(1, SAMPLE_OUTPUTS // outputs_each))
 
 
-def aim_at(op: Instruction) -> Aim:
-    return Aim(op, 1, 1, op.arithmetic.depth)
-
-
 def measure(op: Instruction, outputs: Outputs, total: int) -> Coverage:
     """`outputs` are the first of `total`."""
-    aim, (items, m, n) = aim_at(op), outputs.c.shape
+    aim = Aim.of_one_step(op)
+    items, m, n = outputs.c.shape
     wanted = max(1, SAMPLE_STEPS * aim.depth // outputs.factors.a.shape[2])
     # Each item in turn, since each has its own recipe; an odd stride then visits all rows and columns alike.
     rounds, item = np.divmod(np.arange(min(wanted, outputs.c.size)), items)

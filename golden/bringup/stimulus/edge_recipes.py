@@ -38,7 +38,7 @@ def _near_boundary(
 ) -> Operands:
     """One large term, perhaps half a unit in its last place, and a far smaller term that tips the rounding or not."""
     anchor, half, probe, other = (roles == role for role in range(4))
-    halved = dice.chance(25 if aim.truncates else 90) | ~np.asarray(anchored)
+    halved = dice.chance(25 if aim.datapath.rounds_one_way else 90) | ~np.asarray(anchored)
     style = dice.pick([Style.EVEN] * 5 + [Style.POWER] * 4 + [Style.ONES, Style.NEAR_ONES])
     inward = np.where(style == Style.EVEN, dice.chance(50), style == Style.POWER) | (~halved & dice.chance(70))
     shrinks = inward & (style == Style.POWER)  # into the binade below, where the last place is half as large
@@ -73,4 +73,6 @@ def floored(aim: Aim, dice: Dice) -> Operands:
     top = np.minimum(dice.between(min(aim.results.low + 2, floor - 2), floor - 1) + 2 * dice.chance(10), floor + 1)
     roles = assign_roles(aim, dice, dice.pick([0, NO_ROLE] if aim.floor is None else [0] + [NO_ROLE] * 9))
     probe_at = (top if aim.floor is None else np.maximum(top, floor)) - choose_distance(dice, aim.widths)
-    return _near_boundary(aim, dice, plan, roles, top, probe_at, aim.precision, dice.chance(50 + 45 * aim.truncates))
+    return _near_boundary(
+        aim, dice, plan, roles, top, probe_at, aim.precision, dice.chance(50 + 45 * aim.datapath.rounds_one_way)
+    )

@@ -82,7 +82,7 @@ def extreme(aim: Aim, dice: Dice) -> Operands:
     if aim.reach.low > aim.results.low and aim.reach.high < format.max_exponent:
         return tipped(aim, dice)
     ends = [format.max_exponent - dice.pick([0, 0, 0, 1, 1, 3]), format.min_exponent + dice.pick([0, 0, 1, -1, -4])]
-    if aim.parameters.get("exponents_wrap"):
+    if aim.datapath.wraps_below is not None:
         ends.append(aim.least_exponent + dice.pick([-2, -1, -1, -1, 0, 0]))
     top = np.clip(dice.among(*ends), *aim.reach)
     plan.lift = np.clip(top - dice.between(aim.products.low + 2, aim.products.high - 2), *aim.lifts)
@@ -117,7 +117,7 @@ def carrying(aim: Aim, dice: Dice) -> Operands:
     brim = dice.chance(10)  # 1 + 1 + 1.11...1, which falls one bit short of a power of two
     plan.put(dice.chance(dice.pick([60, 100, 100, 100]), plan.shape) & ~brim, top, style, False)
     plan.put((assign_roles(aim, dice, np.zeros_like(top)) <= 2) & brim, top, Style.POWER, False)
-    plan.put(plan.terms == aim.k, top + dice.pick([0, 1, 2, 3] + [aim.headroom] * 4), style, dice.chance(10))
+    plan.put(plan.terms == aim.k, top + dice.pick([0, 1, 2, 3] + [aim.datapath.headroom] * 4), style, dice.chance(10))
     plan.put((plan.terms == aim.k) & brim, top, Style.ONES, False)
     plan.scale_ones = style == Style.ONES
     return realise(aim, dice, plan)

@@ -1,13 +1,15 @@
 """What the stimulus needs to know of a unit in order to reach its corners."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from emu import Format, Instruction
-from emu.arithmetic import Family
-from emu.arithmetic.wrapping import PAIR_BITS
 from emu.formats import F32
+from emu.integers import ceil_div
+from emu.internal import datapath_of
+
+FLOOR_REACH = 8  # a floor further than this below the least result no longer shows in any result
 
 
 class Span(NamedTuple):
@@ -23,6 +25,12 @@ def span_of(*formats: Format) -> Span:
     return Span(sum(lows), sum(format.max_exponent for format in formats))
 
 
+def products_per_scale(op: Instruction) -> int:
+    """Fewer than `scale_block` in a sparse instruction, which stores only some of A."""
+    assert op.scale_block
+    return op.scale_block * op.stored_k // op.k
+
+
 @dataclass(frozen=True)
 class Aim:
     """Vectors of m x n outputs with k products each. A dot product is a vector with m = n = 1."""
@@ -31,6 +39,10 @@ class Aim:
     m: int
     n: int
     k: int
+
+    @classmethod
+    def of_one_step(cls, op: Instruction) -> "Aim":
+        return cls(op, 1, 1, op.arithmetic.depth)
 
     @property
     def depth(self) -> int:
@@ -43,8 +55,7 @@ class Aim:
     @property
     def scale_count(self) -> int:
         """Scales along k."""
-        assert self.op.scale_block
-        return -(-self.k // (self.op.scale_block * self.op.stored_k // self.op.k))
+        return int(ceil_div(self.k, products_per_scale(self.op)))
 
     @cached_property
     def products(self) -> Span:
@@ -65,34 +76,29 @@ class Aim:
         return span_of(self.op.c.format)
 
     @cached_property
-    def parameters(self) -> dict[str, object]:
-        """Empty for a user's own object, which is aimed at by its formats alone."""
-        unit = self.op.arithmetic
-        return {each.name: getattr(unit, each.name) for each in fields(unit)} if isinstance(unit, Family) else {}
-
-    def _number(self, name: str) -> int | None:
-        value = self.parameters.get(name)
-        return value if isinstance(value, int) else None
+    def datapath(self) -> Any:
+        """It says nothing of a user's own object, which is aimed at by its formats alone."""
+        return datapath_of(self.op.arithmetic)
 
     @cached_property
     def precision(self) -> int:
         """Fraction bits of the result."""
-        return self._number("result_bits") or self.op.c.format.fraction_bits
+        return int(self.datapath.result_bits or self.op.c.format.fraction_bits)
 
     @cached_property
     def precisions(self) -> list[int]:
         """Where a sum may be rounded: a narrow result often passes through f32."""
-        return [self.precision] + [F32.fraction_bits] * (self.op.c.format.fraction_bits < F32.fraction_bits)
+        if self.op.c.format.fraction_bits < F32.fraction_bits:
+            return [self.precision, F32.fraction_bits]
+        return [self.precision]
 
     @cached_property
     def widths(self) -> list[int]:
         """The distances below the largest term at which the unit stops keeping bits."""
-        names = ("fraction_bits", "merge_bits", "c_bits", "sum_bits", "total_bits", "drops_c_past")
-        own = {width for name in names if (width := self._number(name))}
-        if self.parameters.get("packing") == "pair":
-            own |= {PAIR_BITS - 1, PAIR_BITS}
-        working = max(self.precisions)
-        return sorted(own or {self.precision + 2, working, working + 1, working + 2, working + 4})
+        if stated := {*self.datapath.term_widths, *self.datapath.other_widths}:
+            return sorted(stated)
+        working = max(self.precisions)  # an IEEE adder's last place, and its guard, round and sticky bits
+        return sorted({self.precision + 2, working, working + 1, working + 2, working + 4})
 
     @cached_property
     def far_widths(self) -> list[int]:
@@ -101,22 +107,15 @@ class Aim:
         return far + [width for width in far if width > max(self.precisions) + 2]
 
     @property
-    def headroom(self) -> int:
-        """How much greater than a product's exponent is that of the addend which a first stage makes of it."""
-        return {"pair": 1, "quad": 3}.get(str(self.parameters.get("packing")), 0)
-
-    @property
     def least_exponent(self) -> int:
         """The least that the unit's exponents can be before they wrap, or else that scaled products can be."""
-        wraps = self.parameters.get("exponents_wrap")
-        return max(self.op.arithmetic.floor - self.headroom, self.reach.low) if wraps else self.reach.low
+        wraps_below = self.datapath.wraps_below
+        return self.reach.low if wraps_below is None else int(max(wraps_below, self.reach.low))
 
     @cached_property
     def floor(self) -> int | None:
         """The least exponent that terms are aligned to, if the products can all lie below it."""
-        floor = self._number("floor")
-        return floor if floor is not None and floor > max(self.reach.low, self.results.low - 8) else None
-
-    @property
-    def truncates(self) -> bool:
-        return self.parameters.get("rounding") in ("toward_zero", "down", "up")
+        floor = self.datapath.floor
+        if floor is None or floor <= max(self.reach.low, self.results.low - FLOOR_REACH):
+            return None
+        return int(floor)

@@ -78,25 +78,23 @@ class Verification:
         return f"<Verification {self.verdict}: {self.mismatches:,} of {self.outputs:,} differ>"
 
     def __str__(self) -> str:
-        summary = f"{self.mismatches:,} of {self.outputs:,} outputs differ"
-        summary += f", {self.unknown:,} of them with x or z digits" * bool(self.unknown)
+        paragraphs = [
+            [f"{self.verdict}: {self._summary()}", f"  on {self.subject} (arithmetic: {self.evidence})"],
+            [_wrapped(f"explains every result: {each.message}") for each in self.explanations],
+            _example_lines(self.smallest),
+            _bin_lines(self.bins),
+            _failure_lines(self.failures),
+            [_wrapped(f"note: {note}") for note in self.notes],
+        ]
+        return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+    def _summary(self) -> str:
         if self.ok:
-            summary = f"all {self.outputs:,} outputs are equal in every defined bit"
-        parts = [[f"{self.verdict}: {summary}", f"  on {self.subject} (arithmetic: {self.evidence})"]]
-        parts.append([_wrapped(f"explains every result: {each.message}") for each in self.explanations])
-        if example := self.smallest:
-            terms = f"{len(example.terms)} non-zero term{'s' * (len(example.terms) != 1)}"
-            heading = f"The smallest case found that tells the two apart has {terms}:"
-            results = f"  the model gives {example.expected}, and the device would give {example.actual}"
-            parts.append([heading, *(f"  {term}" for term in example.terms), results])
-        if self.bins:
-            width = max(len(each.name) for each in self.bins)
-            rows = (f"  {each.name:<{width}}  {each.failing:>7.0%}  {each.passing:>7.0%}" for each in self.bins)
-            parts.append([f"{'Coverage bins, in a sample':<{width + 2}}  failing  passing", *rows])
-        rows = (f"  {each.place}: expected {each.expected}, got {each.actual}" for each in self.failures)
-        parts.append(["Some of the failures:", *rows] * bool(self.failures))
-        parts.append([_wrapped(f"note: {note}") for note in self.notes])
-        return "\n\n".join("\n".join(part) for part in parts if part)
+            return f"all {self.outputs:,} outputs are equal in every defined bit"
+        summary = f"{self.mismatches:,} of {self.outputs:,} outputs differ"
+        if self.unknown:
+            summary += f", {self.unknown:,} of them with x or z digits"
+        return summary
 
     def to_json(self) -> dict[str, Any]:
         """Plain values that `json.dumps` takes. Fields may be added, and are never removed or renamed."""
@@ -108,8 +106,34 @@ class Verification:
             "failures": [asdict(each) for each in self.failures],
             "bins": [asdict(each) for each in self.bins],
             "explanations": [{"message": each.message, "changes": each.changes} for each in self.explanations],
-            "smallest": self.smallest and asdict(self.smallest),
+            "smallest": asdict(self.smallest) if self.smallest else None,
         }
+
+
+def _example_lines(example: Example | None) -> list[str]:
+    if example is None:
+        return []
+    noun = "term" if len(example.terms) == 1 else "terms"
+    return [
+        f"The smallest case found that tells the two apart has {len(example.terms)} non-zero {noun}:",
+        *(f"  {term}" for term in example.terms),
+        f"  the model gives {example.expected}, and the device would give {example.actual}",
+    ]
+
+
+def _bin_lines(bins: list[FailingBin]) -> list[str]:
+    if not bins:
+        return []
+    width = max(len(each.name) for each in bins)
+    rows = (f"  {each.name:<{width}}  {each.failing:>7.0%}  {each.passing:>7.0%}" for each in bins)
+    return [f"{'Coverage bins, in a sample':<{width + 2}}  failing  passing", *rows]
+
+
+def _failure_lines(failures: list[Failure]) -> list[str]:
+    if not failures:
+        return []
+    rows = (f"  {each.place}: expected {each.expected}, got {each.actual}" for each in failures)
+    return ["Some of the failures:", *rows]
 
 
 def _wrapped(text: str) -> str:

@@ -42,6 +42,7 @@ def _hex_words(path: PathLike, expected: np.ndarray) -> Words:
         return read_words(path, bits=8 * expected.itemsize, count=expected.size)
     except Error:
         wide = read_words(path)  # a lane or a whole tile in each word, with its first register lowest
-        if wide.padded and wide.values.size == expected.nbytes and wide.digits % (2 * expected.itemsize) == 0:
+        holds_whole_results = wide.digits % (2 * expected.itemsize) == 0
+        if wide.padded and wide.values.size == expected.nbytes and holds_whole_results:
             return wide
         raise

@@ -27,7 +27,8 @@ def verify(case: Vectors | PathLike, results: Any = None, *, explain: bool = Tru
         raise Error("This case is not a recording: it holds no device's results. Give the results too.")
     if isinstance(results, str | os.PathLike):
         return compare(vectors, read_results(results, vectors), explain)
-    return compare(vectors, Results(vectors.result_bits(vectors.results if results is None else results)), explain)
+    given = vectors.results if results is None else results
+    return compare(vectors, Results(vectors.result_bits(given)), explain)
 
 
 def verify_trace(op: Instruction, path: PathLike, *, explain: bool = True) -> Verification:
@@ -36,18 +37,20 @@ def verify_trace(op: Instruction, path: PathLike, *, explain: bool = True) -> Ve
 
 
 def compare(case: Vectors, results: Results, explain: bool) -> Verification:
-    wrong, described = slots.wrong_slots(case, *results), case.header["instruction"]
-    failing, account = np.flatnonzero(wrong.any(axis=1)), {}
+    described = case.header["instruction"]
+    wrong = slots.wrong_slots(case, results.bits, results.unknown)
+    failing = np.flatnonzero(wrong.any(axis=1))
+    account: dict[str, Any] = {}
     if explain and len(failing):
         try:
             account = diagnose(case, results, failing)
         except NotRebuilt as problem:
             account = {"failures": _wrong_slots(case, results, wrong, failing), "notes": [str(problem)]}
-    unknown = 0 if results.unknown is None else np.count_nonzero(slots.slots(case, results.unknown & case.defined))
+    unknown = 0 if results.unknown is None else np.count_nonzero(slots.as_slots(case, results.unknown & case.defined))
     return Verification(
         subject=f"{described['target']} {described['name']}",
         evidence=described["evidence"]["arithmetic"],
-        outputs=int(np.count_nonzero(slots.slots(case, case.defined))),
+        outputs=int(np.count_nonzero(slots.as_slots(case, case.defined))),
         mismatches=int(wrong.sum()),
         unknown=int(unknown),
         failing=failing,
@@ -57,13 +60,13 @@ def compare(case: Vectors, results: Results, explain: bool) -> Verification:
 
 def _wrong_slots(case: Vectors, results: Results, wrong: np.ndarray, failing: np.ndarray) -> list[Failure]:
     """All that can be said without the instruction."""
-    expected, actual = slots.slots(case, case.arrays["d"]), slots.slots(case, results.bits)
-    places = [(vector, int(wrong[vector].argmax())) for vector in failing[:SHOWN].tolist()]
-    return [
-        Failure(
-            place=slots.place_of(case, at[0]) + f", slot {at[1]}" * (wrong.shape[1] > 1),
-            expected=f"{expected[at]:#x}",
-            actual=f"{actual[at]:#x}",
-        )
-        for at in places
-    ]
+    expected, actual = slots.as_slots(case, case.arrays["d"]), slots.as_slots(case, results.bits)
+    failures = []
+    for vector in failing[:SHOWN].tolist():
+        slot = int(wrong[vector].argmax())
+        place = slots.place_of(case, vector)
+        if wrong.shape[1] > 1:
+            place += f", slot {slot}"
+        failure = Failure(place=place, expected=f"{expected[vector, slot]:#x}", actual=f"{actual[vector, slot]:#x}")
+        failures.append(failure)
+    return failures

@@ -1,4 +1,8 @@
-"""Traces of Vortex's RTL, in which each dot-product unit logs its inputs (FEDP-enq) and later its result (FEDP-deq)."""
+"""Traces of Vortex's RTL, in which each dot-product unit logs its inputs (FEDP-enq) and later its result (FEDP-deq).
+
+An enq line has the fields a_row, b_col and c_val, and a deq line has d_val. Units overlap their work, so a result
+belongs to the oldest unanswered enq line with the same unit, tag, wid, i and j.
+"""
 
 import re
 from collections import defaultdict, deque
@@ -19,6 +23,7 @@ FIELD = re.compile(r"\b(\w+)\s*=\s*(\{[^{}]*\}|[^\s,(){}]+)")
 TAG = re.compile(r"\(#\s*(\w+)\)")
 WORD = re.compile(r"(?:0x|\d*'h)?([0-9a-fxz]{1,8})")
 PAIRED_BY = ("wid", "i", "j")
+MAX_EVENT = 4000  # characters of a line that are read, from "FEDP-" on
 
 
 class Entry(NamedTuple):
@@ -60,20 +65,36 @@ def _entry(line: int, fields: dict[str, str]) -> Entry:
     return Entry(line, [bits for bits, _ in a], [bits for bits, _ in b], c[0][0])
 
 
+class LoggedEvent(NamedTuple):
+    is_enq: bool
+    key: tuple[str | None, ...]  # the same for an enq line and its deq line
+    fields: dict[str, str]
+
+
+def _event(text: str) -> LoggedEvent | None:
+    start = text.lower().find("fedp-")
+    if start < 0 or not (event := EVENT.match(text[start : start + MAX_EVENT])):
+        return None
+    rest = event[2].lower()
+    fields, tag = dict(FIELD.findall(rest)), TAG.search(rest)
+    unit = text[:start].rpartition(":")[2].strip()  # each core's unit has its own name
+    key = (unit, tag[1] if tag else None, *map(fields.get, PAIRED_BY))
+    return LoggedEvent(event[1].lower() == "enq", key, fields)
+
+
 def read_trace(path: PathLike) -> Trace:
     """Other lines, and fields that only some versions print, are passed over."""
     trace = Trace(path, [], [])
     waiting: dict[tuple[str | None, ...], deque[Entry]] = defaultdict(deque)
     with opened(path, text=True) as file:
         for line, text in enumerate(file, 1):
-            if not (at := text.lower().find("fedp-") + 1) or not (event := EVENT.match(text[at - 1 : at + 4000])):
+            if not (event := _event(text)):
                 continue
-            fields, tag = dict(FIELD.findall(rest := event[2].lower())), TAG.search(rest)
-            unit = text[: at - 1].rpartition(":")[2].strip()  # each core's unit has its own name
-            queue = waiting[unit, tag and tag[1], *map(fields.get, PAIRED_BY)]
+            fields, queue = event.fields, waiting[event.key]
             try:
-                if event[1].lower() == "enq":
-                    queue.append(entry := _entry(line, fields))
+                if event.is_enq:
+                    entry = _entry(line, fields)
+                    queue.append(entry)
                     words = trace.words if trace.entries else len(entry.a)
                     if not len(entry.a) == len(entry.b) == words:
                         raise Error(f"a_row and b_col have {len(entry.a)} and {len(entry.b)} words, not {words} each")

@@ -7,11 +7,12 @@ import numpy as np
 
 from emu import Format, Schedule, get_format
 from emu.formats import F64, S32
+from emu.internal import datapath_of
 from golden.checking.emulation.kernel import EmulatedKernel, Points, every_value
 from golden.checking.emulation.outcome import spacing
 
 NOISE_MARGIN = 8
-WIDTHS = ("fraction_bits", "merge_bits", "c_bits", "result_bits")  # what a family may call the bits that it keeps
+
 
 
 class FloatEstimate(NamedTuple):
@@ -107,7 +108,8 @@ def summation_bound(kernel: EmulatedKernel, numbers: FloatEstimate, expected: np
     if not kernel.working.is_float:
         return np.zeros((), expected.dtype)
     accumulator = op.d.format if op.d.format.is_float else kernel.working
-    kept = min(accumulator.fraction_bits, *(getattr(op.arithmetic, name, None) or 99 for name in WIDTHS))
+    datapath = datapath_of(op.arithmetic)
+    kept = min([accumulator.fraction_bits, datapath.result_bits or accumulator.fraction_bits, *datapath.term_widths])
     losses = kernel.k + 2 * kernel.k // op.arithmetic.depth + 4
     share = (losses if op.d.format.is_float else 4 + len(kernel.runs[0])) * 2.0**-kept
     for name in filter(None, (schedule.partial_format, schedule.total_format)):

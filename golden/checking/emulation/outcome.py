@@ -9,7 +9,8 @@ import numpy as np
 
 from emu import Format
 from emu.evidence import NAN_BITS
-from emu.internal import defined_bits, to_float64
+from emu.internal import to_float64
+from golden.comparison import is_wrong
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,10 +53,7 @@ class Outcome:
     def agrees(self, computed: np.ndarray) -> np.ndarray:
         """For each output. `computed` may have more leading axes."""
         bits = computed.view(self.bits.dtype)
-        differing = bits ^ self.bits
-        if self.open_bits or self.format.bits < 8:
-            differing &= defined_bits(bits, self.format, self.open_bits)
-        same = differing == 0
+        same = ~is_wrong(bits, self.bits, self.format, self.open_bits)
         if self.low is not None and self.high is not None:
             values = to_float64(bits.view(self.format.dtype))
             same |= ((self.low <= values) & (values <= self.high)) | (np.isnan(values) & np.isnan(self.values))

@@ -1,0 +1,118 @@
+"""A saved case with a device's results, seen as single outputs against which other units can be tried."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from emu.arithmetic import Arithmetic
+from golden.bringup.cases.vectors import Vectors
+from golden.bringup.stimulus.outputs import Dot
+from golden.bringup.verifying.results_file import Results
+from golden.comparison import is_wrong, wrong_bits
+from golden.suspects.neighbours import Neighbour, giving_nan
+from golden.suspects.rule_changes import is_nan, results_of, with_nan
+
+CHUNK_OUTPUTS = 1 << 16  # emulated at once
+SAMPLED_OUTPUTS = 1 << 20  # the most that are unpacked to draw a sample from
+
+
+class SeenOutput(NamedTuple):
+    """One output: its inputs and the device's bits. One from `Device.sample` also has the rest."""
+
+    dot: Dot
+    actual: int
+    expected: int = 0
+    unknown: int = 0  # the bits that a simulator gave as x or z
+    vector: int = 0
+    place: tuple[int, ...] = ()  # (block, row, column)
+
+
+class Device:
+    def __init__(self, case: Vectors, results: Results) -> None:
+        self.case, self.results, self.op = case, results, case.instruction
+        self.format = self.op.d.format
+        self.counterexamples: list[SeenOutput] = []  # each refuted one suspect, so it is likely to refute the next
+
+    def _chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Some vectors, and the device's bits for them."""
+        step = max(1, CHUNK_OUTPUTS // self.case.outputs_each)
+        for start in range(0, len(self.case), step):
+            which = slice(start, start + step)
+            yield which, self.case.as_outputs(self.results.bits[which])
+
+    @cached_property
+    def nan(self) -> int | None:
+        """The device's NaN, if it has only one. Suspects are then tried with it, whatever their own is."""
+        found: set[int] = set()
+        for _, actual in self._chunks():
+            found.update(np.unique(actual[is_nan(self.format, actual)]).tolist())
+            if len(found) > 1:
+                return None
+        return found.pop() if found else None
+
+    def differ(self, model: np.ndarray, actual: np.ndarray) -> np.ndarray:
+        return is_wrong(model, actual, self.format, self.op.evidence.arithmetic.unknown)
+
+    def differ_once(self, model: int, actual: int) -> bool:
+        if model == actual:
+            return False
+        model_bits, actual_bits = np.array([[model], [actual]], self.format.bits_dtype)
+        return bool(self.differ(model_bits, actual_bits)[0])
+
+    def sample(self, vectors: np.ndarray, count: int, wrong: bool) -> list[SeenOutput]:
+        """Up to `count` wrong outputs, or right ones, spread over these vectors."""
+        case, results = self.case, self.results
+        vectors = _spread(vectors, max(1, min(count, SAMPLED_OUTPUTS // case.outputs_each)))
+        if not len(vectors):
+            return []
+        expected = case.as_outputs(case.arrays["d"][vectors])
+        actual = case.as_outputs(results.bits[vectors])
+        defined = case.as_outputs(case.defined[vectors])
+        unknown = np.zeros_like(defined) if results.unknown is None else case.as_outputs(results.unknown[vectors])
+        wanted = (wrong_bits(expected, actual, defined, unknown) != 0) == wrong
+        shape = (len(vectors), len(expected) // len(vectors), *expected.shape[1:])  # vectors, blocks, rows, columns
+        outputs, found = case.outputs(vectors), []
+        for number in _spread(np.flatnonzero(wanted), count).tolist():
+            position, *place = map(int, np.unravel_index(number, shape))
+            seen = SeenOutput(
+                dot=outputs.dot(number),
+                actual=int(actual.flat[number]),
+                expected=int(expected.flat[number]),
+                unknown=int(unknown.flat[number]),
+                vector=int(vectors[position]),
+                place=tuple(place),
+            )
+            found.append(seen)
+        return found
+
+    def agrees(self, unit: Arithmetic, seen: SeenOutput) -> bool:
+        bits = seen.dot.through(unit)
+        if bits == seen.actual:
+            return True
+        with_devices_nan = with_nan(self.format, np.array(bits, self.format.bits_dtype), self.nan)
+        return not self.differ_once(int(with_devices_nan), seen.actual)
+
+    def confirmed(self, suspect: Neighbour, sample: list[SeenOutput]) -> Neighbour | None:
+        """The suspect, with the device's NaN if it needs that, provided that it gives every result.
+
+        The sample goes first, plainly, since most suspects fail at once and compiling one takes far longer.
+        """
+        if not all(self.agrees(suspect.unit, seen) for seen in self.counterexamples + sample):
+            return None
+        needs_nan = False
+        for which, actual in self._chunks():
+            outputs = self.case.outputs(which)
+            model = results_of(suspect.unit, outputs)
+            wrong = np.flatnonzero(self.differ(with_nan(self.format, model, self.nan), actual))
+            if len(wrong):
+                self.counterexamples.append(SeenOutput(outputs.dot(wrong[0]), int(actual.flat[wrong[0]])))
+                return None
+            needs_nan |= bool(self.differ(model, actual).any())
+        return giving_nan(suspect, self.nan) if needs_nan and self.nan else suspect
+
+
+def _spread(numbers: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` of them, evenly spaced."""
+    return numbers if len(numbers) <= count else numbers[np.arange(count) * len(numbers) // count]

@@ -1,0 +1,54 @@
+"""The catalogue's other units that could have taken the same inputs."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import emu
+from emu import Format, Instruction
+from emu.arithmetic import Family
+from emu.errors import listing
+from emu.internal import get_target
+from golden.suspects.neighbours import Neighbour
+
+
+class Occurrence(NamedTuple):
+    """One place in the catalogue where a unit is found."""
+
+    op: Instruction
+    target: str
+    lanes: int
+    has_usual_lanes: bool
+
+
+def other_units(
+    unit: Family, accepts: Callable[[Instruction], bool], lanes: int | None = None
+) -> dict[Family, list[Occurrence]]:
+    """Each other unit among the instructions that `accepts` passes. A target that can be built for any number of lanes
+    is taken to have `lanes` as a rule.
+    """
+    found: dict[Family, list[Occurrence]] = {}
+    for target in emu.targets():
+        sizes = get_target(target).wave_sizes
+        usual = lanes if lanes is not None and lanes in sizes and len(sizes) > 2 else sizes[0]
+        for size in dict.fromkeys([usual, *sizes]):
+            for op in emu.instructions(target, lanes=size, all_formats=True):
+                if accepts(op) and op.arithmetic != unit:
+                    found.setdefault(op.arithmetic, []).append(Occurrence(op, target, size, size == usual))
+    return found
+
+
+def other_targets(unit: Family, k: int) -> Iterator[Neighbour]:
+    """Those that take exactly the same formats and can add k products."""
+
+    def accepts(op: Instruction) -> bool:
+        return _formats(op.arithmetic) == _formats(unit) and k % op.arithmetic.depth == 0
+
+    for other, occurrences in other_units(unit, accepts).items():
+        behaviour = f"behaves as {listing(each.target for each in occurrences)}"
+        if other.depth != unit.depth:
+            behaviour += f" (its unit of depth {other.depth})"
+        yield Neighbour(behaviour, other, {})
+
+
+def _formats(unit: Family) -> tuple[Format | None, ...]:
+    return unit.a, unit.b, unit.accumulator, unit.scale_format
