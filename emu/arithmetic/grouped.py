@@ -164,6 +164,6 @@ class GroupedSum(Family):
     @staticmethod
     def _product(step: Step, k: int) -> Vector:
         product = step.product(k)
-        return (
-            product if step.ordinary else where(abs(product) >= 2.0**OVERFLOW_EXPONENT, product * floats.INF, product)
-        )
+        if step.ordinary:
+            return product
+        return where(abs(product) >= 2.0**OVERFLOW_EXPONENT, product * floats.INF, product)

@@ -35,32 +35,23 @@ def check_registers(
     if words.shape != expected.shape:
         raise Error(f"d_regs has shape {words.shape}, but these operands give {expected.shape}.")
     if not expected.size:
-        return Report(
-            ok=True, verdict="exact", summary="there are no outputs.", instruction=op, outputs=0, expected=expected
-        )
+        return _empty_report(op, expected)
     tiles, flat = op.register_tiles(a=a_regs, b=b_regs, c=c_regs, index=index, a_scale=a_scale, b_scale=b_scale)
     batch = tiles + op.d.shape[:-2]
-    matrices: dict[str, Any] = {}
-    for name, registers in flat.items():
-        operand = op.operands[name]
-        bits = operand.as_read(operand.unpack_bits(registers))
-        matrices[name] = bits.reshape(-1, *operand.shape[-2:]).view(operand.format.dtype)
-    unmodified: dict[str, Any] = {
-        name: replace(operand, route=None, absolute=False, negated=(False, False))
-        for name, operand in op.operands.items()
-    }
 
     def as_matrices(registers: np.ndarray) -> np.ndarray:
         return op.d.unpack_bits(registers.reshape(math.prod(tiles), -1)).reshape(-1, op.m, op.n)
 
     unknown = getattr(d_regs, "unknown", None)
+    if unknown is not None:  # from registers that have an x or z digit to the elements in them
+        unknown = as_matrices(np.where(unknown, ~words.dtype.type(0), 0)) != 0
     outcome = Outcome(
         bits=as_matrices(words),
         format=op.d.format,
         open_bits=op.evidence.arithmetic.unknown,
-        unknown=None if unknown is None else as_matrices(unknown * ~words.dtype.type(0)) != 0,
+        unknown=unknown,
     )
-    kernel = EmulatedKernel.of(Gemm(replace(op, **unmodified) if op.is_modified else op, **matrices))
+    kernel = _tile_kernel(op, flat)
     values = as_matrices(expected).view(op.d.format.dtype)
     case = Investigation(kernel=kernel, outcome=outcome, expected=values, batch=batch, unit="tile", may_reorder=False)
     fields = judge(case, case.wrong, strict=True)[0]
@@ -73,8 +64,12 @@ def check_registers(
     def name_of(item: int, row: int, column: int) -> tuple[tuple[int, ...], str]:
         tile, block = divmod(item, op.blocks)
         lane, slot = op.d.sources[block, row, column].tolist()
-        place = f"tile {wording.item_name(tile, tiles)}, " * bool(tiles) + f"lane {lane}, {register_name(op.d, slot)}"
-        element = f"block {block}, " * (op.blocks > 1) + f"row {row}, column {column}"
+        place = f"lane {lane}, {register_name(op.d, slot)}"
+        if tiles:
+            place = f"tile {wording.item_name(tile, tiles)}, {place}"
+        element = f"row {row}, column {column}"
+        if op.blocks > 1:
+            element = f"block {block}, {element}"
         return by_index(tiles)(tile, lane, slot)[0], f"{place} ({element})"
 
     wrong = in_slots(case.wrong)
@@ -94,14 +89,12 @@ def check_dots(op: Instruction, a: Any, b: Any, c: Any, d: Any, *, a_scale: Any 
     if bits.shape != batch:
         raise Error(f"d has shape {bits.shape}, but these operands give {batch}.")
     if not expected.size:
-        return Report(
-            ok=True, verdict="exact", summary="there are no outputs.", instruction=op, outputs=0, expected=expected
-        )
+        return _empty_report(op, expected)
     matrices: dict[str, Any] = {} if c is None else {"c": np.broadcast_to(as_array(c), batch).reshape(-1, 1, 1)}
     for name, given in op.present(a=a, b=b, a_scale=a_scale, b_scale=b_scale).items():
         array = as_array(given)
         rows = np.broadcast_to(array, (*batch, array.shape[-1])).reshape(expected.size, 1, array.shape[-1])
-        matrices[name] = rows if name[0] == "a" else rows.swapaxes(1, 2)
+        matrices[name] = rows if name in ("a", "a_scale") else rows.swapaxes(1, 2)
     outcome = Outcome.of(d, bits.reshape(-1, 1, 1), op.d.format, op.evidence.arithmetic.unknown)
     kernel, values = EmulatedKernel.of(Gemm(_one_step(op), **matrices)), expected.reshape(-1, 1, 1)
     case = Investigation(kernel=kernel, outcome=outcome, expected=values, batch=batch, unit="dot", may_reorder=False)
@@ -122,7 +115,30 @@ def register_name(operand: Operand, slot: int) -> str:
     register, low = divmod(slot * operand.width, 32)
     if operand.width > 32:
         return f"registers {register} and {register + 1}"
-    return f"register {register}" + f" bits {low} to {low + operand.width - 1}" * (operand.width < 32)
+    if operand.width < 32:
+        return f"register {register} bits {low} to {low + operand.width - 1}"
+    return f"register {register}"
+
+
+def _empty_report(op: Instruction, expected: np.ndarray) -> Report:
+    summary = "there are no outputs."
+    return Report(ok=True, verdict="exact", summary=summary, instruction=op, outputs=0, expected=expected)
+
+
+def _tile_kernel(op: Instruction, registers: dict[str, np.ndarray]) -> EmulatedKernel:
+    """A batch of plain products. Modifiers are applied here, to the matrices, and left out of the instruction."""
+    matrices: dict[str, Any] = {}
+    for name, words in registers.items():
+        operand = op.operands[name]
+        bits = operand.as_read(operand.unpack_bits(words))
+        matrices[name] = bits.reshape(-1, *operand.shape[-2:]).view(operand.format.dtype)
+    if op.is_modified:
+        unmodified: dict[str, Any] = {
+            name: replace(operand, route=None, absolute=False, negated=(False, False))
+            for name, operand in op.operands.items()
+        }
+        op = replace(op, **unmodified)
+    return EmulatedKernel.of(Gemm(op, **matrices))
 
 
 def _plain(result: Any) -> Any:
@@ -137,5 +153,5 @@ def _one_step(op: Instruction) -> Instruction:
     operands: dict[str, Any] = {
         name: Operand(name=name, format=op.operands[name].format, shape=shape) for name, shape in shapes.items()
     }
-    block = op.scale_block and op.scale_block * op.stored_k // op.k
+    block = op.scale_block * op.stored_k // op.k if op.scale_block else None
     return replace(op, **operands, index=None, sparsity=None, scale_block=block)

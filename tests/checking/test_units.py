@@ -78,3 +78,37 @@ def test_a_unit_of_the_users_own():
     c = c[:, 0].astype(np.float32)
     assert golden.check_dots(op, a, b, c, MFMA.dot(a, b, c)).ok
     assert kinds(golden.check_dots(op, a, b, c, MFMA.dot(a, b))) == {"accumulator"}
+
+
+@pytest.mark.parametrize("changes", [{"fraction_bits": 23}, {"rounding": "nearest_even"}])
+def test_every_checker_names_a_unit_that_no_target_has(changes):
+    op, rng = emu.instruction("sm_90", inputs="f16"), np.random.default_rng(0)
+    device = replace(op, arithmetic=replace(op.arithmetic, **changes))
+    a, b = gaussian(rng, "f16", (32, 64)), gaussian(rng, "f16", (64, 32))
+    dots, given = golden.generate_dots(op, 500), registers(op)
+    d = device.dot(dots.a, dots.b, dots.c)
+    assert golden.verify(dots, d).explanations[0].changes == changes
+    ((name, value),) = changes.items()
+    for report in (
+        golden.check(op, a, b, emu.gemm(device, a, b)),
+        golden.check_dots(op, dots.a, dots.b, dots.c, d),
+        golden.check_registers(op, *given, device.execute(*given)),
+    ):
+        (cause,) = report.causes
+        assert cause.kind == "other-target" and cause.message.endswith(f"({name}={value!r}).")
+
+
+def test_a_changed_rule_is_named_too():
+    op = emu.instruction("sm_90", inputs="bf16")
+    dots = golden.generate_dots(op, 500)
+    d = np.where(np.isinf(dots.d), np.copysign(np.finfo(np.float32).max, dots.d), dots.d)
+    (cause,) = golden.check_dots(op, dots.a, dots.b, dots.c, d).causes
+    assert cause.message == "The bits are those of a unit that gives the largest finite value in place of Inf."
+
+
+def test_a_neighbour_that_gives_only_some_outputs_is_not_named():
+    op, rng = emu.instruction("sm_90", inputs="f16"), np.random.default_rng(0)
+    a, b = gaussian(rng, "f16", (64, 64)), gaussian(rng, "f16", (64, 64))
+    d = emu.gemm(replace(op, arithmetic=replace(op.arithmetic, fraction_bits=23)), a, b)
+    d.view(np.uint32)[5, 7] ^= 1
+    assert golden.check(op, a, b, d).causes == []

@@ -73,6 +73,5 @@ def floored(aim: Aim, dice: Dice) -> Operands:
     top = np.minimum(dice.between(min(aim.results.low + 2, floor - 2), floor - 1) + 2 * dice.chance(10), floor + 1)
     roles = assign_roles(aim, dice, dice.pick([0, NO_ROLE] if aim.floor is None else [0] + [NO_ROLE] * 9))
     probe_at = (top if aim.floor is None else np.maximum(top, floor)) - choose_distance(dice, aim.widths)
-    return _near_boundary(
-        aim, dice, plan, roles, top, probe_at, aim.precision, dice.chance(50 + 45 * aim.datapath.rounds_one_way)
-    )
+    anchored = dice.chance(95 if aim.datapath.rounds_one_way else 50)
+    return _near_boundary(aim, dice, plan, roles, top, probe_at, aim.precision, anchored)

@@ -14,7 +14,6 @@ from golden.checking.emulation.outcome import spacing
 NOISE_MARGIN = 8
 
 
-
 class FloatEstimate(NamedTuple):
     """D is about a @ b + addend. Scales are folded in, and a sparse A is spread out."""
 

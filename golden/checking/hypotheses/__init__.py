@@ -23,4 +23,9 @@ HYPOTHESES = tuple(
     )
 )
 # Tried only if nothing else fits.
-LAST_RESORTS = (precision.propose_splits, other_target.propose_reordered, registers.propose)
+LAST_RESORTS = (
+    precision.propose_splits,
+    other_target.propose_reordered,
+    other_target.propose_neighbours,
+    registers.propose,
+)

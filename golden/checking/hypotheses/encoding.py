@@ -10,7 +10,7 @@ import numpy as np
 import emu
 from emu import Error, Format, Instruction
 from emu.formats import FORMATS
-from emu.internal import is_compiled
+from emu.internal import as_built_in
 from golden.checking.emulation.float_estimate import estimate
 from golden.checking.emulation.kernel import EmulatedKernel, converted
 from golden.checking.engine.investigation import Focus, Investigation
@@ -82,9 +82,9 @@ def _readers(op: Instruction, formats: tuple[Format, ...]) -> list[Instruction]:
             ),
             key=lambda each: (each.k != op.k, type(each.arithmetic) is not type(op.arithmetic), -each.k),
         )
-        if target == op.target and is_compiled(op.arithmetic):
+        if target == op.target and (built_in := as_built_in(op.arithmetic)):
             try:
-                unit = replace(op.arithmetic, a=formats[0], b=formats[1])
+                unit = replace(built_in, a=formats[0], b=formats[1])
                 a, b = replace(op.a, format=formats[0]), replace(op.b, format=formats[1])
                 found.append(replace(op, a=a, b=b, arithmetic=unit))
             except Error:

@@ -1,4 +1,7 @@
-"""The bits are another unit's: another target's, or this one's with subnormals flushed or a defect mended."""
+"""The bits are another unit's: another target's, or this one's with a parameter, a rule or a defect changed.
+
+The suspects come from `golden.suspects`, as they do for `verify`. This module says when each is worth emulating.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,106 +11,209 @@ from itertools import islice
 
 import numpy as np
 
-import emu
 from emu import Error, Instruction
+from emu.arithmetic import Arithmetic, Family
 from emu.errors import listing
-from emu.internal import get_target, is_compiled
+from emu.internal import as_built_in
 from golden.checking.emulation.float_estimate import estimate
 from golden.checking.emulation.kernel import EmulatedKernel
 from golden.checking.engine.investigation import Focus, Investigation, closure
 from golden.checking.engine.proposals import ChangedKernel
-from golden.checking.schedules.candidates import catalogue, same_extras
+from golden.checking.schedules.candidates import same_extras
+from golden.suspects import neighbours
+from golden.suspects.neighbours import Neighbour
+from golden.suspects.other_targets import Occurrence, other_units
+from golden.suspects.rule_changes import flushed
 
+KIND = "other-target"
 COMMONEST = 24  # schedules
 ROUGH = 2.0**-4  # of an output's usual size: no unit is further off than this on ordinary values
+TINY = 2.0**-100  # products this small may give a subnormal result
+MANY_SUBNORMALS = 1 / 8  # of an operand: flushing so many can move a result by any amount
+SCREEN = 6  # wrong outputs, and as many others, that a neighbour must give before it is compiled
+SCREENED_PRODUCTS = 1 << 16  # the plain definition is slow, so a long K leaves time for only the nearest neighbours
+PYTHON_PRODUCTS = 1 << 18  # the largest product that is emulated under a changed rule, which is not compiled
+ONLY_EVERYWHERE = 1 << 30  # more evidence than a region can give: a unit is the same in every output
 
 
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     op, points = case.kernel.op, case.kernel.at(focus.probe)
-    unit = op.arithmetic
+    unit = as_built_in(op.arithmetic)
     if not op.a.format.is_float:
-        yield from _other_overflow(op)
+        if unit:
+            yield _other_overflow(op, unit)
         return
-    has_subnormals = any(
-        (_flushed(points, name) != points.arrays[name]).any() for name in "abc" if name in points.arrays
-    )
-    terms, theirs = case.estimate.terms(focus.probe), case.theirs[focus.probe]
-    exact, sizes = terms.sum(axis=1) + case.estimate.addend[focus.probe], np.sqrt((terms * terms).sum(axis=1))
-    flushed = estimate(_flushing("ab", points))
-    guesses = (exact, case.ours[focus.probe], (flushed.a @ flushed.b + flushed.addend).ravel())
-    is_small = np.any([~(np.abs(theirs - x) > ROUGH * (sizes + np.abs(x))) for x in guesses], axis=0)
-    # A defect, such as a sum that wraps, is far off, but only here and there.
-    is_rare = np.count_nonzero(case.gross) < case.gross.size // 4 and closure(case.gross).sum() > case.gross.sum()
-    if np.mean(is_small | (sizes < 2.0**-100)) < 0.5 and not is_rare and not _mostly_subnormal(points):
+    if not _could_be_another_unit(case, focus):
         return
-    for name, repair in (unit.repairs() if is_compiled(unit) else {}).items():
-        mended = replace(op, arithmetic=replace(unit, **repair))
-        yield _fault(f"The bits are those of {op.target} with its known defect {name!r} mended", mended)
-    for other, where in _other_units(op) if is_compiled(unit) else ():
-        flushes = ", which flushes subnormals" * (has_subnormals and _flushes(other) and not _flushes(op))
-        yield _fault(f"The bits are those of {where} ({other.name}){flushes}, not of {op.target}", other)
-    for names in ("ab", "abc", "a", "b") if has_subnormals else ():
-        if set(names) <= points.arrays.keys():
-            message = (
-                f"Subnormals in {listing(names.upper(), 'and')} were flushed to zero, which {op.target} does not do"
-            )
-            yield ChangedKernel(
-                kind="other-target", message=message, inject=partial(_flushing, names), is_fallback=True
-            )
-    if is_compiled(unit) and hasattr(unit, "flush_result") and (has_subnormals or sizes.min() < 2.0**-100):
-        for inputs in (False, True):
-            flushing = replace(op, arithmetic=replace(unit, flush_inputs=inputs, flush_result=True))
-            message = f"Subnormal {'inputs and ' * inputs}results were flushed to zero, which {op.target} does not do"
-            yield replace(_fault(message, flushing), is_fallback=True)
+    has_subnormals = any(_subnormals(points, name).any() for name in "abc" if name in points.arrays)
+    if unit:
+        yield from _mended(op, unit)
+        yield from _other_targets(op, has_subnormals)
+    if has_subnormals:
+        yield from _flushed_operands(points)
+    if unit and (has_subnormals or _sizes(case, focus).min() < TINY):
+        yield from _flushed_results(op, unit)
 
 
 def propose_reordered(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
-    """Each other unit under the commonest schedules, which costs enough to be a last resort."""
+    """Each other target's unit under the commonest schedules, which costs enough to be a last resort."""
     op, everywhere = case.kernel.op, np.ones(case.wrong.shape, bool)
-    if not (case.may_reorder and is_compiled(op.arithmetic) and op.a.format.is_float and focus.is_all):
+    if not (case.may_reorder and _float_unit(op) and focus.is_all):
         return
     if np.median(np.abs(case.residual[focus.probe]) / np.abs(case.ours[focus.probe])) < ROUGH / 4:
-        for other, where in _other_units(op):
-            fault = _fault(f"The bits are those of {where} ({other.name}), not of {op.target}", other)
+        for fault in _other_targets(op, has_subnormals=False):
             with suppress(Error):
                 for way in islice(case.ways(focus.probe, everywhere, fault, tries=COMMONEST), 1):
-                    inject = partial(EmulatedKernel.running, op=other, schedule=way.schedule)
+                    inject = partial(fault.inject, schedule=way.schedule)  # type: ignore[call-arg]
                     yield replace(fault, message=f"{fault.words}, under {way.schedule}", inject=inject)
 
 
-def _fault(message: str, other: Instruction) -> ChangedKernel:
-    return ChangedKernel(kind="other-target", message=message, inject=partial(EmulatedKernel.running, op=other))
+def propose_neighbours(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
+    """Units that no target has, such as this one with a bit less. They are many, so they are a last resort too."""
+    op, unit = case.kernel.op, _float_unit(case.kernel.op)
+    if unit is None or not focus.is_all or not _could_be_another_unit(case, focus):
+        return
+    gives_sample = _Screen(case, focus)
+    is_small = case.expected.size * case.kernel.k <= PYTHON_PRODUCTS
+    for suspect in _neighbours(unit)[: SCREENED_PRODUCTS // case.kernel.k]:
+        with suppress(Error):  # the instruction cannot take this unit
+            if (is_small or isinstance(suspect.unit, Family)) and gives_sample(suspect.unit):
+                message = f"The bits are those of a unit that {suspect.behaviour}"
+                if suspect.changes:
+                    message += f" ({', '.join(f'{name}={new!r}' for name, new in suspect.changes.items())})"
+                fault = _running(message, replace(op, arithmetic=suspect.unit))
+                yield replace(fault, is_fallback=True, least_evidence=ONLY_EVERYWHERE)
 
 
-def _other_overflow(op: Instruction) -> Iterator[ChangedKernel]:
-    if is_compiled(op.arithmetic):
-        does, should = ("wrap", "saturates") if op.arithmetic.saturate else ("saturate", "wraps")
-        other = replace(op, arithmetic=replace(op.arithmetic, saturate=not op.arithmetic.saturate))
-        yield _fault(f"The sums {does} on overflow, but {op.name} on {op.target} {should}", other)
+@lru_cache(maxsize=64)
+def _neighbours(unit: Family) -> list[Neighbour]:
+    """The least changes first, and each unit once."""
+    found: dict[Arithmetic, Neighbour] = {}
+    for suspect in (*neighbours.mutants(unit), *neighbours.other_designs(unit), *neighbours.single_changes(unit)):
+        found.setdefault(suspect.unit, suspect)
+    return list(found.values())
+
+
+class _Uncompiled:
+    """A unit's plain definition alone."""
+
+    def __init__(self, unit: Arithmetic) -> None:
+        self.depth, self.step = unit.depth, unit.step
+
+
+class _Screen:
+    """Whether a unit gives a few outputs, one at a time and plainly, since most suspects fail on the first."""
+
+    def __init__(self, case: Investigation, focus: Focus) -> None:
+        self.op = case.kernel.op
+        samples = (focus.sample(SCREEN), case.anywhere(SCREEN))
+        points = [tuple(index[at : at + 1] for index in some) for some in samples for at in range(len(some[0]))]
+        self.outputs = [(case.kernel.at(point), case.outcome[point]) for point in points]
+
+    def __call__(self, unit: Arithmetic) -> bool:
+        op = replace(self.op, arithmetic=_Uncompiled(unit))
+        return all(outcome.agrees(kernel.running(op).compute().ravel()).all() for kernel, outcome in self.outputs)
+
+
+def _float_unit(op: Instruction) -> Family | None:
+    return as_built_in(op.arithmetic) if op.a.format.is_float else None
+
+
+def _could_be_another_unit(case: Investigation, focus: Focus) -> bool:
+    points = case.kernel.at(focus.probe)
+    return (
+        _errors_are_small(case, focus, points)
+        or _gross_errors_are_scattered(case)
+        or any(_subnormals(points, name).mean() > MANY_SUBNORMALS for name in "ab")
+    )
+
+
+def _sizes(case: Investigation, focus: Focus) -> np.ndarray:
+    """The usual size of each probed output, which cancellation does not shrink."""
+    terms = case.estimate.terms(focus.probe)
+    return np.asarray(np.sqrt((terms * terms).sum(axis=1)))
+
+
+def _errors_are_small(case: Investigation, focus: Focus, points: EmulatedKernel) -> bool:
+    """Whether most probed outputs are near the exact sum, or ours, or the sum without subnormals."""
+    theirs, sizes = case.theirs[focus.probe], _sizes(case, focus)
+    exact = case.estimate.terms(focus.probe).sum(axis=1) + case.estimate.addend[focus.probe]
+    normal = estimate(_flushing("ab", points))
+    is_near = sizes < TINY
+    for guess in (exact, case.ours[focus.probe], (normal.a @ normal.b + normal.addend).ravel()):
+        is_near |= ~(np.abs(theirs - guess) > ROUGH * (sizes + np.abs(guess)))  # a NaN rules nothing out
+    return bool(is_near.mean() >= 0.5)
+
+
+def _gross_errors_are_scattered(case: Investigation) -> bool:
+    """A defect, such as a sum that wraps, is far off, but only here and there."""
+    count = np.count_nonzero(case.gross)
+    return bool(count < case.gross.size // 4 and closure(case.gross).sum() > count)
+
+
+def _running(message: str, other: Instruction) -> ChangedKernel:
+    return ChangedKernel(kind=KIND, message=message, inject=partial(EmulatedKernel.running, op=other))
+
+
+def _other_overflow(op: Instruction, unit: Family) -> ChangedKernel:
+    saturates = unit.datapath.saturates
+    does, should = ("wrap", "saturates") if saturates else ("saturate", "wraps")
+    other = replace(op, arithmetic=replace(unit, saturate=not saturates))  # type: ignore[call-arg]
+    return _running(f"The sums {does} on overflow, but {op.name} on {op.target} {should}", other)
+
+
+def _mended(op: Instruction, unit: Family) -> Iterator[ChangedKernel]:
+    for name, mended, _ in neighbours.repairs(unit):
+        message = f"The bits are those of {op.target} with its known defect {name!r} mended"
+        yield _running(message, replace(op, arithmetic=mended))
+
+
+def _other_targets(op: Instruction, has_subnormals: bool) -> Iterator[ChangedKernel]:
+    for other, where in _other_units(op):
+        message = f"The bits are those of {where} ({other.name})"
+        if has_subnormals and _flushes(other) and not _flushes(op):
+            message += ", which flushes subnormals"
+        yield _running(f"{message}, not of {op.target}", other)
 
 
 @lru_cache(maxsize=64)
 def _other_units(op: Instruction) -> list[tuple[Instruction, str]]:
-    """One instruction for each other arithmetic with these formats, and the targets that have it."""
-    found: dict[object, tuple[Instruction, list[str]]] = {}
-    formats = [op.operands[name].format.dtype for name in "abd"]
-    for target in emu.targets():
-        sizes = get_target(target).wave_sizes
-        usual = op.lanes if op.lanes in sizes and len(sizes) > 2 else sizes[0]
-        for lanes in dict.fromkeys([usual, *sizes]):
-            for other in catalogue(target, lanes):
-                if [other.operands[name].format.dtype for name in "abd"] != formats or not same_extras(op, other):
-                    continue
-                names = found.setdefault(other.arithmetic, (other, []))[1]
-                if target == op.target and lanes == usual:
-                    names.append("")
-                elif not any(name.split(" ")[0] == target for name in names):
-                    names.append(target if lanes == usual else f"{target} with {lanes} lanes")
-    return [
-        (other, listing(filter(None, names)) or f"{op.target}'s other instruction")
-        for unit, (other, names) in found.items()
-        if unit != op.arithmetic and any(names)
-    ]
+    """One instruction for each other arithmetic that takes the same arrays, and the targets that have it."""
+
+    def accepts(other: Instruction) -> bool:
+        same_dtypes = all(other.operands[name].format.dtype == op.operands[name].format.dtype for name in "abd")
+        return same_dtypes and same_extras(op, other)
+
+    unit = as_built_in(op.arithmetic)
+    assert unit is not None
+    found = other_units(unit, accepts, op.lanes).values()
+    return [(occurrences[0].op, where) for occurrences in found if (where := _owners(op, occurrences))]
+
+
+def _owners(op: Instruction, occurrences: list[Occurrence]) -> str:
+    """As in "sm_80 or sm_86". The instruction's own target is named only for another number of lanes."""
+    names: dict[str, str] = {}
+    for each in occurrences:
+        if not each.has_usual_lanes:
+            names.setdefault(each.target, f"{each.target} with {each.lanes} lanes")
+        elif each.target != op.target:
+            names.setdefault(each.target, each.target)
+    return listing(names.values())
+
+
+def _flushed_operands(points: EmulatedKernel) -> Iterator[ChangedKernel]:
+    target = points.op.target
+    for names in ("ab", "abc", "a", "b"):
+        if set(names) <= points.arrays.keys():
+            message = f"Subnormals in {listing(names.upper(), 'and')} were flushed to zero, which {target} does not do"
+            yield ChangedKernel(kind=KIND, message=message, inject=partial(_flushing, names), is_fallback=True)
+
+
+def _flushed_results(op: Instruction, unit: Family) -> Iterator[ChangedKernel]:
+    for what, inputs_too in (("results", False), ("inputs and results", True)):
+        if flushing := neighbours.flushing_results(unit, inputs_too=inputs_too):
+            message = f"Subnormal {what} were flushed to zero, which {op.target} does not do"
+            yield replace(_running(message, replace(op, arithmetic=flushing)), is_fallback=True)
 
 
 def _flushes(op: Instruction) -> bool:
@@ -115,13 +221,11 @@ def _flushes(op: Instruction) -> bool:
 
 
 def _flushed(kernel: EmulatedKernel, name: str) -> np.ndarray:
-    bits, format = kernel.arrays[name], kernel.op.operands[name].format
-    zero = bits & (0 if format.specials == "zero_nan" else format.sign_bit)
-    return np.where((bits & format.exponent_mask == 0) & (bits != format.sign_bit), zero, bits)
+    return flushed(kernel.op.operands[name].format, kernel.arrays[name])
 
 
-def _mostly_subnormal(kernel: EmulatedKernel) -> bool:
-    return any(np.mean(_flushed(kernel, name) != kernel.arrays[name]) > 1 / 8 for name in "ab")
+def _subnormals(kernel: EmulatedKernel, name: str) -> np.ndarray:
+    return np.asarray(_flushed(kernel, name) != kernel.arrays[name])
 
 
 def _flushing(names: str, kernel: EmulatedKernel) -> EmulatedKernel:
