@@ -11,7 +11,7 @@ from emu.arithmetic import Family, GroupedSum, RoundedNetwork, WidenedSum, Wrapp
 from emu.arithmetic.order import Node, parse
 from emu.formats import E4M3, E8M0, F32
 from golden.bringup.coverage.bins import catalogue
-from golden.bringup.stimulus.unit_profile import Aim, span_of
+from golden.bringup.stimulus.unit_profile import UnitProfile, span_of
 from golden.suspects.neighbours import Neighbour
 from golden.suspects.rule_changes import Altered, flushed, saturated, unsigned_zero
 
@@ -46,7 +46,7 @@ def reason(op: Instruction, mutant: Neighbour) -> str | None:
 
 @cache
 def _unreachable(unit: Family, op: Instruction) -> set[str]:
-    return {name for name, why in catalogue(Aim.of_one_step(op)).items() if why}
+    return {name for name, why in catalogue(UnitProfile.of_one_step(op)).items() if why}
 
 
 def _rule(op: Instruction, altered: Altered) -> str | None:

@@ -10,7 +10,8 @@ kernel, and the cache, which knows only our own sources, cannot go stale. Had `M
 """
 
 from dataclasses import fields
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
+from typing import Any
 
 from emu.arithmetic import FAMILIES
 from emu.arithmetic.family import Arithmetic, Family
@@ -32,7 +33,7 @@ def as_built_in(unit: Arithmetic) -> Family | None:
         return None
     if type(unit) in _FAMILY_CLASSES:
         return unit
-    family = _unchanged_family(type(unit))  # type: ignore[arg-type]
+    family = _unchanged_family(type(unit))
     if family is None or _overrides_on_instance(unit, family):
         return None
     try:
@@ -46,15 +47,15 @@ def _parameter_names(family: type[Family]) -> set[str]:
     return {declared.name for declared in fields(family) if declared.init}
 
 
-@lru_cache(maxsize=256)
-def _definition_names(family: type[Family]) -> frozenset[str]:
+@cache
+def _definition_names(family: Any) -> frozenset[str]:
     """Every method and property that the family's bits might depend on."""
     own = {name for name in dir(family) if not name.startswith("__")}
     return frozenset(own - _parameter_names(family) - _CHECKS) | _ATTRIBUTE_HOOKS
 
 
 @lru_cache(maxsize=256)
-def _unchanged_family(subclass: type) -> type[Family] | None:
+def _unchanged_family(subclass: Any) -> type[Family] | None:
     """The nearest built-in family among its bases, unless another of them overrides part of its definition."""
     family = next((base for base in subclass.__mro__ if base in _FAMILY_CLASSES), None)
     if family is None:
@@ -63,6 +64,6 @@ def _unchanged_family(subclass: type) -> type[Family] | None:
     return None if added & _definition_names(family) else family
 
 
-def _overrides_on_instance(unit: Family, family: type[Family]) -> bool:
+def _overrides_on_instance(unit: Family, family: Any) -> bool:
     shadowed = (vars(unit).keys() & _definition_names(family)) - {"evidence"}
     return any(not isinstance(getattr(family, name, None), cached_property) for name in shadowed)

@@ -76,7 +76,7 @@ class RoundedNetwork(Family):
 
     @property
     def datapath(self) -> Datapath:
-        return Datapath(aligns_terms=self.short_first_level)
+        return Datapath(aligns_terms=self.short_first_level, scale_span=self.scale_span)
 
     @cached_property
     def tree(self) -> Node:

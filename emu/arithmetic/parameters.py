@@ -102,3 +102,4 @@ class Datapath:
     headroom: int = 0  # how much a first stage, which merges products, adds to their exponent
     wraps_below: int | None = None  # a smaller exponent of a product wraps round to a large one
     saturates: bool = False
+    scale_span: int | None = None  # products that share a scale, if the unit fixes that

@@ -81,6 +81,7 @@ class WrappingSum(Family):
             aligns_terms=True,
             headroom=headroom,
             wraps_below=self.floor - headroom if self.exponents_wrap else None,
+            scale_span=self.scale_span,
         )
 
     def reading(self, format: Format) -> Reading:

@@ -12,7 +12,7 @@ from benchmarks.equivalent_mutants import reason
 from golden.bringup.coverage.bins import catalogue
 from golden.bringup.coverage.observation import bins_of
 from golden.bringup.stimulus import outputs
-from golden.bringup.stimulus.unit_profile import Aim
+from golden.bringup.stimulus.unit_profile import UnitProfile
 from golden.suspects.neighbours import mutants
 
 
@@ -67,11 +67,11 @@ def test_2000_f16_dot_products_tell_a_target_from_each_other_in_several_finite_r
 @pytest.mark.parametrize("target", F16_UNITS.values())
 def test_10000_f16_dot_products_hit_every_reachable_bin_and_no_other(target):
     op = emu.instruction(target, inputs="f16")
-    dots, aim = golden.generate_dots(op, 10_000), Aim.of_one_step(op)
+    dots, profile = golden.generate_dots(op, 10_000), UnitProfile.of_one_step(op)
     assert 0 < np.isnan(dots.d).mean() < 0.15
-    reachable, hit, inputs = {name for name, why in catalogue(aim).items() if not why}, set(), dots.outputs()
+    reachable, hit, inputs = {name for name, why in catalogue(profile).items() if not why}, set(), dots.outputs()
     for number in range(len(dots)):
-        hit |= bins_of(aim, inputs.dot(number))
+        hit |= bins_of(profile, inputs.dot(number))
         if hit >= reachable:
             break
     assert hit == reachable
@@ -112,7 +112,7 @@ def test_coverage_is_of_the_vectors_given_and_not_of_the_generator():
 def test_bins_of_worked_cases(a, b, c, expected):
     op = emu.instruction("sm_80", inputs="f16")
     a, b = (emu.to_bits(np.array(x + [0] * 6, np.float16)).tolist() for x in (a, b))
-    assert expected <= bins_of(Aim.of_one_step(op), outputs.Dot(a, b, int(emu.to_bits(np.float32(c)))))
+    assert expected <= bins_of(UnitProfile.of_one_step(op), outputs.Dot(a, b, int(emu.to_bits(np.float32(c)))))
 
 
 def test_tiles_and_integers_have_coverage_too():

@@ -18,6 +18,7 @@ FORMAT_NAME = "wavemu case"
 FORMAT_VERSION = 1
 MAX_BYTES = 16 << 30
 CHUNK_BYTES = 1 << 20
+UNIX = 3  # the system that a zip member says it was made on, whichever it was
 
 PathLike = str | os.PathLike[str]
 Header = dict[str, Any]
@@ -77,7 +78,8 @@ def write(path: PathLike, header: Header, streams: Mapping[str, Stream], compres
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, stream in members.items():
             member = zipfile.ZipInfo(f"{name}.npy")
-            member.create_system, member.compress_type = 3, zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+            member.create_system = UNIX
+            member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
             with archive.open(member, "w", force_zip64=True) as file:
                 layout = {"descr": stream.dtype.str, "fortran_order": False, "shape": stream.shape}
                 np.lib.format.write_array_header_1_0(file, layout)

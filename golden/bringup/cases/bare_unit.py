@@ -9,9 +9,11 @@ import numpy as np
 from emu import Error, Format, Instruction, Layout, Operand
 from emu.arithmetic import Family
 from emu.errors import whole_number
+from emu.integers import ceil_div, round_up
 
 BARE_TARGET = "custom"
 MAX_SIDE = 256
+MX_BLOCK = 32  # elements under one scale in the MX formats
 
 
 def _operand(name: str, format: Format, rows: int, columns: int) -> Operand:
@@ -23,8 +25,12 @@ def _operand(name: str, format: Format, rows: int, columns: int) -> Operand:
         along = np.where(slot < length, slot, -1)
         return (along, lane) if by_column else (lane, along)
 
-    slots = length + -length % (32 // math.gcd(32, format.bits))
+    slots = round_up(length, 32 // math.gcd(32, format.bits))
     return Operand(name=name, format=format, shape=(rows, columns), layout=Layout.from_formula(lanes, slots, formula))
+
+
+def _nest(x: int, y: int) -> bool:
+    return x % y == 0 or y % x == 0
 
 
 def bare_instruction(name: str, unit: Family, shape: Sequence[int] | None, scale_block: int | None) -> Instruction:
@@ -35,10 +41,12 @@ def bare_instruction(name: str, unit: Family, shape: Sequence[int] | None, scale
     m, n, k = (whole_number(f"The shape's {axis}", size, 1, MAX_SIDE) for axis, size in zip("mnk", shape, strict=True))
     scaling: dict[str, Any] = {}
     if format := unit.scale_format:
-        block = whole_number("scale_block", getattr(unit, "scale_span", 32) if scale_block is None else scale_block, 1)
-        if (k % block and block % k) or (unit.depth % block and block % unit.depth):
+        if scale_block is None:
+            scale_block = unit.datapath.scale_span or MX_BLOCK
+        block = whole_number("scale_block", scale_block, 1)
+        if not (_nest(block, k) and _nest(block, unit.depth)):
             raise Error(f"scale_block is {block}, but must divide or be a multiple of both k and the depth.")
-        count = -(-k // block)
+        count = ceil_div(k, block)
         scaling = {"a_scale": _operand("a_scale", format, m, count), "b_scale": _operand("b_scale", format, count, n)}
         scaling["scale_block"] = block
     elif scale_block is not None:

@@ -16,6 +16,8 @@ from golden.bringup.cases.archive import PathLike, Stream
 from golden.bringup.cases.destination import Destination
 from golden.bringup.cases.generation import Run
 
+NAME_KEPT, DIGEST_DIGITS = 40, 12  # characters in the name of a spool, which must stay short enough for any disk
+
 
 class Spool:
     """A folder with each array's raw bytes, and a journal with a line for each shard that is in them."""
@@ -24,7 +26,8 @@ class Spool:
         self.run, self.first = run, run.first()
         # Named after the run, so that one with other settings neither uses it nor destroys it.
         key = json.dumps(run.header(), sort_keys=True) + str([run.k, _checksum(self.first.values())])
-        self.folder = beside.with_name(f"{beside.name[:40]}.{hashlib.sha256(key.encode()).hexdigest()[:12]}.partial")
+        digest = hashlib.sha256(key.encode()).hexdigest()[:DIGEST_DIGITS]
+        self.folder = beside.with_name(f"{beside.name[:NAME_KEPT]}.{digest}.partial")
         self.journal = self.folder / "journal"
         self.files = {name: self.folder / name for name in self.first}
 
@@ -104,13 +107,16 @@ def write_vectors(
     destination = Destination.checked(path, export, name)
     run = Run.checked(op, count, seed, start, dots, k)
     destination.prepare()
-    spool, report = Spool(run, destination.main_file), progress or (lambda done, total: None)
+    spool = Spool(run, destination.main_file)
+    report = progress or (lambda done, total: None)
     try:
         shards = spool.unfinished()
-        report(done := run.count - sum(shard.count for shard in shards), run.count)
+        done = run.count - sum(shard.count for shard in shards)
+        report(done, run.count)
         for shard, arrays in completed(Run.arrays, ((shard, shard) for shard in shards), len(shards), executor):
             spool.add(shard, arrays)
-            report(done := done + shard.count, run.count)
+            done += shard.count
+            report(done, run.count)
     except OSError as problem:
         raise Error(f"{path} was not finished: {problem}. The same command goes on from where this stopped.") from None
     files = destination.write(run.header(), spool.streams())

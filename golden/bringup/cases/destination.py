@@ -28,14 +28,10 @@ class Destination(NamedTuple):
         path = Path(path)
         is_header = path.suffix.lower() == ".h" and kinds in ([], ["c"])
         found = cls(path, [] if is_header else kinds, exports.identifier(name or (path.stem if is_header else "")))
-        if found.kinds and (path.is_file() or path.suffix.lower() in (".npz", ".h")):
-            raise Error(f"{path} names a file, but exports go in a folder. Name a folder, new or not.")
-        if not found.kinds and path.is_dir():
-            raise Error(f"{path} is a folder. Name a .npz or .h file, or say what to export there: hex, c or raw.")
-        if not found.kinds and path.suffix.lower() in (".hex", ".mem", ".sv", ".bin", ".raw", ".json"):
-            raise Error(f"{path}: that export is several files. Name a folder, and say what to export: hex or raw.")
-        if not found.kinds and not path.resolve().parent.is_dir():
-            raise Error(f"{path} cannot be written: there is no folder {path.parent}.")
+        if found.kinds:
+            _require_folder(path)
+        else:
+            _require_file(path)
         return found
 
     def prepare(self) -> None:
@@ -56,3 +52,17 @@ class Destination(NamedTuple):
         archive.write(self.main_file, header, streams)
         written = (exports.EXPORTS[kind](self.path, self.name, header, streams) for kind in self.kinds)
         return [self.main_file, *(file for files in written for file in files)]
+
+
+def _require_folder(path: Path) -> None:
+    if path.is_file() or path.suffix.lower() in (".npz", ".h"):
+        raise Error(f"{path} names a file, but exports go in a folder. Name a folder, new or not.")
+
+
+def _require_file(path: Path) -> None:
+    if path.is_dir():
+        raise Error(f"{path} is a folder. Name a .npz or .h file, or say what to export there: hex, c or raw.")
+    if path.suffix.lower() in (".hex", ".mem", ".sv", ".bin", ".raw", ".json"):
+        raise Error(f"{path}: that export is several files. Name a folder, and say what to export: hex or raw.")
+    if not path.resolve().parent.is_dir():
+        raise Error(f"{path} cannot be written: there is no folder {path.parent}.")

@@ -15,11 +15,13 @@ from golden.bringup.cases.archive import Header, Stream
 
 Streams = Mapping[str, Stream]
 MANIFEST_VERSION = 1
+MAX_IDENTIFIER = 64  # characters
+C_WORDS_A_LINE = 8  # at most
 
 
 def identifier(name: str) -> str:
     """A name that C and SystemVerilog both take. Every use adds a suffix, so it cannot be a keyword."""
-    word = re.sub(r"[^a-z0-9]+", "_", name.lower())[:64].strip("_")
+    word = re.sub(r"[^a-z0-9]+", "_", name.lower())[:MAX_IDENTIFIER].strip("_")
     return word if word[:1].isalpha() else f"vectors_{word}".strip("_")
 
 
@@ -77,10 +79,12 @@ def write_raw(folder: Path, name: str, header: Header, streams: Streams) -> list
 
 
 def _c_literals(words: np.ndarray, per_line: int) -> bytes:
-    digits = np.frombuffer(_hex_lines(words), np.uint8).reshape(-1, per_line, 2 * words.itemsize + 1)[..., :-1]
-    text = np.empty((*digits.shape[:2], digits.shape[2] + 5), np.uint8)
-    text[...] = np.frombuffer(b"0x" + bytes(digits.shape[2]) + b"u, ", np.uint8)
-    text[..., 2:-3] = digits
+    """Lines such as "0x3c00u, 0x4000u,". They are filled in as an array of characters, since there may be millions."""
+    prefix, suffix, width = b"0x", b"u, ", 2 * words.itemsize
+    digits = np.frombuffer(_hex_lines(words), np.uint8).reshape(-1, per_line, width + 1)[..., :width]
+    template = np.frombuffer(prefix + bytes(width) + suffix, np.uint8)
+    text = np.tile(template, (len(digits), per_line, 1))
+    text[..., len(prefix) : -len(suffix)] = digits
     text[:, -1, -1] = ord("\n")
     return text.tobytes()
 
@@ -92,7 +96,9 @@ def _c_header(name: str, header: Header, streams: Streams) -> Iterator[bytes | s
     for array, stream in streams.items():
         size = f"{upper}_COUNT * {upper}_{array.upper()}_WORDS"
         yield f"\n__attribute__((unused)) static const uint{8 * stream.dtype.itemsize}_t {name}_{array}[{size}] = {{\n"
-        yield from (_c_literals(chunk, math.gcd(8, math.prod(stream.shape[1:]))) for chunk in stream.chunks())
+        yield from (
+            _c_literals(chunk, math.gcd(C_WORDS_A_LINE, math.prod(stream.shape[1:]))) for chunk in stream.chunks()
+        )
         yield "};\n"
     yield (
         f"\n/* How many words of a device's results differ from {name}_d in a defined bit. */\n"

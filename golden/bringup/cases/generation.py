@@ -14,8 +14,10 @@ from golden.bringup.cases.archive import Header, require_size
 from golden.bringup.cases.vectors import Case, Dots, is_packed
 from golden.bringup.coverage.report import Coverage, sample_size
 from golden.bringup.stimulus import outputs, recipe_mix
+from golden.bringup.stimulus.unit_profile import products_per_scale
 
 SHARD_ELEMENTS = 1 << 20  # made at once: enough to keep NumPy busy, and few enough to keep memory flat
+DOT_OVERHEAD = 8  # what a dot product costs besides its factors, counted in elements
 MAX_K = 4096
 MAX_NUMBER = (1 << 62) - 1
 
@@ -34,16 +36,14 @@ class Run:
     def checked(cls, op: Any, count: Any, seed: Any, start: Any, dots: bool, k: Any = None) -> "Run":
         if not isinstance(op, Instruction):
             raise Error(f"op is {op!r}, but must be an instruction, as from emu.instruction('sm_90', inputs='f16').")
-        depth = op.arithmetic.depth
-        if k is not None and not dots:
+        if dots:
+            k = _checked_k(op, k)
+        elif k is not None:
             raise Error("k is given, but a tile's k is the instruction's own. Leave it out, or ask for dot products.")
-        if dots and (k := whole_number("k", depth if k is None else k, 1, MAX_K)) % depth:
-            raise Error(f"k is {k}, but must be a multiple of the unit's depth, {depth}.")
-        if dots and op.scale_block and k > (block := op.scale_block * op.stored_k // op.k) and k % block:
-            raise Error(f"k is {k}, but must be a multiple of the {block} products that share a scale.")
         seed, start = whole_number("seed", seed, 0, (1 << 64) - 1), whole_number("start", start, 0, MAX_NUMBER)
         run = cls(op, seed, start, whole_number("count", count, 1), k)
-        op.warn_if_assumed(*op.evidence[dots:])
+        relied_on = [op.evidence.arithmetic] if dots else op.evidence  # a dot product has no lane map
+        op.warn_if_assumed(*relied_on)
         require_size(run.count * sum(array.nbytes for array in run.first().values()), f"A count of {run.count:,}")
         return run
 
@@ -53,7 +53,7 @@ class Run:
 
     def shards(self) -> list["Run"]:
         op = self.op
-        elements = 2 * self.k + 8 if self.k else op.a.size + op.b.size + op.blocks * op.c.size
+        elements = 2 * self.k + DOT_OVERHEAD if self.k else op.a.size + op.b.size + op.blocks * op.c.size
         step, stop = max(1, SHARD_ELEMENTS // elements), self.start + self.count
         return [replace(self, start=at, count=min(step, stop - at)) for at in range(self.start, stop, step)]
 
@@ -97,7 +97,8 @@ class Run:
     def coverage(self) -> Coverage:
         """Of the whole run, from a sample of its first vectors."""
         first = replace(self, count=min(self.count, sample_size(1 if self.k else self.op.d.size)))
-        return (Dots if self.k else Case)(first.header(), first.in_memory(), self.op).coverage_as_first_of(self.count)
+        kind = Dots if self.k else Case
+        return kind(first.header(), first.in_memory(), self.op).coverage_as_first_of(self.count)
 
     def in_memory(self) -> dict[str, np.ndarray]:
         shards, arrays = self.shards(), {}
@@ -107,6 +108,18 @@ class Run:
                     arrays[name] = np.empty((self.count, *bits.shape[1:]), bits.dtype)
                 arrays[name][shard.start - self.start :][: shard.count] = bits
         return arrays
+
+
+def _checked_k(op: Instruction, given: Any) -> int:
+    depth = op.arithmetic.depth
+    k = whole_number("k", depth if given is None else given, 1, MAX_K)
+    if k % depth:
+        raise Error(f"k is {k}, but must be a multiple of the unit's depth, {depth}.")
+    if op.scale_block:
+        block = products_per_scale(op)
+        if k > block and k % block:
+            raise Error(f"k is {k}, but must be a multiple of the {block} products that share a scale.")
+    return k
 
 
 def generate(op: Instruction, count: int = 1000, seed: int = 0, *, start: int = 0) -> Case:

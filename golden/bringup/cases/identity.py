@@ -24,7 +24,8 @@ def parameters_of(unit: Family) -> dict[str, Any]:
 def build_unit(family: Any, parameters: dict[str, Any]) -> Family:
     require_choice("family", family, FAMILIES)
     known = {each.name: each for each in fields(FAMILIES[family]) if each.init}
-    for name in sorted(parameters.keys() - known.keys()):
+    if unknown := parameters.keys() - known.keys():
+        name = min(unknown)
         raise Error(f"{family} has no parameter {name!r}.{suggestion(name, known)} It has {listing(known, 'and')}.")
     if missing := [name for name, each in known.items() if each.default is MISSING and name not in parameters]:
         raise Error(f"{family} needs a value for {listing(missing, 'and')}.")

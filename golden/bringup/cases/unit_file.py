@@ -39,8 +39,10 @@ def _flattened(document: dict[str, Any]) -> dict[str, Any]:
     """A heading such as [unit] changes nothing, and nor does letter case."""
     settings: dict[str, Any] = {}
     for key, value in document.items():
-        for name, each in (_flattened(value) if isinstance(value, dict) else {key: value}).items():
-            if (name := name.lower().replace("-", "_")) in settings:
+        entries = _flattened(value) if isinstance(value, dict) else {key: value}
+        for spelling, each in entries.items():
+            name = spelling.lower().replace("-", "_")
+            if name in settings:
                 raise Error(f"{name} is given twice. A file describes one unit.")
             settings[name] = each.lower() if isinstance(each, str) and name != "name" else each
     return settings
@@ -65,7 +67,8 @@ def _instruction(stem: str, settings: dict[str, Any]) -> Instruction:
 
 def _like(family: str | None, settings: dict[str, Any]) -> Instruction:
     """A target's instruction, lane maps and all, with some parameters changed or another family in its place."""
-    target, (name, lanes, sparse) = settings.pop("like"), (settings.pop(key, None) for key in LOOKUP)
+    target = settings.pop("like")
+    name, lanes, sparse = (settings.pop(key, None) for key in LOOKUP)
     a, b, accumulator, scales = (settings.pop(key, None) for key in ("a", "b", "accumulator", "scales"))
     if name is None and None in (a, b):
         raise Error(f'Say which of the instructions of {target}, as in inputs = "f16" or instruction = "...".')

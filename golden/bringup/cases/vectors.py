@@ -67,8 +67,11 @@ class Vectors:
 
     @property
     def outputs_each(self) -> int:
+        if self.kind == Dots.kind:
+            return 1
         described = self.header["instruction"]
-        return 1 if self.kind == Dots.kind else int(described["blocks"] * described["shape"][0] * described["shape"][1])
+        m, n, _ = described["shape"]
+        return int(described["blocks"] * m * n)
 
     def with_results(self, results: Any, **provenance: Any) -> Self:
         """A recording: these vectors with a device's results, and notes such as device="H100" that JSON can hold."""
@@ -84,11 +87,10 @@ class Vectors:
         positions = np.atleast_1d(np.arange(len(self))[which])
         if not len(positions):
             raise Error(f"{which!r} selects none of the {len(self):,} vectors. A case needs at least one.")
-        numbers = (
-            np.array(self.header["numbers"])[positions]
-            if "numbers" in self.header
-            else self.header["start"] + positions
-        )
+        if "numbers" in self.header:
+            numbers = np.array(self.header["numbers"])[positions]
+        else:
+            numbers = self.header["start"] + positions
         header = self.header | {"count": len(positions), "numbers": numbers.tolist()}
         return type(self)(header, {name: array[positions] for name, array in self.arrays.items()}, self._op)
 
@@ -135,10 +137,12 @@ class Vectors:
 
 
 def _array(name: str) -> Any:
+    """A property that gives one of the arrays as bits, or None if the case has no such operand."""
     return property(lambda self: self.arrays.get(name))
 
 
 def _values(name: str) -> Any:
+    """The same, as values of the operand's format."""
     return property(lambda self: self._values(name, self.arrays[name]) if name in self.arrays else None)
 
 

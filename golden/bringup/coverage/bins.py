@@ -10,7 +10,7 @@ from emu.internal import is_compiled
 from golden.bringup.coverage.observation import bins_of, last_distance, most_carries
 from golden.bringup.stimulus.outputs import Dot
 from golden.bringup.stimulus.term_plan import encode
-from golden.bringup.stimulus.unit_profile import Aim
+from golden.bringup.stimulus.unit_profile import UnitProfile
 
 Bins = Iterator[tuple[str, str | None]]  # each name, with the reason if it cannot be reached
 
@@ -28,11 +28,11 @@ BELOW_FLOOR = "alignment: all terms below the floor"
 TRACED = ("event", "alignment", "rounding")  # groups that only a built-in family shows
 
 
-def catalogue(aim: Aim) -> dict[str, str | None]:
+def catalogue(profile: UnitProfile) -> dict[str, str | None]:
     """Each bin's name, with the reason if it cannot be reached."""
-    of_results = _floats(aim) if aim.op.c.format.is_float else _integers(aim)
-    bins = dict([*_inputs(aim), *of_results])
-    if is_compiled(aim.op.arithmetic):
+    of_results = _floats(profile) if profile.op.c.format.is_float else _integers(profile)
+    bins = dict([*_inputs(profile), *of_results])
+    if is_compiled(profile.op.arithmetic):
         return bins
     return {name: why for name, why in bins.items() if not name.startswith(TRACED)}
 
@@ -41,9 +41,9 @@ def _unless(possible: object, reason: str) -> str | None:
     return None if possible else reason
 
 
-def _inputs(aim: Aim) -> Bins:
+def _inputs(profile: UnitProfile) -> Bins:
     for side in "abc":
-        format = aim.op.operands[side].format
+        format = profile.op.operands[side].format
         yield f"input: {side} is the largest", None
         yield f"input: {side} is the most negative", _unless(format.signed, f"{format} has no sign")
         if not format.is_float:
@@ -52,40 +52,40 @@ def _inputs(aim: Aim) -> Bins:
         yield f"input: {side} is +0", None
         yield f"input: {side} is -0", _unless(format.specials != "zero_nan", f"{format} has no -0")
         yield f"input: {side} is subnormal", None
-        places = ["c"] if side == "c" else [f"{side}{k}" for k in range(aim.depth)]
+        places = ["c"] if side == "c" else [f"{side}{k}" for k in range(profile.depth)]
         for place in places:
             for value in ("+Inf", "-Inf"):
                 yield f"special: {value} in {place}", _unless(format.specials == "ieee", f"{format} has no Inf")
             yield f"special: NaN in {place}", _unless(format.nan_bits, f"{format} has no NaN")
-    if aim.scale_format:
+    if profile.scale_format:
         yield "special: NaN in a scale", None
 
 
-def _integers(aim: Aim) -> Bins:
-    may_be_negative = aim.op.a.format.signed or aim.op.b.format.signed
+def _integers(profile: UnitProfile) -> Bins:
+    may_be_negative = profile.op.a.format.signed or profile.op.b.format.signed
     for result in ("0", "positive", "negative", "the largest", "the most negative", "past the largest"):
         yield f"result: {result}", None
     yield "result: past the most negative", _unless(may_be_negative, "no product is negative")
-    yield f"event: {'saturate' if aim.datapath.saturates else 'wrap'}", None
+    yield f"event: {'saturate' if profile.datapath.saturates else 'wrap'}", None
 
 
-def _floats(aim: Aim) -> Bins:
-    a, b, c = (aim.op.operands[side].format for side in "abc")
-    reached = set().union(*(bins_of(aim, dot) for dot in _extremes(aim)))
+def _floats(profile: UnitProfile) -> Bins:
+    a, b, c = (profile.op.operands[side].format for side in "abc")
+    reached = set().union(*(bins_of(profile, dot) for dot in _extremes(profile)))
     # A subnormal has the exponent of the least normal value.
-    lowest = min(a.min_exponent + b.min_exponent + aim.lifts.low, c.min_exponent)
-    widest, last = max(aim.reach.high, c.max_exponent) - lowest, last_distance(aim)
+    lowest = min(a.min_exponent + b.min_exponent + profile.lifts.low, c.min_exponent)
+    widest, last = max(profile.reach.high, c.max_exponent) - lowest, last_distance(profile)
     for distance in range(last + 2):
         name = f"distance: {distance}" if distance <= last else f"distance: over {last}"
         yield name, _unless(distance <= widest or name in reached, f"no two terms are more than {widest} apart")
-    if aim.datapath.aligns_terms:
+    if profile.datapath.aligns_terms:
         for how in ("kept whole", "a positive term is cut", "a negative term is cut"):
             yield f"alignment: {how}", None
         yield from ((f"alignment: {where} the width", None) for where in ("just inside", "just outside", "far outside"))
     for how in ("exact", "below half", "above half", "a tie above an even value", "a tie above an odd value"):
         yield f"rounding: {how}", None
     yield "rounding: just below a power of two", None
-    yield from ((f"sum: carries {bits}", None) for bits in range(1, most_carries(aim) + 1))
+    yield from ((f"sum: carries {bits}", None) for bits in range(1, most_carries(profile) + 1))
     yield from ((f"sum: {how} cancellation", None) for how in ("some", "deep", "total"))
     yield from ((f"result: {result}", None) for result in ("+0", "normal", "in the top binade"))
     for name in (
@@ -95,7 +95,7 @@ def _floats(aim: Aim) -> Bins:
         "result: NaN from Inf - Inf",
     ):
         yield name, _unless(name in reached, "these formats and this unit never give it")
-    extremes = EXTREME if aim.datapath.floor is None else (*EXTREME, BELOW_FLOOR)
+    extremes = EXTREME if profile.datapath.floor is None else (*EXTREME, BELOW_FLOOR)
     for name in extremes:
         yield name, _unless(name in reached, "not even the most extreme inputs cause it in this unit")
 
@@ -119,19 +119,19 @@ def _extreme_scales(scale: Format | None) -> Sequence[tuple[int, ...]]:
     return [(x, x) for x in {one, below_two, least, scale.largest_bits}] + [(scale.largest_bits, one)]
 
 
-def _extremes(aim: Aim) -> Iterator[Dot]:
+def _extremes(profile: UnitProfile) -> Iterator[Dot]:
     """Each extreme sum, as one product and as all of them, under each extreme of the scales."""
-    for negative, pair in product((False, True), _extreme_scales(aim.scale_format)):
-        zero = _zero(aim.op.a.format, negative)
-        scales = [[byte] * aim.depth for byte in pair]
-        for (a, b, c), count in product(_extreme_sums(aim, negative), {1, aim.depth}):
-            rest = aim.depth - count
+    for negative, pair in product((False, True), _extreme_scales(profile.scale_format)):
+        zero = _zero(profile.op.a.format, negative)
+        scales = [[byte] * profile.depth for byte in pair]
+        for (a, b, c), count in product(_extreme_sums(profile, negative), {1, profile.depth}):
+            rest = profile.depth - count
             yield Dot([a] * count + [zero] * rest, [b] * count + [0] * rest, c, *scales)
 
 
-def _extreme_sums(aim: Aim, negative: bool) -> Iterator[tuple[int, int, int]]:
+def _extreme_sums(profile: UnitProfile, negative: bool) -> Iterator[tuple[int, int, int]]:
     """(a, b, c) for the least and greatest sums of one sign, the fullest adder, and each way to an Inf or a NaN."""
-    a, b, c = (aim.op.operands[side].format for side in "abc")
+    a, b, c = (profile.op.operands[side].format for side in "abc")
     a_sign, c_sign = (a.sign_bit, c.sign_bit) if negative else (0, 0)
     opposite = c_sign ^ c.sign_bit
     zero = _zero(a, negative)
@@ -143,7 +143,7 @@ def _extreme_sums(aim: Aim, negative: bool) -> Iterator[tuple[int, int, int]]:
     yield a_sign | least_a, least_b, c_sign
     yield a_sign | 1 << a.point, 1 << b.point, c_sign
     # Products that underflow, that are the least normal result and that are ordinary, each against several c.
-    for exponent in (aim.results.low - 2, c.min_exponent, 1):
+    for exponent in (profile.results.low - 2, c.min_exponent, 1):
         share = min(max(exponent // 2, a.min_exponent), a.max_exponent)
         for bits in (c_sign, opposite | 1 << c.point | least_c, opposite | c.exponent_mask, c_sign | c.largest_bits):
             yield _number(a, share, negative=negative), _number(b, exponent - share), bits

@@ -10,7 +10,7 @@ from emu import Format
 from emu.arithmetic import Trace
 from emu.internal import exact, is_compiled, plain_steps, terms_of
 from golden.bringup.stimulus.outputs import Dot
-from golden.bringup.stimulus.unit_profile import Aim
+from golden.bringup.stimulus.unit_profile import UnitProfile
 
 Term = exact.Term
 
@@ -40,20 +40,20 @@ class _RawTrace(Trace):
         return self.of_kind.get(kind, [])
 
 
-def last_distance(aim: Aim) -> int:
-    return max(aim.widths) + BEYOND_WIDTH
+def last_distance(profile: UnitProfile) -> int:
+    return max(profile.widths) + BEYOND_WIDTH
 
 
-def most_carries(aim: Aim) -> int:
-    return (aim.depth + 1).bit_length() - 1
+def most_carries(profile: UnitProfile) -> int:
+    return (profile.depth + 1).bit_length() - 1
 
 
-def deep_cancellation(aim: Aim) -> int:
-    return max(aim.precision // 2, SOME_CANCELLED + 1)
+def deep_cancellation(profile: UnitProfile) -> int:
+    return max(profile.precision // 2, SOME_CANCELLED + 1)
 
 
-def bins_of(aim: Aim, dot: Dot) -> set[str]:
-    op, unit = aim.op, aim.op.arithmetic
+def bins_of(profile: UnitProfile, dot: Dot) -> set[str]:
+    op, unit = profile.op, profile.op.arithmetic
     found: set[str] = set()
     for step in plain_steps(unit, dot.factors, dot.c, _RawTrace):
         trace = step.trace
@@ -66,8 +66,8 @@ def bins_of(aim: Aim, dot: Dot) -> set[str]:
         found.update(f"event: {kind}" for kind in _EVENTS if trace[kind])
         if op.c.format.is_float:
             scale_bytes = [bits for name, bits in step.inputs.items() if name not in sides]
-            scales = [[exact.decode(aim.scale_format, x) for x in bits] for bits in scale_bytes]
-            found.update(_float_step(aim, terms, scales, exact.decode(op.c.format, step.d), trace))
+            scales = [[exact.decode(profile.scale_format, x) for x in bits] for bits in scale_bytes]
+            found.update(_float_step(profile, terms, scales, exact.decode(op.c.format, step.d), trace))
         else:
             found.update(_integer_step(op.c.format, step.d, trace))
     return found
@@ -109,7 +109,7 @@ def _integer_step(format: Format, d: int, trace: _RawTrace) -> Iterator[str]:
 
 
 def _float_step(
-    aim: Aim, inputs: dict[str, list[Term]], scales: list[list[Term]], d: Term, trace: _RawTrace
+    profile: UnitProfile, inputs: dict[str, list[Term]], scales: list[list[Term]], d: Term, trace: _RawTrace
 ) -> Iterator[str]:
     given = [term for terms in (*inputs.values(), *scales) for term in terms]
     if any(term.kind == "nan" for terms in scales for term in terms):
@@ -119,11 +119,11 @@ def _float_step(
         return
     terms = _scaled_terms(scales, trace)
     total = trace["round"][-1].before if trace["round"] else d.value
-    yield from _finite_result(aim.op.c.format, d, total)
-    yield from _alignment(aim, [exponent for exponent, _ in terms], trace)
+    yield from _finite_result(profile.op.c.format, d, total)
+    yield from _alignment(profile, [exponent for exponent, _ in terms], trace)
     yield from _rounding(trace)
     if terms and d.kind == "finite":
-        yield from _growth(aim, [value for _, value in terms], total)
+        yield from _growth(profile, [value for _, value in terms], total)
 
 
 def _scaled_terms(scales: list[list[Term]], trace: _RawTrace) -> list[tuple[int, int]]:
@@ -163,11 +163,11 @@ def _finite_result(format: Format, d: Term, total: int) -> Iterator[str]:
             yield "result: in the top binade"
 
 
-def _alignment(aim: Aim, exponents: list[int], trace: _RawTrace) -> Iterator[str]:
+def _alignment(profile: UnitProfile, exponents: list[int], trace: _RawTrace) -> Iterator[str]:
     if not exponents:
         return
     *others, top = sorted(exponents)
-    last, floor = last_distance(aim), aim.datapath.floor
+    last, floor = last_distance(profile), profile.datapath.floor
     yield from (f"distance: {top - each}" if top - each <= last else f"distance: over {last}" for each in others)
     if floor is not None and top < floor:
         yield "alignment: all terms below the floor"
@@ -199,15 +199,15 @@ def _rounding(trace: _RawTrace) -> Iterator[str]:
             yield "rounding: just below a power of two"
 
 
-def _growth(aim: Aim, values: list[int], total: int) -> Iterator[str]:
+def _growth(profile: UnitProfile, values: list[int], total: int) -> Iterator[str]:
     """How far the sum's leading bit is from the largest term's."""
     growth = exact.lg(total) - exact.lg(max(values, key=abs))
     if total and growth > 0:
-        yield f"sum: carries {min(growth, most_carries(aim))}"
+        yield f"sum: carries {min(growth, most_carries(profile))}"
     elif min(values) < 0 < max(values):
         if not total:
             yield "sum: total cancellation"
-        elif growth <= -deep_cancellation(aim):
+        elif growth <= -deep_cancellation(profile):
             yield "sum: deep cancellation"
         elif growth <= -SOME_CANCELLED:
             yield "sum: some cancellation"

@@ -11,7 +11,7 @@ from emu import Instruction
 from golden.bringup.coverage.bins import catalogue
 from golden.bringup.coverage.observation import bins_of
 from golden.bringup.stimulus.outputs import Outputs
-from golden.bringup.stimulus.unit_profile import Aim
+from golden.bringup.stimulus.unit_profile import UnitProfile
 
 SAMPLE_STEPS = 10_000  # the plain definition is slow, so no more of its steps than this are watched
 SAMPLE_OUTPUTS = 1 << 21
@@ -92,14 +92,14 @@ def sample_size(outputs_each: int) -> int:
 
 def measure(op: Instruction, outputs: Outputs, total: int) -> Coverage:
     """`outputs` are the first of `total`."""
-    aim = Aim.of_one_step(op)
+    profile = UnitProfile.of_one_step(op)
     items, m, n = outputs.c.shape
-    wanted = max(1, SAMPLE_STEPS * aim.depth // outputs.factors.a.shape[2])
+    wanted = max(1, SAMPLE_STEPS * profile.depth // outputs.factors.a.shape[2])
     # Each item in turn, since each has its own recipe; an odd stride then visits all rows and columns alike.
     rounds, item = np.divmod(np.arange(min(wanted, outputs.c.size)), items)
     stride = next(step for step in range(n + 1, 2 * m * n + 3) if np.gcd(step, m * n) == 1)
     numbers = item * m * n + (rounds + item) * stride % (m * n)
-    hits = Counter(name for number in numbers.tolist() for name in bins_of(aim, outputs.dot(number)))
-    bins = [Bin(name, hits[name], None if hits[name] else reason) for name, reason in catalogue(aim).items()]
+    hits = Counter(name for number in numbers.tolist() for name in bins_of(profile, outputs.dot(number)))
+    bins = [Bin(name, hits[name], None if hits[name] else reason) for name, reason in catalogue(profile).items()]
     groups = list(dict.fromkeys(each.group for each in bins))
     return Coverage(tuple(sorted(bins, key=lambda each: groups.index(each.group))), len(numbers), total)

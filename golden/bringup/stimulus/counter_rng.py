@@ -1,6 +1,7 @@
 """Counter-based random integers. A draw depends only on the seed, the vector's number and which draw it is.
 
 So any range of vectors can be made alone, on any machine. It holds as long as no draw is skipped because of data.
+Adding, removing or reordering a draw changes what every seed gives: see `recipe_mix.GENERATOR_VERSION`.
 """
 
 import math
@@ -8,6 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from emu.integers import ceil_div
 
 Shape = tuple[int, int]
 ONE: Shape = (1, 1)
@@ -24,7 +27,7 @@ def _mixed(x: np.ndarray) -> np.ndarray:
     return x
 
 
-class Dice:
+class CounterRng:
     """Every draw is an array [vectors, *shape]. `turns` counts the vectors of one recipe, for what goes in turn."""
 
     def __init__(self, seed: int, numbers: np.ndarray, turns: np.ndarray) -> None:
@@ -34,9 +37,10 @@ class Dice:
         self._draws = 0
 
     def _fields(self, width: int, shape: Shape) -> np.ndarray:
+        """One draw: unsigned integers of `width` bits, cut from as many 64-bit words as they need."""
         self._draws += 1
         size = math.prod(shape)
-        counters = np.arange(-(-size * width // 64), dtype=np.uint64) + (self._draws << 32)
+        counters = np.arange(ceil_div(size * width, 64), dtype=np.uint64) + (self._draws << 32)
         words = _mixed(self._keys + counters * _GOLDEN_RATIO).astype("<u8", copy=False)
         return words.view(f"<u{width // 8}")[:, :size].reshape(self.count, *shape)
 

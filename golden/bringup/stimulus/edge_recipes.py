@@ -1,77 +1,107 @@
-"""Recipes that put one bit just inside or just outside what a unit keeps, where the result shows whether it did."""
+"""Recipes that put one bit just inside or just outside what a unit keeps, where the result shows whether it did.
+
+Does a unit keep the 25th bit below its largest term? `cancelled` asks with 1 - 1 + 2**-25, which gives 2**-25 or 0.
+`tipped` asks with 1 + 2**-24 + 2**-25, where the last term decides whether an f32 tie rounds up.
+The odds in the recipes are percentages. benchmarks/mutation.py measures how well they expose faults.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from golden.bringup.stimulus.counter_rng import Dice
+from golden.bringup.stimulus.counter_rng import CounterRng
 from golden.bringup.stimulus.placement import NO_ROLE, assign_roles, choose_distance, choose_top
-from golden.bringup.stimulus.term_plan import Operands, Plan, Style, realise
-from golden.bringup.stimulus.unit_profile import Aim
+from golden.bringup.stimulus.term_plan import Operands, Style, TermPlan, realise
+from golden.bringup.stimulus.unit_profile import UnitProfile
 
 MAX_SPLIT = 3  # half a last place may be made of up to 2**3 products
+# The roles of terms. `cancelled` has FIRST and SECOND, which cancel, where `_near_boundary` has ANCHOR and HALF.
+FIRST, SECOND, PROBE, OTHER = range(4)
+ANCHOR, HALF = FIRST, SECOND
 
 
-def cancelled(aim: Aim, dice: Dice) -> Operands:
+def cancelled(profile: UnitProfile, rng: CounterRng) -> Operands:
     """x - x + small terms that straddle the kept width. The result shows just which of their bits survive."""
-    plan = Plan(aim, dice)
-    c_role = dice.pick([0, 2, 2, 2, NO_ROLE, NO_ROLE, NO_ROLE] if aim.depth > 2 else [0, 2])
-    roles = assign_roles(aim, dice, c_role)
-    first, second, probe, other = (roles == role for role in range(4))
-    product_bits = aim.op.a.format.fraction_bits + aim.op.b.format.fraction_bits
-    distance = choose_distance(dice, aim.widths)
-    straddles = dice.chance(np.where(c_role == 2, 25, 60))
-    lead = np.maximum(distance - dice.between(0, min(product_bits, aim.precision)) * straddles, 0)
-    top = choose_top(aim, dice, plan, distance + 1, edges=15)
-    small = np.where(dice.chance(70), Style.RANDOM, dice.pick([Style.POWER, Style.ONES]))
-    crowd = dice.chance(np.where(c_role == 2, 20, 55)) | other & dice.chance(40)
-    plan.put(crowd & (plan.terms < aim.k), top - lead + dice.between(-2, 4, plan.shape), small)
-    plan.put(probe, top - lead, small, dice.chance(np.where(c_role == 2, 75, 50)) ^ plan.flipped)
-    plan.put(first | second, top, np.where(c_role == 0, Style.POWER, dice.pick([Style.POWER, Style.RANDOM])), first)
-    plan.mirror = np.where(second.any(axis=2), first.argmax(axis=2), aim.k), second.argmax(axis=2)
-    plan.subnormal = dice.chance(10)
-    return realise(aim, dice, plan)
+    plan = TermPlan(profile, rng)
+    c_roles = [FIRST, PROBE, PROBE, PROBE, NO_ROLE, NO_ROLE, NO_ROLE] if profile.depth > 2 else [FIRST, PROBE]
+    c_role = rng.pick(c_roles)
+    c_is_probe = c_role == PROBE
+    roles = assign_roles(profile, rng, c_role)
+    first, second, probe, other = (roles == role for role in (FIRST, SECOND, PROBE, OTHER))
+    product_bits = profile.op.a.format.fraction_bits + profile.op.b.format.fraction_bits
+    distance = choose_distance(rng, profile.widths)
+    straddles = rng.chance(np.where(c_is_probe, 25, 60))
+    inside = np.where(straddles, rng.between(0, min(product_bits, profile.precision)), 0)  # bits above the edge
+    lead = np.maximum(distance - inside, 0)
+    top = choose_top(profile, rng, plan, distance + 1, edges=15)
+    small = np.where(rng.chance(70), Style.RANDOM, rng.pick([Style.POWER, Style.ONES]))
+    crowd = rng.chance(np.where(c_is_probe, 20, 55)) | (other & rng.chance(40))
+    plan.put(crowd & plan.is_product, top - lead + rng.between(-2, 4, plan.shape), small)
+    plan.put(probe, top - lead, small, rng.chance(np.where(c_is_probe, 75, 50)) ^ plan.flipped)
+    large = np.where(c_role == FIRST, Style.POWER, rng.pick([Style.POWER, Style.RANDOM]))
+    plan.put(first | second, top, large, negative=first)
+    plan.mirror = np.where(second.any(axis=2), first.argmax(axis=2), profile.k), second.argmax(axis=2)
+    plan.subnormal = rng.chance(10)
+    return realise(profile, rng, plan)
 
 
 def _near_boundary(
-    aim: Aim, dice: Dice, plan: Plan, roles: np.ndarray, top: Any, probe_at: Any, kept: Any, anchored: Any = True
+    profile: UnitProfile,
+    rng: CounterRng,
+    plan: TermPlan,
+    roles: np.ndarray,
+    top: Any,
+    probe_at: Any,
+    kept: Any,
+    anchored: Any = True,
 ) -> Operands:
     """One large term, perhaps half a unit in its last place, and a far smaller term that tips the rounding or not."""
-    anchor, half, probe, other = (roles == role for role in range(4))
-    halved = dice.chance(25 if aim.datapath.rounds_one_way else 90) | ~np.asarray(anchored)
-    style = dice.pick([Style.EVEN] * 5 + [Style.POWER] * 4 + [Style.ONES, Style.NEAR_ONES])
-    inward = np.where(style == Style.EVEN, dice.chance(50), style == Style.POWER) | (~halved & dice.chance(70))
+    anchor, half, probe, other = (roles == role for role in (ANCHOR, HALF, PROBE, OTHER))
+    halved = rng.chance(25 if profile.datapath.rounds_one_way else 90) | ~np.asarray(anchored)
+    style = rng.pick([Style.EVEN] * 5 + [Style.POWER] * 4 + [Style.ONES, Style.NEAR_ONES])
+    # Whether the half points toward zero.
+    inward = np.where(style == Style.EVEN, rng.chance(50), style == Style.POWER) | (~halved & rng.chance(70))
     shrinks = inward & (style == Style.POWER)  # into the binade below, where the last place is half as large
-    half_at = np.maximum(top - shrinks, aim.op.c.format.min_exponent) - kept - 1
-    split = np.clip(half_at - plan.lift - aim.products.high, 0, MAX_SPLIT)
-    tiny, opposed = dice.pick([Style.POWER, Style.POWER, Style.RANDOM]), inward ^ dice.chance(15)
-    plan.put(other & dice.chance(12), probe_at + dice.between(-1, 1), tiny)
-    plan.put(probe & dice.chance(94), probe_at, tiny, opposed)
-    plan.put((half | (roles > 3) & (roles < 3 + (1 << split))) & halved, half_at - split, Style.POWER, inward)
-    plan.put(anchor & anchored, top, style, False)
-    plan.flipped = opposed ^ dice.chance(30)  # mostly a positive probe: a unit that rounds down never loses another
-    return realise(aim, dice, plan)
+    half_at = np.maximum(top - shrinks, profile.op.c.format.min_exponent) - kept - 1
+    # A half that is too large for one product is made of 2**split equal ones.
+    split = np.clip(half_at - plan.lift - profile.products.high, 0, MAX_SPLIT)
+    tiny, opposed = rng.pick([Style.POWER, Style.POWER, Style.RANDOM]), inward ^ rng.chance(15)
+    plan.put(other & rng.chance(12), probe_at + rng.between(-1, 1), tiny)
+    plan.put(probe & rng.chance(94), probe_at, tiny, opposed)
+    parts_of_half = half | ((roles > OTHER) & (roles < OTHER + (1 << split)))
+    plan.put(parts_of_half & halved, half_at - split, Style.POWER, inward)
+    plan.put(anchor & anchored, top, style, negative=False)
+    plan.flipped = opposed ^ rng.chance(30)  # mostly a positive probe: a unit that rounds down never loses another
+    return realise(profile, rng, plan)
 
 
-def tipped(aim: Aim, dice: Dice) -> Operands:
+def tipped(profile: UnitProfile, rng: CounterRng) -> Operands:
     """Exact ties and their neighbours, the largest finite result and the least normal one among them."""
-    plan, (low, high) = Plan(aim, dice), aim.products
-    c_role = dice.pick([0] * 6 + [1, 2, NO_ROLE, NO_ROLE] if aim.depth > 2 else [0, 0, 0, 0, 1, 2])
-    distance, kept = choose_distance(dice, aim.far_widths), dice.pick(aim.precisions)
-    room, above = np.maximum(distance, kept + 2), np.minimum(distance, kept + 1)
-    above = np.clip(room - (high - low), above, above + MAX_SPLIT) * (c_role == 0)
-    top = choose_top(aim, dice, plan, room, above, edges=20)
-    return _near_boundary(aim, dice, plan, assign_roles(aim, dice, c_role), top, top - distance, kept)
+    plan = TermPlan(profile, rng)
+    c_roles = [ANCHOR] * 6 + [HALF, PROBE, NO_ROLE, NO_ROLE] if profile.depth > 2 else [ANCHOR] * 4 + [HALF, PROBE]
+    c_role = rng.pick(c_roles)
+    distance = choose_distance(rng, profile.far_widths)
+    kept = rng.pick(profile.precisions)
+    room = np.maximum(distance, kept + 2)
+    # Only c can be an anchor that lies above every product. Narrow formats need that, to leave room for the probe.
+    least_above = np.minimum(distance, kept + 1)
+    above = np.clip(room - (profile.products.high - profile.products.low), least_above, least_above + MAX_SPLIT)
+    above = np.where(c_role == ANCHOR, above, 0)
+    top = choose_top(profile, rng, plan, room, above, edges=20)
+    return _near_boundary(profile, rng, plan, assign_roles(profile, rng, c_role), top, top - distance, kept)
 
 
-def floored(aim: Aim, dice: Dice) -> Operands:
+def floored(profile: UnitProfile, rng: CounterRng) -> Operands:
     """Products that all lie below the alignment floor or, if there is none, below the least normal result."""
-    format, plan = aim.op.c.format, Plan(aim, dice)
-    if aim.reach.low >= format.min_exponent or (aim.scale_format and aim.floor is None):
-        return tipped(aim, dice)
-    floor = format.min_exponent if aim.floor is None else aim.floor
-    top = np.minimum(dice.between(min(aim.results.low + 2, floor - 2), floor - 1) + 2 * dice.chance(10), floor + 1)
-    roles = assign_roles(aim, dice, dice.pick([0, NO_ROLE] if aim.floor is None else [0] + [NO_ROLE] * 9))
-    probe_at = (top if aim.floor is None else np.maximum(top, floor)) - choose_distance(dice, aim.widths)
-    anchored = dice.chance(95 if aim.datapath.rounds_one_way else 50)
-    return _near_boundary(aim, dice, plan, roles, top, probe_at, aim.precision, anchored)
+    format, plan = profile.op.c.format, TermPlan(profile, rng)
+    if profile.reach.low >= format.min_exponent or (profile.scale_format and profile.floor is None):
+        return tipped(profile, rng)
+    floor = format.min_exponent if profile.floor is None else profile.floor
+    top = rng.between(min(profile.results.low + 2, floor - 2), floor - 1)
+    top = np.where(rng.chance(10), top + 2, top)  # now and then, just above the floor
+    roles = assign_roles(
+        profile, rng, rng.pick([ANCHOR, NO_ROLE] if profile.floor is None else [ANCHOR] + [NO_ROLE] * 9)
+    )
+    probe_at = (top if profile.floor is None else np.maximum(top, floor)) - choose_distance(rng, profile.widths)
+    anchored = rng.chance(95 if profile.datapath.rounds_one_way else 50)
+    return _near_boundary(profile, rng, plan, roles, top, probe_at, profile.precision, anchored)

@@ -7,13 +7,13 @@ import numpy as np
 
 from emu import Instruction
 from golden.bringup.stimulus import bit_recipes, edge_recipes, float_recipes
-from golden.bringup.stimulus.counter_rng import Dice
+from golden.bringup.stimulus.counter_rng import CounterRng
 from golden.bringup.stimulus.term_plan import Operands
-from golden.bringup.stimulus.unit_profile import Aim
+from golden.bringup.stimulus.unit_profile import UnitProfile
 
 GENERATOR_VERSION = 1  # raise it with any change to the bits that a seed gives
 
-Recipe = Callable[[Aim, Dice], Operands]
+Recipe = Callable[[UnitProfile, CounterRng], Operands]
 Bits = dict[str, np.ndarray]
 
 # Vectors of each recipe in one round.
@@ -41,27 +41,39 @@ INTEGER_SHARES: dict[Recipe, int] = {
 }
 
 
-def _operands(aim: Aim, seed: int, numbers: np.ndarray) -> Bits:
-    """Recipes take turns, so that even a few vectors hold one of each."""
-    shares = FLOAT_SHARES if aim.op.c.format.is_float else INTEGER_SHARES
-    one_round = [(at, turn) for turn in range(max(shares.values())) for at, n in enumerate(shares.values()) if turn < n]
+def _one_round(shares: list[int]) -> np.ndarray:
+    """The recipe of each vector of a round, and which of that recipe's turns it is.
+
+    The shares [1, 3, 2] give the recipes 0 1 2 1 2 1, so even a few vectors hold one of each.
+    """
+    return np.array(
+        [(recipe, turn) for turn in range(max(shares)) for recipe, share in enumerate(shares) if turn < share]
+    )
+
+
+def _operands(profile: UnitProfile, seed: int, numbers: np.ndarray) -> Bits:
+    shares = FLOAT_SHARES if profile.op.c.format.is_float else INTEGER_SHARES
+    one_round = _one_round(list(shares.values()))
     rounds, place = np.divmod(numbers, len(one_round))
-    recipes, turns = np.array(one_round)[place].T
+    recipes, turns = one_round[place].T
     found: Bits = {}
     for at, (recipe, share) in enumerate(shares.items()):
-        if len(own := np.flatnonzero(recipes == at)):
-            operands = recipe(aim, Dice(seed, numbers[own], rounds[own] * share + turns[own]))
-            for name, bits in operands._asdict().items():
-                if bits is not None:
-                    if name not in found:
-                        found[name] = np.empty((len(numbers), *bits.shape[1:]), aim.op.operands[name].format.bits_dtype)
-                    found[name][own] = bits
+        own = np.flatnonzero(recipes == at)
+        if not len(own):
+            continue
+        operands = recipe(profile, CounterRng(seed, numbers[own], rounds[own] * share + turns[own]))
+        for name, bits in operands._asdict().items():
+            if bits is None:
+                continue
+            if name not in found:
+                found[name] = np.empty((len(numbers), *bits.shape[1:]), profile.op.operands[name].format.bits_dtype)
+            found[name][own] = bits
     return found
 
 
 def dot_inputs(op: Instruction, k: int, seed: int, start: int, count: int) -> Bits:
     """a and b [count, k], c [count], and any scales [count, blocks]."""
-    found = _operands(Aim(op, 1, 1, k), seed, np.arange(start, start + count, dtype=np.int64))
+    found = _operands(UnitProfile(op, 1, 1, k), seed, np.arange(start, start + count, dtype=np.int64))
     return {name: bits[:, 0, 0] if name == "c" else bits[:, 0] for name, bits in found.items()}
 
 
@@ -69,23 +81,24 @@ def tile_inputs(op: Instruction, seed: int, start: int, count: int) -> Bits:
     """Each input operand as [count, *operand.shape]."""
     numbers = np.arange(start, start + count, dtype=np.int64)
     # Blocks are cut from the diagonal of one larger tile, so that they share a recipe but no element.
-    found = _operands(Aim(op, op.blocks * op.m, op.blocks * op.n, op.stored_k), seed, numbers)
+    found = _operands(UnitProfile(op, op.blocks * op.m, op.blocks * op.n, op.stored_k), seed, numbers)
     blocks = np.arange(op.blocks)
     found["c"] = found["c"].reshape(count, op.blocks, op.m, op.blocks, op.n)[:, blocks, :, blocks].swapaxes(0, 1)
     if op.sparsity:
-        found |= _spread_out(op, Dice(seed, ~numbers, numbers), found["b"])
+        found |= _spread_out(op, CounterRng(seed, ~numbers, numbers), found["b"])
     for name in found.keys() & {"b", "b_scale"}:
         found[name] = found[name].reshape(count, op.blocks, op.n, -1).swapaxes(2, 3)
     return {name: bits.reshape(count, *op.operands[name].shape) for name, bits in found.items()}
 
 
-def _spread_out(op: Instruction, dice: Dice, b: np.ndarray) -> Bits:
+def _spread_out(op: Instruction, rng: CounterRng, b: np.ndarray) -> Bits:
     """Indices, and a full B. Half of the rows select the planned elements; the others select at random."""
     assert op.sparsity
     kept, group = op.sparsity
     choices, groups = np.array(list(combinations(range(group), kept)), np.uint8), op.k // group
-    planned = dice.between(0, len(choices) - 1, (1, groups))
-    chosen = np.where(dice.chance(50, (op.m, 1)), planned, dice.between(0, len(choices) - 1, (op.m, groups)))
+    planned = rng.between(0, len(choices) - 1, (1, groups))
+    chosen = np.where(rng.chance(50, (op.m, 1)), planned, rng.between(0, len(choices) - 1, (op.m, groups)))
+    # The elements that the plan does not select are borrowed from other columns, so they are of like size.
     full = np.repeat(np.roll(b, 1, axis=1), group // kept, axis=2)
     full[..., 1::2] = np.roll(full[..., 1::2], 1, axis=1)
     np.put_along_axis(full, op.sparsity.columns(choices[planned].reshape(len(b), 1, -1)), b, axis=2)

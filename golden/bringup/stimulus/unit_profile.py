@@ -32,7 +32,7 @@ def products_per_scale(op: Instruction) -> int:
 
 
 @dataclass(frozen=True)
-class Aim:
+class UnitProfile:
     """Vectors of m x n outputs with k products each. A dot product is a vector with m = n = 1."""
 
     op: Instruction
@@ -41,7 +41,7 @@ class Aim:
     k: int
 
     @classmethod
-    def of_one_step(cls, op: Instruction) -> "Aim":
+    def of_one_step(cls, op: Instruction) -> "UnitProfile":
         return cls(op, 1, 1, op.arithmetic.depth)
 
     @property

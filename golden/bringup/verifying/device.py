@@ -9,7 +9,7 @@ import numpy as np
 from emu.arithmetic import Arithmetic
 from golden.bringup.cases.vectors import Vectors
 from golden.bringup.stimulus.outputs import Dot
-from golden.bringup.verifying.results_file import Results
+from golden.bringup.verifying.results_file import DeviceResults
 from golden.comparison import is_wrong, wrong_bits
 from golden.suspects.neighbours import Neighbour, giving_nan
 from golden.suspects.rule_changes import is_nan, results_of, with_nan
@@ -30,7 +30,7 @@ class SeenOutput(NamedTuple):
 
 
 class Device:
-    def __init__(self, case: Vectors, results: Results) -> None:
+    def __init__(self, case: Vectors, results: DeviceResults) -> None:
         self.case, self.results, self.op = case, results, case.instruction
         self.format = self.op.d.format
         self.counterexamples: list[SeenOutput] = []  # each refuted one suspect, so it is likely to refute the next

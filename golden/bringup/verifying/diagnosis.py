@@ -10,11 +10,11 @@ from emu.integers import ceil_div
 from emu.internal import as_built_in
 from golden.bringup.cases.vectors import Case, Vectors
 from golden.bringup.coverage.observation import bins_of
-from golden.bringup.stimulus.unit_profile import Aim
+from golden.bringup.stimulus.unit_profile import UnitProfile
 from golden.bringup.verifying import shrinking, unit_search, wording
 from golden.bringup.verifying.device import Device, SeenOutput
-from golden.bringup.verifying.findings import Explanation, FailingBin
-from golden.bringup.verifying.results_file import Results
+from golden.bringup.verifying.findings import DeviceBehaviour, FailingBin
+from golden.bringup.verifying.results_file import DeviceResults
 from golden.checking import check_registers
 from golden.comparison import wrong_bits
 from golden.suspects.neighbours import Neighbour
@@ -30,7 +30,7 @@ UNDRIVEN = "No arithmetic gives x or z. Look for a register that is not reset or
 AMBIGUOUS = "These vectors cannot tell the explanations apart; they may be one behaviour, or more vectors may."
 
 
-def diagnose(case: Vectors, results: Results, failing: np.ndarray) -> dict[str, Any]:
+def diagnose(case: Vectors, results: DeviceResults, failing: np.ndarray) -> dict[str, Any]:
     """The fields of a Verification that say why. `failing` numbers the vectors that have a wrong output."""
     device = Device(case, results)
     unit = device.op.arithmetic
@@ -73,7 +73,7 @@ def _explained(device: Device, suspects: list[Neighbour], failures: list[SeenOut
     model = suspects[0].unit
     return {
         "explanations": [
-            Explanation(message=f"the device {each.behaviour}", changes=each.changes, arithmetic=each.unit)
+            DeviceBehaviour(message=f"the device {each.behaviour}", changes=each.changes, arithmetic=each.unit)
             for each in suspects
         ],
         "smallest": wording.as_example(device.op, shrinking.smallest(device, model, failures), model),
@@ -81,7 +81,7 @@ def _explained(device: Device, suspects: list[Neighbour], failures: list[SeenOut
     }
 
 
-def _slips(case: Vectors, results: Results) -> Iterator[Explanation]:
+def _slips(case: Vectors, results: DeviceResults) -> Iterator[DeviceBehaviour]:
     """Faults of the testbench, in which the results are right but not as the case holds them."""
     expected, defined, bits = case.arrays["d"], case.defined, results.bits
     unknown = np.zeros_like(bits) if results.unknown is None else results.unknown
@@ -90,16 +90,18 @@ def _slips(case: Vectors, results: Results) -> Iterator[Explanation]:
         return not wrong_bits(expected[ours], actual[theirs], defined[ours], unknown[theirs]).any()
 
     if match(slice(None), slice(None), bits.byteswap()):
-        yield Explanation(message="each word of the results has its bytes in the other order")
+        yield DeviceBehaviour(message="each word of the results has its bytes in the other order")
     for lag in range(1, min(MAX_LAG, len(case) // 4) + 1):
         head, tail = slice(-lag), slice(lag, None)
         vectors = "1 vector" if lag == 1 else f"{lag} vectors"
         for ours, theirs, when in ((head, tail, "late"), (tail, head, "early")):
             if match(ours, theirs, bits):
-                yield Explanation(message=f"the results are right but {vectors} {when}; check the pipeline's latency")
+                yield DeviceBehaviour(
+                    message=f"the results are right but {vectors} {when}; check the pipeline's latency"
+                )
 
 
-def _register_faults(case: Case, results: Results, failing: np.ndarray) -> list[str]:
+def _register_faults(case: Case, results: DeviceResults, failing: np.ndarray) -> list[str]:
     """Misplaced lanes and misread formats, as `check_registers` finds them in the first failing tiles."""
     part = case.take(failing[: max(1, CHECKED_OUTPUTS // case.outputs_each)])
     registers = (part.a_regs, part.b_regs, part.c_regs, results.bits[failing[: len(part)]])
@@ -109,9 +111,9 @@ def _register_faults(case: Case, results: Results, failing: np.ndarray) -> list[
 
 def _failing_bins(device: Device, failures: list[SeenOutput], passes: list[SeenOutput]) -> list[FailingBin]:
     """The bins that hold the most of the failures and the least of the rest."""
-    aim = Aim.of_one_step(device.op)
-    failing = Counter(name for seen in failures for name in bins_of(aim, seen.dot))
-    passing = Counter(name for seen in passes for name in bins_of(aim, seen.dot))
+    profile = UnitProfile.of_one_step(device.op)
+    failing = Counter(name for seen in failures for name in bins_of(profile, seen.dot))
+    passing = Counter(name for seen in passes for name in bins_of(profile, seen.dot))
     bins = [
         FailingBin(name=name, failing=hits / len(failures), passing=passing[name] / max(len(passes), 1))
         for name, hits in sorted(failing.items())

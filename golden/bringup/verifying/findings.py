@@ -22,7 +22,7 @@ class Failure:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Explanation:
+class DeviceBehaviour:
     """A behaviour that, when emulated, gives every one of the device's results."""
 
     message: str
@@ -59,7 +59,7 @@ class Verification:
     failing: np.ndarray
     failures: list[Failure] = field(default_factory=list)
     bins: list[FailingBin] = field(default_factory=list)
-    explanations: list[Explanation] = field(default_factory=list)
+    explanations: list[DeviceBehaviour] = field(default_factory=list)
     smallest: Example | None = None
     notes: list[str] = field(default_factory=list)
 

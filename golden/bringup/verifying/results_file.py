@@ -16,12 +16,12 @@ from golden.files.tensors.numpy_files import read_npy
 RAW_SUFFIXES, HEX_SUFFIXES = (".bin", ".raw"), (".hex", ".mem", ".memh", ".txt")
 
 
-class Results(NamedTuple):
+class DeviceResults(NamedTuple):
     bits: np.ndarray  # like the case's d
     unknown: np.ndarray | None = None  # likewise: the bits that a simulator gave as x or z
 
 
-def read_results(path: PathLike, case: Vectors) -> Results:
+def read_results(path: PathLike, case: Vectors) -> DeviceResults:
     """By suffix; a file with some other suffix is raw if it has exactly the size for that."""
     expected, suffix = case.arrays["d"], Path(path).suffix.lower()
 
@@ -30,11 +30,11 @@ def read_results(path: PathLike, case: Vectors) -> Results:
         return little.astype(expected.dtype, copy=False).reshape(expected.shape)
 
     if suffix == ".npy":
-        return Results(case.result_bits(read_npy(path).array))
+        return DeviceResults(case.result_bits(read_npy(path).array))
     if suffix in RAW_SUFFIXES or (suffix not in HEX_SUFFIXES and size_of(path) == expected.nbytes):
-        return Results(shaped(read_bytes(path, count=expected.nbytes)))
+        return DeviceResults(shaped(read_bytes(path, count=expected.nbytes)))
     words = _hex_words(path, expected)
-    return Results(shaped(words.values), None if words.unknown is None else shaped(words.unknown))
+    return DeviceResults(shaped(words.values), None if words.unknown is None else shaped(words.unknown))
 
 
 def _hex_words(path: PathLike, expected: np.ndarray) -> Words:

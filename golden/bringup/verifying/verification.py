@@ -12,7 +12,7 @@ from golden.bringup.cases.vectors import Vectors, load
 from golden.bringup.verifying import slots, vortex_trace
 from golden.bringup.verifying.diagnosis import SHOWN, diagnose
 from golden.bringup.verifying.findings import Failure, Verification
-from golden.bringup.verifying.results_file import Results, read_results
+from golden.bringup.verifying.results_file import DeviceResults, read_results
 
 
 def verify(case: Vectors | PathLike, results: Any = None, *, explain: bool = True) -> Verification:
@@ -28,7 +28,7 @@ def verify(case: Vectors | PathLike, results: Any = None, *, explain: bool = Tru
     if isinstance(results, str | os.PathLike):
         return compare(vectors, read_results(results, vectors), explain)
     given = vectors.results if results is None else results
-    return compare(vectors, Results(vectors.result_bits(given)), explain)
+    return compare(vectors, DeviceResults(vectors.result_bits(given)), explain)
 
 
 def verify_trace(op: Instruction, path: PathLike, *, explain: bool = True) -> Verification:
@@ -36,7 +36,7 @@ def verify_trace(op: Instruction, path: PathLike, *, explain: bool = True) -> Ve
     return compare(*vortex_trace.as_dots(op, vortex_trace.read_trace(path)), explain)
 
 
-def compare(case: Vectors, results: Results, explain: bool) -> Verification:
+def compare(case: Vectors, results: DeviceResults, explain: bool) -> Verification:
     described = case.header["instruction"]
     wrong = slots.wrong_slots(case, results.bits, results.unknown)
     failing = np.flatnonzero(wrong.any(axis=1))
@@ -58,7 +58,7 @@ def compare(case: Vectors, results: Results, explain: bool) -> Verification:
     )
 
 
-def _wrong_slots(case: Vectors, results: Results, wrong: np.ndarray, failing: np.ndarray) -> list[Failure]:
+def _wrong_slots(case: Vectors, results: DeviceResults, wrong: np.ndarray, failing: np.ndarray) -> list[Failure]:
     """All that can be said without the instruction."""
     expected, actual = slots.as_slots(case, case.arrays["d"]), slots.as_slots(case, results.bits)
     failures = []

@@ -14,7 +14,7 @@ from emu import Error, Instruction, Operand
 from golden.bringup.cases.archive import PathLike
 from golden.bringup.cases.generation import Run
 from golden.bringup.cases.vectors import Dots
-from golden.bringup.verifying.results_file import Results
+from golden.bringup.verifying.results_file import DeviceResults
 from golden.files.opening import opened
 from golden.files.raw import split_bytes
 
@@ -26,16 +26,16 @@ PAIRED_BY = ("wid", "i", "j")
 MAX_EVENT = 4000  # characters of a line that are read, from "FEDP-" on
 
 
-class Entry(NamedTuple):
+class LoggedInputs(NamedTuple):
     line: int
     a: list[int]  # words, the lowest k first
     b: list[int]
     c: int
 
 
-class Trace(NamedTuple):
+class RtlTrace(NamedTuple):
     path: PathLike
-    entries: list[Entry]
+    entries: list[LoggedInputs]
     results: list[tuple[int, int]]  # for each entry, the bits of d and the mask of its x and z digits
 
     @property
@@ -58,11 +58,11 @@ def _words(fields: dict[str, str], name: str) -> list[tuple[int, int]]:
     return found
 
 
-def _entry(line: int, fields: dict[str, str]) -> Entry:
+def _entry(line: int, fields: dict[str, str]) -> LoggedInputs:
     a, b, c = (_words(fields, name) for name in ("a_row", "b_col", "c_val"))
     if any(unknown for _, unknown in a + b + c):
         raise Error("an input has x or z digits, so no result can be expected of it")
-    return Entry(line, [bits for bits, _ in a], [bits for bits, _ in b], c[0][0])
+    return LoggedInputs(line, [bits for bits, _ in a], [bits for bits, _ in b], c[0][0])
 
 
 class LoggedEvent(NamedTuple):
@@ -82,10 +82,10 @@ def _event(text: str) -> LoggedEvent | None:
     return LoggedEvent(event[1].lower() == "enq", key, fields)
 
 
-def read_trace(path: PathLike) -> Trace:
+def read_trace(path: PathLike) -> RtlTrace:
     """Other lines, and fields that only some versions print, are passed over."""
-    trace = Trace(path, [], [])
-    waiting: dict[tuple[str | None, ...], deque[Entry]] = defaultdict(deque)
+    trace = RtlTrace(path, [], [])
+    waiting: dict[tuple[str | None, ...], deque[LoggedInputs]] = defaultdict(deque)
     with opened(path, text=True) as file:
         for line, text in enumerate(file, 1):
             if not (event := _event(text)):
@@ -115,7 +115,7 @@ def read_trace(path: PathLike) -> Trace:
     return trace
 
 
-def fitting(trace: Trace, ops: list[Instruction]) -> Instruction:
+def fitting(trace: RtlTrace, ops: list[Instruction]) -> Instruction:
     """The first of these whose unit takes as many words as the trace shows."""
     return next((op for op in ops if _words_taken(op) == trace.words), ops[0])
 
@@ -130,7 +130,7 @@ def _elements(operand: Operand, words: list[list[int]]) -> np.ndarray:
     return bits << format.ignored_bits if operand.right_aligned else bits
 
 
-def as_dots(op: Instruction, trace: Trace) -> tuple[Dots, Results]:
+def as_dots(op: Instruction, trace: RtlTrace) -> tuple[Dots, DeviceResults]:
     """The trace's inputs with the results that `op` gives, and the results in the trace."""
     if op.a_scale:
         raise Error(f"{op.name} needs block scales, which a trace does not hold. Use generated vectors for it.")
@@ -146,4 +146,4 @@ def as_dots(op: Instruction, trace: Trace) -> tuple[Dots, Results]:
     arrays = run.with_results({"a": _elements(op.a, a), "b": _elements(op.b, b), "c": np.array(c, np.uint32)})
     header = run.header() | {"generator": None, "seed": None, "numbers": lines, "numbered": "line"}
     bits, unknown = np.array(trace.results, np.uint32).T
-    return Dots(header, arrays, op), Results(bits, unknown)
+    return Dots(header, arrays, op), DeviceResults(bits, unknown)

@@ -48,7 +48,7 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     has_subnormals = any(_subnormals(points, name).any() for name in "abc" if name in points.arrays)
     if unit:
         yield from _mended(op, unit)
-        yield from _other_targets(op, has_subnormals)
+        yield from _other_targets(op, unit, has_subnormals)
     if has_subnormals:
         yield from _flushed_operands(points)
     if unit and (has_subnormals or _sizes(case, focus).min() < TINY):
@@ -58,10 +58,11 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
 def propose_reordered(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     """Each other target's unit under the commonest schedules, which costs enough to be a last resort."""
     op, everywhere = case.kernel.op, np.ones(case.wrong.shape, bool)
-    if not (case.may_reorder and _float_unit(op) and focus.is_all):
+    unit = _float_unit(op)
+    if unit is None or not case.may_reorder or not focus.is_all:
         return
     if np.median(np.abs(case.residual[focus.probe]) / np.abs(case.ours[focus.probe])) < ROUGH / 4:
-        for fault in _other_targets(op, has_subnormals=False):
+        for fault in _other_targets(op, unit, has_subnormals=False):
             with suppress(Error):
                 for way in islice(case.ways(focus.probe, everywhere, fault, tries=COMMONEST), 1):
                     inject = partial(fault.inject, schedule=way.schedule)  # type: ignore[call-arg]
@@ -168,8 +169,9 @@ def _mended(op: Instruction, unit: Family) -> Iterator[ChangedKernel]:
         yield _running(message, replace(op, arithmetic=mended))
 
 
-def _other_targets(op: Instruction, has_subnormals: bool) -> Iterator[ChangedKernel]:
-    for other, where in _other_units(op):
+def _other_targets(op: Instruction, unit: Family, has_subnormals: bool) -> Iterator[ChangedKernel]:
+    built_in = op if unit is op.arithmetic else replace(op, arithmetic=unit)  # a subclass may have no hash
+    for other, where in _other_units(built_in):
         message = f"The bits are those of {where} ({other.name})"
         if has_subnormals and _flushes(other) and not _flushes(op):
             message += ", which flushes subnormals"
@@ -184,9 +186,7 @@ def _other_units(op: Instruction) -> list[tuple[Instruction, str]]:
         same_dtypes = all(other.operands[name].format.dtype == op.operands[name].format.dtype for name in "abd")
         return same_dtypes and same_extras(op, other)
 
-    unit = as_built_in(op.arithmetic)
-    assert unit is not None
-    found = other_units(unit, accepts, op.lanes).values()
+    found = other_units(op.arithmetic, accepts, op.lanes).values()
     return [(occurrences[0].op, where) for occurrences in found if (where := _owners(op, occurrences))]
 
 
