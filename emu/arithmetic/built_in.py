@@ -33,7 +33,7 @@ def as_built_in(unit: Arithmetic) -> Family | None:
         return None
     if type(unit) in _FAMILY_CLASSES:
         return unit
-    family = _unchanged_family(type(unit))
+    family = _unchanged_family(type(unit))  # type: ignore[arg-type]
     if family is None or _overrides_on_instance(unit, family):
         return None
     try:

@@ -79,7 +79,7 @@ def write_raw(folder: Path, name: str, header: Header, streams: Streams) -> list
 
 
 def _c_literals(words: np.ndarray, per_line: int) -> bytes:
-    """Lines such as "0x3c00u, 0x4000u,". They are filled in as an array of characters, since there may be millions."""
+    """Lines such as "0x3c00u, 0x4000u,". There may be millions, so NumPy fills in the characters."""
     prefix, suffix, width = b"0x", b"u, ", 2 * words.itemsize
     digits = np.frombuffer(_hex_lines(words), np.uint8).reshape(-1, per_line, width + 1)[..., :width]
     template = np.frombuffer(prefix + bytes(width) + suffix, np.uint8)
