@@ -9,9 +9,9 @@
 from emu.arithmetic import exact, order
 from emu.arithmetic.built_in import as_built_in
 from emu.arithmetic.chain import Factors, chain, is_compiled, plain_steps
-from emu.arithmetic.trace import Event, Trace
 from emu.arithmetic.family import datapath_of, terms_of
 from emu.arithmetic.parameters import parameter_of
+from emu.arithmetic.trace import Event, Trace
 from emu.catalog import get_target
 from emu.compiled.deferred import float_mode
 from emu.isa import defined_bits
