@@ -1,12 +1,14 @@
 """What a GPU returned, set against the model."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 import emu
 from emu.integers import ceil_div
+from golden.checking import check_registers
 from golden.comparison import is_wrong
 from golden.probe.kernel import ProbeKernel
 from golden.probe.selection import describe
@@ -50,8 +52,17 @@ class Finding:
             )
         return cls(kernel, wrong.size, int(wrong.sum()), {name: x[tiles] for name, x in words.items()}, first)
 
+    @cached_property
+    def causes(self) -> list[str]:
+        """Other units and faults that give the GPU's bits in the kept tiles."""
+        if not self.mismatches:
+            return []
+        words = dict(self.kept)
+        registers = [words.pop(name) for name in "abcd"]
+        return [cause.message for cause in check_registers(self.kernel.op, *registers, **words).causes]
+
     def to_json(self) -> dict[str, Any]:
-        counts = {"outputs": self.outputs, "mismatches": self.mismatches, "first": self.first}
+        counts = {"outputs": self.outputs, "mismatches": self.mismatches, "first": self.first, "causes": self.causes}
         evidence = {part: str(grade) for part, grade in self.kernel.op.evidence._asdict().items()}
         return {"name": self.kernel.name, **describe(self.kernel), **counts, "evidence": evidence}
 

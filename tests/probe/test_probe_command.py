@@ -1,5 +1,6 @@
 """The command, with a script in the place of the compiler, the program and the GPU."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -73,6 +74,20 @@ def test_a_run_is_recorded_and_verifies_again(wavemu, machine, tmp_path, flip):
     again = json.loads(text)
     assert (status, again["outputs"], again["mismatches"]) == (bool(flip), 4096, bool(flip))  # tile 40 was kept
     assert again["gpu"] == {"device": "Some GPU", "architecture": "sm_90", "driver": "1", "compiler": "nvcc 2"}
+    assert again["instructions"][0]["causes"] == []
+
+
+@pytest.mark.parametrize("choice", [F16, ("sm_90", "-i", "wgmma.m64n8k16.f32.f16.f16", "--outputs", "6000")])
+def test_a_gpu_with_another_adder_has_it_named(wavemu, tmp_path, choice):
+    wavemu("probe", *choice, "--emit", "run")
+    answer(tmp_path / "run")
+    for path in (tmp_path / "run").glob("*.npz"):
+        case = golden.load(path)
+        op = case.instruction
+        gpu = dataclasses.replace(op, arithmetic=dataclasses.replace(op.arithmetic, fraction_bits=23))
+        gpu.execute(case.a_regs, case.b_regs, case.c_regs).tofile(path.with_suffix(".bin"))
+    status, text = wavemu("verify", "run")
+    assert status == 1 and "(fraction_bits=23)" in text
 
 
 @pytest.mark.parametrize(

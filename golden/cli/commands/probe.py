@@ -105,6 +105,8 @@ def _report(results: ProbeResults, as_json: bool, saved: Path | None = None) -> 
                 f"{finding.kernel.name} (lane maps {grades.layout}, arithmetic {grades.arithmetic}): "
                 f"{finding.mismatches:,} of {finding.outputs:,} differ\n  first at {finding.first}"
             )
+            for cause in finding.causes:
+                out.print(f"  in the tiles kept: {cause}")
         total = f"{results.outputs:,} outputs of {_count(len(results.findings))} on {results.target}"
         if wrong:
             out.print(f"mismatch: of {total}, {results.mismatches:,} differ, in {_count(len(wrong))}.")
