@@ -18,9 +18,9 @@ OP = emu.instruction("sm_90", inputs="f16")
 CALLS = 2000
 
 
-def registers(*batch):
+def registers(*batch, op=OP):
     rng = np.random.default_rng(0)
-    return [x.pack(emu.cast(rng.standard_normal(batch + x.shape), x.format)) for x in (OP.a, OP.b, OP.c)]
+    return [x.pack(emu.cast(rng.standard_normal(batch + x.shape), x.format)) for x in (op.a, op.b, op.c)]
 
 
 def small_calls():
@@ -41,6 +41,16 @@ def small_calls():
     if peer := mma_sim():
         ours, theirs = interleaved(repeated(works["execute"], CALLS), repeated(peer[0], CALLS // 20))
         print(f"one execute is {20 * theirs / ours:.0f}x as fast as one MMA-Sim call")
+
+
+def compiled_entry():
+    """As a kernel calls it, with no Python between one instruction and the next."""
+    for target in ("sm_90", "gfx942"):
+        op = emu.instruction(target, inputs="f16")
+        words = dict(zip("abc", registers(CALLS, op=op), strict=True))
+        run = partial(op.entry(large=True).run, CALLS, words, np.empty_like(words["c"]))
+        entry, execute = interleaved(run, repeated(partial(op.execute, *registers(op=op)), CALLS))
+        print(f"{target}'s compiled entry: {entry / CALLS * 1e6:.2f} microseconds, 1/{execute / entry:.0f} of execute")
 
 
 def batches():
@@ -71,5 +81,5 @@ def start_up():
 
 if __name__ == "__main__":
     emu.set_threads(1)
-    for benchmark in (small_calls, batches, start_up):
+    for benchmark in (small_calls, compiled_entry, batches, start_up):
         benchmark()

@@ -17,7 +17,7 @@ from equivalent_mutants import reason
 
 import emu
 import golden
-from emu.registry import TARGETS
+from emu.catalog import TARGETS
 from golden.bringup.stimulus import outputs
 from golden.suspects.neighbours import mutants
 from golden.suspects.rule_changes import results_of

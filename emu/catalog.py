@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,17 @@ from emu.errors import Error, flag, listing, require_choice, suggestion, whole_n
 from emu.formats import F32, F64, S32, Format, get_format
 from emu.fragments import ORDERS, Fragment, FragmentType
 from emu.isa import Instruction
-from emu.registry import TARGETS
+from emu.mfma import targets as cdna
 from emu.target import Request, Target, Unavailable
+from emu.vortex import targets as vortex
+from emu.wmma import targets as rdna
+from emu.wmma.nvidia import targets as nvidia
 
-MODIFIERS = ("cbsz", "abid", "blgp", "opsel", "opsel_hi", "neg", "neg_hi", "clamp", "fp16_ovfl", "selector")
+TARGETS = {target.name: target for folder in (cdna, rdna, nvidia, vortex) for target in folder.TARGETS}
+MODIFIERS = tuple(dict.fromkeys(name for target in TARGETS.values() for name in target.modifiers))
+SHORTEST_FAMILY = 4  # letters, below which a word would be found in too many descriptions
+FORMS_SHOWN = 5  # in a message
+LARGEST_FRAGMENT = 4096
 _ORDER_SPELLINGS = {"mem_row_major": "row_major", "mem_col_major": "col_major", "column_major": "col_major"}
 
 
@@ -22,18 +29,18 @@ def _squeezed(name: Any) -> str:
     return re.sub(r"[-_. ]", "", str(name).lower())
 
 
+_BRANDS = {target.brand for target in TARGETS.values()}
 _TARGET_NAMES = {_squeezed(name): target for target in TARGETS.values() for name in (target.name, *target.aliases)}
 
 
 def get_target(name: Any) -> Target:
-    """By any of its names, in any letter case, even with a vendor in front or features such as `:xnack-` behind."""
-    word = re.sub(r"^(amd|nvidia)?(instinct|radeonpro|radeon|geforce)?", "", _squeezed(str(name).split(":")[0]))
+    """By any of its names, in any letter case, even with its brand in front or `:features` behind."""
+    typed = _squeezed(str(name).split(":")[0])
+    word = min((re.sub(f"^{brand}", "", typed) for brand in _BRANDS), key=len)
     if word in _TARGET_NAMES:
         return _TARGET_NAMES[word]
-    family = [
-        each.name for each in TARGETS.values() if len(word) > 3 and word in _squeezed(f"{each.name} {each.description}")
-    ]
-    if len(family) > 1:
+    family = [each.name for each in TARGETS.values() if word in _squeezed(f"{each.name} {each.description}")]
+    if len(family) > 1 and len(word) >= SHORTEST_FAMILY:
         raise Error(f"The target {name!r} leaves the bits open. Say {listing(family)}.")
     spellings = [spelling for each in TARGETS.values() for spelling in (each.name, *each.aliases)]
     raise Error(f"Unknown target {name!r}.{suggestion(name, spellings)} The targets are {', '.join(TARGETS)}.")
@@ -59,37 +66,40 @@ def _wave_size(target: Target, lanes: Any) -> int:
     return int(lanes)
 
 
-def _mnemonic(name: Any) -> str:
-    """One spelling for a mnemonic, its builtin, its LLVM intrinsic and its shortened PTX."""
-    word = re.sub(r"^(__builtin_amdgcn_|llvm\.amdgcn\.|v_)", "", str(name).strip().lower())
-    parts = [part for part in word.split(".") if part not in ("sync", "aligned", "mma_async")]
-    return _squeezed("".join(sorted(parts, key=lambda part: part == "satfinite"))).replace("rowcol", "")
+def _mnemonic(target: Target, name: Any) -> str:
+    return _squeezed(target.mnemonic(str(name).strip().lower()))
 
 
 @cache
 def _by_name(target: Target, lanes: int) -> dict[str, list[Instruction]]:
     found: dict[str, list[Instruction]] = {}
     for op in target.forms(lanes):
-        for spelling in {_mnemonic(name) for name in (op.name, *op.aliases)}:
+        for spelling in {_mnemonic(target, name) for name in (op.name, *op.aliases)}:
             found.setdefault(spelling, []).append(op)
     return found
 
 
+def _forms_named(target: Target, name: Any, lanes: int) -> list[Instruction]:
+    return _by_name(target, lanes).get(_mnemonic(target, name), [])
+
+
 def _named(target: Target, name: Any, lanes: int | None) -> list[Instruction]:
-    for size in target.wave_sizes if lanes is None else [_wave_size(target, lanes)]:  # a builtin may name its wave size
-        if forms := _by_name(target, size).get(_mnemonic(name)):
+    # A name may imply its wave size, so with none given all are tried.
+    for size in target.wave_sizes if lanes is None else [_wave_size(target, lanes)]:
+        if forms := _forms_named(target, name, size):
             return forms
-    others = [other.name for other in TARGETS.values() if _mnemonic(name) in _by_name(other, other.wave_sizes[0])]
+    others = [other.name for other in TARGETS.values() if _forms_named(other, name, other.wave_sizes[0])]
+    at_lanes = f" at {lanes} lanes" if lanes else ""
     elsewhere = f" It exists on {listing(others, 'and')}." if others and target.name not in others else ""
     nearest = suggestion(name, [op.name for op in instructions(target.name)])
     raise Error(
-        f"{target.name} has no instruction {name!r}{f' at {lanes} lanes' if lanes else ''}.{elsewhere}{nearest} "
+        f"{target.name} has no instruction {name!r}{at_lanes}.{elsewhere}{nearest} "
         f"`wavemu list {target.name}` shows them all."
     )
 
 
 def _spelt(target: Target, name: Any) -> tuple[Format, Format | None]:
-    """A format as this target means it (`fp8` is FNUZ on gfx942), and any scales that the name implies."""
+    """A format as this target means it, and any scales that the name implies."""
     word = name.strip().lower() if isinstance(name, str) else ""
     return target.spellings[word] if word in target.spellings else (get_format(name), None)
 
@@ -97,6 +107,53 @@ def _spelt(target: Target, name: Any) -> tuple[Format, Format | None]:
 def _formats(op: Instruction) -> str:
     inputs = str(op.a.format) if op.a.format == op.b.format else f"{op.a.format} x {op.b.format}"
     return f"{inputs} -> {op.d.format}" + (f" with {op.a_scale.format} scales" if op.a_scale else "")
+
+
+class _Wanted(NamedTuple):
+    """What a look-up asks for. None leaves a part open."""
+
+    a: Format | None
+    b: Format | None
+    accumulator: Format | None
+    scales: Format | None
+    sparse: bool | None
+
+    def with_defaults(self) -> "_Wanted":
+        """With no name to go by, the usual accumulator and a dense A are meant."""
+        if self.a is None:
+            return self
+        usual = F64 if self.a == F64 else F32 if self.a.is_float else S32
+        return self._replace(accumulator=self.accumulator or usual, sparse=bool(self.sparse))
+
+    def is_met_by(self, op: Instruction) -> bool:
+        own = (op.a.format, op.b.format, op.d.format, op.a_scale and op.a_scale.format, op.sparse)
+        return all(wanted is None or wanted == has for wanted, has in zip(self, own, strict=True))
+
+    def __str__(self) -> str:
+        parts = []
+        if self.a or self.b:
+            parts.append(f"{self.a} inputs" if self.a == self.b else f"{self.a} x {self.b}")
+        if self.accumulator:
+            parts.append(f"an {self.accumulator} accumulator")
+        if self.scales:
+            parts.append(f"{self.scales} scales")
+        if self.sparse:
+            parts.append("sparsity")
+        return listing(parts, "and") or "a dense A"
+
+
+def _wanted(target: Target, inputs: Any, accumulator: Any, scales: Any, sparse: Any) -> _Wanted:
+    pair = inputs if isinstance(inputs, tuple | list) else (inputs, inputs)
+    if len(pair) != 2:
+        raise Error(f"inputs is {inputs!r}, but must be one format or a pair of them, for A and B.")
+    (a, implied_scales), (b, _) = ((None, None) if each is None else _spelt(target, each) for each in pair)
+    return _Wanted(
+        a=a,
+        b=b,
+        accumulator=None if accumulator is None else _spelt(target, accumulator)[0],
+        scales=implied_scales if scales is None else get_format(scales),
+        sparse=None if sparse is None else flag("sparse", sparse),
+    )
 
 
 def instruction(
@@ -116,39 +173,24 @@ def instruction(
     """
     found = get_target(target)
     settings = {key: _setting(key, value) for key, value in modifiers.items()}
-    sparse = None if sparse is None else flag("sparse", sparse)
     if name is not None:
-        lanes = (
-            None if lanes == 128 and found.wave_sizes == (32,) else lanes
-        )  # a warpgroup, which only the name can ask for
-        forms = _named(found, name, lanes)
-    elif inputs is None:
-        raise Error(f"Name an instruction, or give its inputs, as in emu.instruction({found.name!r}, inputs='f16').")
-    else:
+        forms = _named(found, name, None if lanes in found.group_sizes else lanes)
+        wanted = _wanted(found, inputs, accumulator, scales, sparse)
+        fitting = [op for op in forms if wanted.is_met_by(op)]
+        if not fitting:
+            raise Error(_none_fits(found, f"{forms[0].name} on {found.name} has no form", forms, wanted))
+        op = _selected(found, fitting, settings)
+    elif inputs is not None:
         forms = list(found.forms(_wave_size(found, lanes)))
-    pair = inputs if isinstance(inputs, tuple | list) else (inputs, inputs)
-    if len(pair) != 2:
-        raise Error(f"inputs is {inputs!r}, but must be one format or a pair of them, for A and B.")
-    (a, implied), (b, _) = ((None, None) if each is None else _spelt(found, each) for each in pair)
-    scale = implied if scales is None else get_format(scales)
-    c = None if accumulator is None else _spelt(found, accumulator)[0]
-    if name is None and a:
-        c, sparse = c or (F64 if a == F64 else F32 if a.is_float else S32), bool(sparse)
-
-    def fits(op: Instruction) -> bool:
-        own_scale = op.a_scale.format if op.a_scale else None
-        asked = ((a, op.a.format), (b, op.b.format), (c, op.d.format), (sparse, op.sparse))
-        same_scale = own_scale == scale or (name is not None and scale is None)
-        return same_scale and all(wanted is None or wanted == own for wanted, own in asked)
-
-    fitting = [op for op in forms if fits(op)]
-    if not fitting:
-        raise Error(_no_such_formats(found, forms if name is not None else None, lanes, a, b, c, scale, sparse))
-    op = _selected(found, fitting, settings) if name is not None else max(fitting, key=found.preference)
-    selecting = found.selectors(_selected(found, [op], settings))
-    acting = {key: value for key, value in settings.items() if value and key not in selecting}
-    if modifiers.get("opsel") is True and op.keeps_unused:  # the builtin's bool stands for bit 2
-        acting["opsel"] = 4
+        wanted = _wanted(found, inputs, accumulator, scales, sparse).with_defaults()
+        fitting = [op for op in forms if wanted.is_met_by(op) and (wanted.scales or not op.a_scale)]
+        if not fitting:
+            raise Error(_none_fits(found, f"{found.name} has no instruction", forms, wanted))
+        op = _selected(found, [max(fitting, key=found.preference)], settings)
+    else:
+        raise Error(f"Name an instruction, or give its inputs, as in emu.instruction({found.name!r}, inputs='f16').")
+    settings |= {key: found.value_of_true(op, key) for key, value in modifiers.items() if value is True}
+    acting = {key: value for key, value in settings.items() if value and key not in found.selectors(op)}
     return replace(found.modify(op, acting), modifiers=acting) if acting else op
 
 
@@ -165,32 +207,19 @@ def _selected(target: Target, forms: list[Instruction], settings: dict[str, int]
         if all(settings.get(key, value) == value for key, value in target.selectors(op).items()):
             return op
     given = listing((f"{key}={settings[key]}" for key in target.selectors(forms[0]) if key in settings), "and")
-    legal = listing(f"{target.selectors(op)} for {_formats(op)}" for op in forms[:5])
+    legal = listing(f"{target.selectors(op)} for {_formats(op)}" for op in forms[:FORMS_SHOWN])
     raise Error(
         f"On {forms[0].name}, {given} chooses the input formats, and does not fit: use {legal}. Or give only inputs=."
     )
 
 
-def _no_such_formats(
-    target: Target,
-    named: list[Instruction] | None,
-    lanes: int | None,
-    a: Format | None,
-    b: Format | None,
-    c: Format | None,
-    scale: Format | None,
-    sparse: bool | None,
-) -> str:
-    asked = [f"{a} inputs" if a == b else f"{a} x {b}"] * bool(a or b)
-    asked += [f"an {c} accumulator"] * bool(c) + [f"{scale} scales"] * bool(scale) + ["sparsity"] * bool(sparse)
-    forms = named or target.forms(_wave_size(target, lanes))
-    near = [op for op in forms if (op.a.format, op.b.format) == (a, b)]
+def _none_fits(target: Target, subject: str, forms: list[Instruction], wanted: _Wanted) -> str:
+    near = [op for op in forms if (op.a.format, op.b.format) == (wanted.a, wanted.b)]
     has = listing(map(_formats, near)) if near else f"the inputs {listing((op.a.format for op in forms), 'and')}"
-    if sparse and not any(op.sparse for op in near or forms):
+    if wanted.sparse and not any(op.sparse for op in near or forms):
         has += ", none of them sparse"
-    subject = f"{named[0].name} on {target.name} has no form" if named else f"{target.name} has no instruction"
-    hint = target.hints.get(c, "") if c else ""
-    return f"{subject} with {listing(asked, 'and') or 'a dense A'}. It has {has}. {hint}".strip()
+    hint = target.hints.get(wanted.accumulator, "") if wanted.accumulator else ""
+    return f"{subject} with {wanted}. It has {has}. {hint}".strip()
 
 
 def fragment(
@@ -227,11 +256,12 @@ def fragment_type(
     convention: str | None,
 ) -> FragmentType:
     found = get_target(target)
-    use, order = str(use).lower(), layout and _ORDER_SPELLINGS.get(str(layout).lower(), str(layout).lower())
+    use = str(use).lower()
+    order = layout and _ORDER_SPELLINGS.get(str(layout).lower(), str(layout).lower())
     require_choice("use", use, found.uses)
     if order is not None:
         require_choice("layout", order, ORDERS)
-    m, n, k = (whole_number(name, size, 1, 4096) for name, size in (("m", m), ("n", n), ("k", k)))
+    m, n, k = (whole_number(name, size, 1, LARGEST_FRAGMENT) for name, size in (("m", m), ("n", n), ("k", k)))
     if convention is None:  # the library's order, or for a shape that the library lacks, the instruction's own
         names = list(dict.fromkeys([next(iter(found.conventions)), *found.conventions.keys() & {"instruction"}]))
     else:

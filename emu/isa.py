@@ -3,17 +3,21 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from emu.arithmetic import Family
-from emu.arithmetic.chain import Factors, chain, is_compiled
+from emu.arithmetic.built_in import as_built_in, is_compiled
+from emu.arithmetic.chain import chain
+from emu.arithmetic.factors import LARGE, Factors
+from emu.compiled.deferred import Deferred
 from emu.errors import AssumedWarning, Error, listing, whole_number
 from emu.evidence import CUSTOM, NAN_BITS, NEGATIVE_ZERO, ZERO_SIGN, Evidence, Grades, weakest
 from emu.formats import Format
+from emu.integers import ceil_div
 from emu.operand import Operand, common_batch
 from emu.sparsity import Sparsity, scale_span
 from emu.threads import completed
@@ -22,6 +26,7 @@ from emu.values import bits_of
 NO_LANE_MAP = Evidence("documented", "no operand is in registers, so there is no lane map")
 CHUNK = 1 << 21  # multiply-adds of a batch that are worked on at once, so that their tiles stay in cache
 Tiles = dict[str, np.ndarray]
+entries = Deferred("emu.entry")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -46,6 +51,31 @@ class Instruction:
     opcode: str = field(default="", compare=False)  # the vendor's word for all rows of this sort, such as "wgmma"
 
     def __post_init__(self) -> None:
+        self._require_shapes()
+        self._require_arithmetic()
+
+    def _require_shapes(self) -> None:
+        if (self.sparsity is None) != (self.index is None):
+            raise Error(f"{self.name} must have both a sparsity and an index operand, or neither.")
+        if len({self.a_scale is None, self.b_scale is None, self.scale_block is None}) > 1:
+            raise Error(f"{self.name} must have all of a_scale, b_scale and scale_block, or none.")
+        lead = self.d.shape[:-2]
+        kept, group = self.sparsity or (1, 1)
+        stored = (*lead, self.m, self.k * kept // group)
+        wanted = {"a": stored, "b": (*lead, self.k, self.n), "c": self.d.shape, "d": self.d.shape, "index": stored}
+        if self.scale_block:
+            count = ceil_div(self.k, self.scale_block)
+            wanted |= {"a_scale": (*lead, self.m, count), "b_scale": (*lead, count, self.n)}
+        for name, operand in self.operands.items():
+            if operand.shape != wanted[name]:
+                raise Error(
+                    f"{name} has shape {operand.shape}, but {self.name} needs {wanted[name]}, "
+                    f"since its d is {self.d.shape} and its k is {self.k}."
+                )
+        if self.c.format != self.d.format:
+            raise Error(f"c is {self.c.format} and d is {self.d.format}, but {self.name} needs one format for both.")
+
+    def _require_arithmetic(self) -> None:
         unit = self.arithmetic
         if not callable(getattr(unit, "step", None)) or not hasattr(unit, "depth"):
             raise Error(f"An arithmetic needs `depth` and `step(a_bits, b_bits, c_bits)`, which {unit!r} lacks.")
@@ -61,6 +91,22 @@ class Instruction:
                     f"The arithmetic's formats (a, b, accumulator, scales) are {theirs}, but {self.name} has {ours}. "
                     "Change them with dataclasses.replace, or start from an instruction with those formats."
                 )
+            if self.scale_block:
+                self._require_one_scale_each(unit, self.scale_block * self.stored_k // self.k)
+
+    def _require_one_scale_each(self, unit: Family, block: int) -> None:
+        """`block` counts stored products."""
+        for first in range(0, self.stored_k, unit.depth):
+            for ks in unit.scaled_together:
+                if (first + min(ks)) // block != (first + max(ks)) // block:
+                    raise Error(
+                        f"{type(unit).__name__} applies one scale to products {first + min(ks)} to {first + max(ks)}, "
+                        f"but {self.name} has a scale for every {block}. Give the unit a depth that divides {block}."
+                    )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the fields travel: compiled entries hold addresses, which mean nothing in a copy."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def __repr__(self) -> str:
         settings = "".join(f" {name}={value}" for name, value in self.modifiers.items())
@@ -118,17 +164,24 @@ class Instruction:
         self, a_regs: Any, b_regs: Any, c_regs: Any, *, index: Any = None, a_scale: Any = None, b_scale: Any = None
     ) -> np.ndarray:
         """D's registers, from uint32 [..., lanes, registers]. Other operands come as the hardware stores them."""
-        words = {"a": self.a.words(a_regs), "b": self.b.words(b_regs), "c": self.c.words(c_regs)}
-        if len(self.operands) > 4 or not (index is a_scale is b_scale is None):
-            for name, given in self.present(index=index, a_scale=a_scale, b_scale=b_scale).items():
-                words[name] = self.operands[name].words(given)
-        if "assumed" in self.evidence:
-            self.warn_if_assumed(*self.evidence)
-        if (
-            len(words) == 3 and words["a"].ndim == words["b"].ndim == words["c"].ndim == 2
-        ):  # emulated kernels' usual call
-            return self._execute(words).reshape(self.d.packed_shape)
+        given = self.present(a=a_regs, b=b_regs, c=c_regs, index=index, a_scale=a_scale, b_scale=b_scale)
+        words = {name: self.operands[name].words(registers) for name, registers in given.items()}
+        self.warn_if_assumed(*self.evidence)
         return self._batched(self._execute, words, "packed_shape")
+
+    def entry(self, *, large: bool = False, by_register: frozenset[str] = frozenset()) -> Any:
+        """The compiled form, an `emu.entry.Entry`; or None if the arithmetic or an operand's packing is Python."""
+        if (large, by_register) not in self._entries:
+            unit, entry = as_built_in(self.arithmetic), None
+            if unit and all(operand.is_one_slot_each for operand in self.operands.values()):
+                rules = {"sparsity": self.sparsity, "keeps_unused": self.keeps_unused}
+                entry = entries.Entry(unit, self.operands, large=large, by_register=by_register, **rules)
+            self._entries[large, by_register] = entry
+        return self._entries[large, by_register]
+
+    @cached_property
+    def _entries(self) -> dict[tuple[bool, frozenset[str]], Any]:
+        return {}
 
     def mma(
         self, a: Any, b: Any, c: Any = None, *, index: Any = None, a_scale: Any = None, b_scale: Any = None
@@ -150,7 +203,9 @@ class Instruction:
         c = np.zeros(self.c.shape, self.c.format.dtype) if c is None else c
         given = self.present(a=a, b=b, c=c, index=index, a_scale=a_scale, b_scale=b_scale)
         bits = {name: self.operands[name].matrix_bits(matrix) for name, matrix in given.items()}
-        self.warn_if_assumed(*(self.evidence if self.is_modified else self.evidence[1:]))
+        if self.is_modified:  # then the lane maps decide which elements meet
+            self.warn_if_assumed(self.evidence.layout)
+        self.warn_if_assumed(self.evidence.arithmetic)
         return self._batched(self._multiply, bits, "shape").view(self.d.format.dtype)
 
     def dot(self, a: Any, b: Any, c: Any = None, *, a_scale: Any = None, b_scale: Any = None) -> np.ndarray:
@@ -177,9 +232,10 @@ class Instruction:
         start = np.zeros((), self.c.format.bits_dtype) if c is None else bits_of(c, self.c.format, "c")
         batch = common_batch({name: x.shape[:-1] for name, x in bits.items()} | {"c": start.shape})
         count = math.prod(batch)
+        row, column = (count, 1, k), (count, k, 1)
+        shapes_of = {"a": row, "a_scale": row, "b": column, "b_scale": column}
         lines: dict[str, Any] = {
-            name: np.broadcast_to(x, (*batch, k)).reshape((count, 1, k) if name[0] == "a" else (count, k, 1))
-            for name, x in bits.items()
+            name: np.broadcast_to(x, (*batch, k)).reshape(shapes_of[name]) for name, x in bits.items()
         }
         self.warn_if_assumed(self.evidence.arithmetic)
         d = chain(self.arithmetic, Factors(**lines), np.broadcast_to(start, batch).reshape(count, 1, 1))
@@ -207,7 +263,8 @@ class Instruction:
         found = {name: value for name, value in given.items() if value is not None}
         if found.keys() == given.keys() & self.operands.keys():
             return found
-        for name in sorted(given.keys() & self.operands.keys() - found.keys()):
+        if missing := (given.keys() & self.operands.keys()) - found.keys():
+            name = min(missing)
             raise Error(f"{self.name} needs {name}, a {self.operands[name].format} operand, but none was given.")
         extra = listing(sorted(found.keys() - self.operands.keys()))
         raise Error(f"{self.name} has no {extra} operand. Look one up with sparse=True or scales=..., or leave it out.")
@@ -234,7 +291,7 @@ class Instruction:
         step = max(1, CHUNK // (self.d.size * self.stored_k))
         if count <= step:
             return work(tiles).reshape(shape)
-        d = np.empty_like(tiles["c"], order="C")
+        d = np.empty((count, math.prod(shape[len(batch) :])), tiles["c"].dtype)
         pieces = [slice(start, start + step) for start in range(0, count, step)]
         jobs = ((piece, {name: array[piece] for name, array in tiles.items()}) for piece in pieces)
         for piece, result in completed(work, jobs, len(pieces)):
@@ -242,18 +299,29 @@ class Instruction:
         return d.reshape(shape)
 
     def _execute(self, words: Tiles) -> np.ndarray:
-        d = self.d.pack_bits(self._multiply({name: self.operands[name].unpack_bits(x) for name, x in words.items()}))
+        count = len(words["c"])
+        entry = self.entry(large=count * self.d.size * self.stored_k >= LARGE)
+        d = np.empty((count, *self.d.packed_shape), self.d.word)
+        if entry is None or not entry.run(count, words, d):
+            return self._execute_in_steps(words)  # which raises the reason, if the entry found the result undefined
+        return d.reshape(count, math.prod(self.d.packed_shape))
+
+    def _execute_in_steps(self, words: Tiles) -> np.ndarray:
+        matrices = {name: self.operands[name].unpack_bits(x) for name, x in words.items()}
+        d = self.d.pack_bits(self._multiply(matrices))
         if self.keeps_unused:
-            d |= words["c"].reshape(d.shape) & ~self.d.pack_bits(
-                np.full((1, self.d.size), (1 << self.d.format.bits) - 1)
-            )
+            written = self.d.pack_bits(np.full((1, self.d.size), (1 << self.d.format.bits) - 1))
+            d |= words["c"] & ~written
         return d
+
+    def _as_read(self, name: str, bits: Tiles) -> np.ndarray:
+        """An operand after its modifiers, as [tiles * blocks, rows, columns]."""
+        operand = self.operands[name]
+        return operand.as_read(bits[name]).reshape(-1, *operand.shape[-2:])
 
     def factors(self, bits: Tiles) -> Factors:
         """What the arithmetic is given, for flattened matrices [tiles, size]. Blocks join the batch."""
-        if len(self.operands) == 4:
-            return Factors(self.a.matrices_read(bits["a"]), self.b.matrices_read(bits["b"]))
-        seen = {name: x.matrices_read(bits[name]) for name, x in self.operands.items() if name not in ("c", "d")}
+        seen = {name: self._as_read(name, bits) for name in self.operands if name not in ("c", "d")}
         if self.sparsity:
             self.sparsity.require_legal(seen["index"])
         if self.scale_block:
@@ -263,7 +331,7 @@ class Instruction:
         return Factors(**seen, sparsity=self.sparsity)
 
     def _multiply(self, bits: Tiles) -> np.ndarray:
-        return chain(self.arithmetic, self.factors(bits), self.c.matrices_read(bits["c"])).reshape(-1, self.d.size)
+        return chain(self.arithmetic, self.factors(bits), self._as_read("c", bits)).reshape(-1, self.d.size)
 
 
 def defined_bits(bits: np.ndarray, format: Format, unknown: frozenset[str]) -> np.ndarray:

@@ -12,6 +12,7 @@ from emu.evidence import CUSTOM, Evidence
 
 Formula = Callable[[np.ndarray, np.ndarray], tuple[Any, ...]]
 AXES = ("block", "row", "column")
+FEW_TILES = 64  # for which merging moves would cost more than it saves
 
 
 class Layout:
@@ -122,7 +123,8 @@ class Layout:
         return used[first].astype(np.uint32)
 
     @cached_property
-    def _copies(self) -> tuple[np.ndarray, np.ndarray]:
+    def copies(self) -> tuple[np.ndarray, np.ndarray]:
+        """As lane * slots + slot: the slots that repeat an element, and for each the slot that holds it first."""
         used = np.flatnonzero(self.used).astype(np.uint32)
         first = self.places[self.elements[used]]
         return used[used != first], first[used != first]
@@ -140,12 +142,13 @@ class Layout:
 
     def collect(self, slots: np.ndarray, name: str, advice: str) -> np.ndarray:
         """The inverse of `spread`. Copies that disagree have no defined result, so they are refused."""
-        copies, originals = self._copies
+        copies, originals = self.copies
         if len(copies) and (found := moves.first_difference(slots, copies, originals)) >= 0:
             tile, copy = divmod(found, len(copies))
             (lane, slot), (twin, twin_slot) = (divmod(int(at[copy]), self.slots) for at in (copies, originals))
+            in_tile = f"in tile {tile}, " if len(slots) > 1 else ""
             raise Error(
-                f"{name}: {f'in tile {tile}, ' if len(slots) > 1 else ''}lane {lane} (slot {slot}) differs from "
+                f"{name}: {in_tile}lane {lane} (slot {slot}) differs from "
                 f"lane {twin} (slot {twin_slot}), but the hardware needs the same bits in both. {advice}"
             )
         return _gathered(slots, self.places)
@@ -165,7 +168,7 @@ def _merged(places: bytes, itemsize: int, length: int) -> tuple[np.ndarray, np.d
 def _gathered(source: np.ndarray, places: np.ndarray) -> np.ndarray:
     """source[:, places]"""
     dtype = source.dtype
-    if len(source) > 64:
+    if len(source) > FEW_TILES:
         places, word = _merged(places.tobytes(), source.itemsize, source.shape[1])
         source = source.view(word)
     result = np.empty((len(source), len(places)), source.dtype)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -45,13 +45,41 @@ class Operand:
     absolute: bool = False
     negated: tuple[bool, bool] = (False, False)  # even slots, odd slots
 
+    is_one_slot_each: ClassVar[bool] = True  # an element's bits lie in its slot, so a table can move them
+
+    def __post_init__(self) -> None:
+        least = self.format.bits if self.is_one_slot_each else 1
+        if self.width < least or (self.width > 8 and self.width not in (16, 32, 64)):
+            raise Error(
+                f"{self.name} has slots of {self.width} bits, but they must hold {self.format}'s {self.format.bits}, "
+                "and have at most 8, or else 16, 32 or 64."
+            )
+
+    @property
+    def mapped_shape(self) -> tuple[int, ...]:
+        """The matrix that the lane map must cover."""
+        return self.shape
+
     @cached_property
     def storage(self) -> Layout:
+        """The map, checked at this first use: building every table would add half a second to each look-up."""
         storage = self.layout or self.memory
         if storage is None:
             raise Error(
                 f"{self.name} is never in registers, so it has no lane map. Use op.mma or emu.gemm on matrices."
             )
+        if storage.shape != (1, *self.mapped_shape)[-3:]:
+            raise Error(
+                f"The lane map of {self.name} covers (blocks, rows, columns) = {storage.shape}, "
+                f"but {self.name} has shape {self.mapped_shape}. Give it a map of that shape."
+            )
+        if storage.slots * self.width % self.word_bits:
+            raise Error(
+                f"The lane map of {self.name} has {storage.slots} slots of {self.width} bits in a lane, "
+                f"which do not fill whole words of {self.word_bits} bits. Add unused slots, marked -1."
+            )
+        if self.route is not None and (len(self.route) != storage.lanes or set(self.route) - set(range(storage.lanes))):
+            raise Error(f"The route of {self.name} must name a source lane for each of its {storage.lanes} lanes.")
         return storage
 
     @cached_property
@@ -155,14 +183,6 @@ class Operand:
     @cached_property
     def _advice(self) -> str:
         return f"Load every copy, or build the registers with op.{self.name}.pack(matrix)."
-
-    def matrices_read(self, bits: np.ndarray) -> np.ndarray:
-        """`as_read`, as [tiles * blocks, rows, columns]."""
-        return (self.as_read(bits) if self.is_modified else bits).reshape(self._as_batch)
-
-    @cached_property
-    def _as_batch(self) -> tuple[int, ...]:
-        return -1, *self.shape[-2:]
 
     def as_read(self, bits: np.ndarray) -> np.ndarray:
         """What the multipliers see of the matrices [tiles, size] that were packed, after the modifiers."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from emu.errors import Error
 from emu.formats import Format
+from emu.integers import ceil_div
 
 
 class Sparsity(NamedTuple):
@@ -53,8 +54,9 @@ class Sparsity(NamedTuple):
 
 def scale_span(name: str, count: int, k: int, block: int, least: int) -> int:
     """How many k each of `count` scales covers: the format's block, or an even share that is a multiple of `least`."""
-    if count == -(-k // block):
+    needed = ceil_div(k, block)
+    if count == needed:
         return block
     if count and k and k % count == 0 and k // count % least == 0:
         return k // count
-    raise Error(f"{name} has {count} scales along k, but K = {k} needs {-(-k // block)}: one for every {block}.")
+    raise Error(f"{name} has {count} scales along k, but K = {k} needs {needed}: one for every {block}.")

@@ -12,6 +12,8 @@ from emu.fragments import ORDERS, ROLES, FragmentType, Product
 from emu.isa import Instruction
 from emu.layout import Layout
 
+KIB = 1024
+
 
 class Unavailable(Error):
     """A convention has no fragment of this shape and format, though another might."""
@@ -32,7 +34,7 @@ class Request(NamedTuple):
 
     @property
     def role(self) -> str:
-        """ "a", "b" or "c" """
+        """The operand whose lane map it takes: a, b or c."""
         return ROLES[self.use].replace("d", "c")
 
     def build(self, layout: Layout, product: Callable[[Format, Format, Format], Product], **rules: Any) -> FragmentType:
@@ -45,7 +47,7 @@ class Request(NamedTuple):
     def dense(self) -> list[Instruction]:
         """The instructions that fragments can be made of."""
         plain = (op for op in self.target.forms(self.lanes) if not op.sparse and not op.a_scale and op.blocks == 1)
-        return [op for op in plain if op.a.layout and op.b.layout]
+        return [op for op in plain if op.a.layout and op.b.layout]  # a fragment lives in registers
 
     def among(self, candidates: Iterable[Instruction], a: Format, b: Format, c: Format) -> Instruction:
         """The first candidate with these formats."""
@@ -61,6 +63,11 @@ class Request(NamedTuple):
 
 Convention = Callable[[Request], FragmentType]
 Modifier = Callable[[Instruction, dict[str, int]], Instruction]
+
+
+def unscaled(formats: Mapping[str, Format]) -> dict[str, tuple[Format, None]]:
+    """Spellings of formats that imply no scales."""
+    return {name: (format, None) for name, format in formats.items()}
 
 
 def no_modifiers(op: Instruction, settings: dict[str, int]) -> Instruction:
@@ -83,11 +90,15 @@ class Target:
     name: str
     description: str
     aliases: tuple[str, ...] = ()
+    brand: str = ""  # a pattern for what may stand before a name, such as its maker, in lower case and with no spaces
     wave_sizes: tuple[int, ...]  # the default first
-    rows: Callable[
-        [int], Iterable[Instruction]
-    ]  # by wave size; forms of one name that differ in format follow each other
+    group_sizes: tuple[int, ...] = ()  # lanes of the instructions that several waves issue together
+    # By wave size. Forms of one name that differ in format follow each other.
+    rows: Callable[[int], Iterable[Instruction]]
+    mnemonic: Callable[[str], str] = lambda name: name  # from any lower-case spelling of an instruction to one
     preference: Callable[[Instruction], Any] = lambda op: op.k  # the greatest, and the first of those, is the default
+    modifiers: tuple[str, ...] = ()
+    value_of_true: Callable[[Instruction, str], int] = lambda op, modifier: 1
     modify: Modifier = no_modifiers
     # Modifiers that choose formats: from a form to the settings that select it.
     selectors: Callable[[Instruction], dict[str, int]] = lambda op: {}
@@ -113,7 +124,7 @@ def own_map(request: Request, note: str = "", **rules: Any) -> FragmentType:
             return request.build(layout, lambda *formats: Product(request.among(fitting, *formats)), **rules)
     target, size = request.target, f"{request.m}x{request.n}x{request.k}"
     shapes = [
-        f"{op.m}x{op.n}x{op.k}" + f" with lanes={lanes}" * (len(target.wave_sizes) > 1)
+        f"{op.m}x{op.n}x{op.k}" + (f" with lanes={lanes}" if len(target.wave_sizes) > 1 else "")
         for lanes in target.wave_sizes
         for op in request._replace(lanes=lanes).dense()
         if op.operands[request.role].format == request.format

@@ -7,9 +7,9 @@ import numpy as np
 
 import emu
 import golden
-from emu.arithmetic import sweep
 from emu.arithmetic.chain import Factors, chain_plainly
-from emu.registry import TARGETS
+from emu.arithmetic.loops import sweep
+from emu.catalog import TARGETS
 
 
 class Plain:

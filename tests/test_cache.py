@@ -1,11 +1,14 @@
 """Compiled kernels are kept between processes, and never outlive their source."""
 
+import ast
 import os
 import shutil
 import subprocess
 import sys
 
 from recordings import ROOT
+
+from emu.compiled.sources import dependencies, imports_of
 
 SCRIPT = """
 import logging, numpy as np, emu
@@ -33,7 +36,29 @@ def test_a_change_in_another_file_is_never_served_from_the_cache(tmp_path):
 
 def test_an_install_with_nowhere_to_cache_still_works(tmp_path):
     shutil.copytree(ROOT / "emu", tmp_path / "emu", ignore=shutil.ignore_patterns("__pycache__"))
-    for folder in ("compiled", "arithmetic"):  # a file in the folder's place stops even root
-        (tmp_path / "emu" / folder / "__pycache__").touch()
+    for package in (tmp_path / "emu").rglob("__init__.py"):  # a file in the folder's place stops even root
+        package.with_name("__pycache__").touch()
     (tmp_path / "home").touch()
     assert run(tmp_path, HOME=str(tmp_path / "home"), XDG_CACHE_HOME=str(tmp_path / "home")) == (32, True)
+
+
+def test_the_digest_follows_every_import_that_python_would():
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "emu").rglob("*.py")
+    }
+    for module, path in modules.items():
+        imported = set()
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{module} has a relative import, which the digest would miss"
+                names = {f"{node.module}.{alias.name}" for alias in node.names}
+                imported |= {name if name in modules else node.module for name in names}
+        assert imported & modules.keys() <= imports_of(module), module
+
+
+def test_a_kernel_depends_on_what_it_imports_through_others():
+    assert {"emu.compiled.pointers", "emu.arithmetic.loops.routines", "emu.formats"} <= dependencies("emu.entry")
+    assert "emu.catalog" not in dependencies("emu.entry")

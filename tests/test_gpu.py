@@ -7,7 +7,7 @@ import pytest
 from paths import REGIMES, assert_same_bits, catalogue_sample, gaussian, hard_bits, plain, random_index
 
 import emu
-from emu.arithmetic import gpu_sweep
+from emu.arithmetic.loops import gpu_sweep
 from emu.compiled import gpu
 
 

@@ -121,6 +121,11 @@ class Family:
         product_bits = (self.a.fraction_bits + 1) + (self.b.fraction_bits + 1)
         return self.accumulator == F32 and product_bits <= F32.fraction_bits + 1
 
+    @property
+    def scaled_together(self) -> list[Sequence[int]]:
+        """The sets of a step's products that all take one block scale."""
+        return [range(self.depth)]
+
     def repairs(self) -> dict[str, dict[str, Any]]:
         """For each known defect that this unit has, the parameters that would mend it."""
         return {}

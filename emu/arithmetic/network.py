@@ -4,6 +4,7 @@ The order "c + (p0 + p1)" rounds a0 * b0 and a1 * b1, rounds their sum, adds tha
 definition and its twin each walk the formula's tree, with methods of the same names.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -109,6 +110,11 @@ class RoundedNetwork(Family):
     @cached_property
     def c_reading(self) -> Reading:
         return Reading(format=self.accumulator, flush="positive" if self.flush else "none")
+
+    @property
+    def scaled_together(self) -> list[Sequence[int]]:
+        groups = [(k,) for k in range(self.depth)] if self.scales_factors else self.tree.scaled_products()
+        return [(ks[0] - ks[0] % self.scale_span, *ks) for ks in groups]
 
     def repairs(self) -> dict[str, dict[str, Any]]:
         found: dict[str, dict[str, Any]] = {}

@@ -28,6 +28,11 @@ class Node:
     def count(self, kind: str) -> int:
         return (self.kind == kind) + sum(operand.count(kind) for operand in self.operands)
 
+    def scaled_products(self) -> list[tuple[int, ...]]:
+        """The products under each scale(...)."""
+        inner = [ks for operand in self.operands for ks in operand.scaled_products()]
+        return [self.ks, *inner] if self.kind == "scale" else inner
+
 
 def in_turn(terms: Sequence[str]) -> str:
     """Left to right."""

@@ -5,6 +5,7 @@ exponent and keeps `sum_bits` of their sum. With fraction_bits = 24 and sum_bits
 times that power of two, so nine terms of 1.0 add up to -7.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -86,6 +87,10 @@ class WrappingSum(Family):
 
     def reading(self, format: Format) -> Reading:
         return Reading(format=format, zeros_are_dead=self.packing == "single")
+
+    @property
+    def scaled_together(self) -> list[Sequence[int]]:
+        return [range(self.depth)[first : first + self.scale_span] for first in range(0, self.depth, self.scale_span)]
 
     def repairs(self) -> dict[str, dict[str, Any]]:
         found: dict[str, dict[str, Any]] = {}

@@ -2,7 +2,7 @@
 
 Numba keys its cache on a function's name and on the one file that holds it, and numbers a name's entries in a way
 that two processes can race on. So every kernel here gets a name of its own, made from what it was built for and from a
-digest of all the sources that kernels are built from.
+digest of all the sources that it is built from.
 """
 
 import hashlib
@@ -10,23 +10,24 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
-from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 from llvmlite import binding, ir
 from numba.core import event
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
+
+from emu.compiled.sources import source_digest
 
 Emit = Callable[[ir.IRBuilder, Sequence[ir.Value]], ir.Value]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 ARGUMENTS = 12  # every generated routine takes this many 64-bit integers, and returns one
 _WORD = ir.IntType(64)
-_PACKAGE = Path(__file__).parent.parent
-_SOURCES = ("formats.py", "compiled/*.py", "arithmetic/*.py")
+_BARE = {"_nrt": False, "error_model": "numpy"}  # no allocation, no reference counts, and no exceptions
 log = logging.getLogger("emu.compile")
-_lock = threading.Lock()
+_lock = threading.RLock()
 _routines: dict[str, Any] = {}  # holding a routine keeps its machine code alive
 
 
@@ -43,12 +44,6 @@ event.register("numba:compile", _Announcer())
 
 
 @cache
-def source_digest() -> str:
-    paths = sorted(path for pattern in _SOURCES for path in _PACKAGE.glob(pattern))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
-
-
-@cache
 def vector_lanes() -> int:
     """How many 32-bit lanes one of this processor's vector registers has."""
     features = numba.config.CPU_FEATURES
@@ -58,8 +53,33 @@ def vector_lanes() -> int:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """`numba.njit` for loops written in Python: cached, and free of the interpreter lock."""
-    function.__qualname__ += f"_{source_digest()}"
+    function.__qualname__ += f"_{source_digest(function.__module__)}"
     return cached_if_possible(lambda cache: numba.njit(nogil=True, error_model="numpy", cache=cache)(function))
+
+
+def subroutine(function: Function) -> Function:
+    """A part of a kernel, compiled into whichever calls it. It cannot allocate."""
+    return register_jitable(**_BARE)(function)
+
+
+def inlined(function: Function) -> Function:
+    """A subroutine that is worth a copy at every call."""
+    return register_jitable(forceinline=True, **_BARE)(function)
+
+
+def addressed(function: Callable[..., int]) -> Callable[[], int]:
+    """Make a routine of a Python function of integers. The result gives its address, and compiles it at first."""
+    function.__qualname__ += f"_{source_digest(function.__module__)}"
+    return cache(lambda: _address(function.__qualname__, lambda: function))
+
+
+def _address(key: str, source: Callable[[], Callable[..., int]]) -> int:
+    with _lock:
+        if key not in _routines:
+            function = source()
+            signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
+            _routines[key] = cached_if_possible(lambda cache: numba.cfunc(signature, cache=cache, **_BARE)(function))
+    return int(_routines[key].address)
 
 
 def cached_if_possible(build: Callable[[bool], Any]) -> Any:
@@ -70,10 +90,11 @@ def cached_if_possible(build: Callable[[bool], Any]) -> Any:
         return build(False)
 
 
-def specialised(template: Callable[..., Any], description: str, **bindings: Any) -> Callable[..., Any]:
-    """A copy of a function with some globals bound, under a name of its own. The description must determine them."""
+def specialised(template: Callable[..., Any], description: str, emit: Emit, **bindings: Any) -> Callable[..., Any]:
+    """A copy of a function with some globals bound, named for the description and for the sources of `emit`."""
     function = FunctionType(template.__code__, template.__globals__ | bindings)
-    function.__qualname__ = "entry_" + hashlib.sha256(f"{source_digest()} {description}".encode()).hexdigest()[:24]
+    identity = f"{source_digest(emit.__module__)} {description}"
+    function.__qualname__ = "entry_" + hashlib.sha256(identity.encode()).hexdigest()[:24]
     return function
 
 
@@ -103,12 +124,10 @@ def routine(description: str, emit: Emit) -> int:
         inner.ret(emit(inner, function.args))
         return builder.call(function, arguments)
 
-    with _lock:
-        if description not in _routines:
-            entry = specialised(_entry, description, body=intrinsic(typed_as(numba.int64, apart)))
-            signature = numba.int64(*[numba.int64] * ARGUMENTS)
-            _routines[description] = cached_if_possible(lambda cache: numba.cfunc(signature, cache=cache)(entry))
-    return int(_routines[description].address)
+    def entry() -> Callable[..., int]:
+        return specialised(_entry, description, emit, body=intrinsic(typed_as(numba.int64, apart)))
+
+    return _address(description, entry)
 
 
 @intrinsic
@@ -117,7 +136,10 @@ def call(typing_context: Any, address: Any, arguments: Any) -> Any:
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         function = builder.inttoptr(values[0], ir.FunctionType(_WORD, [_WORD] * ARGUMENTS).as_pointer())
-        given = [builder.extract_value(values[1], index) for index in range(len(arguments))]
+        given = [
+            context.cast(builder, builder.extract_value(values[1], index), kind, numba.int64)
+            for index, kind in enumerate(arguments)
+        ]
         return builder.call(function, given + [_WORD(0)] * (ARGUMENTS - len(given)))
 
-    return numba.int64(address, arguments), generate
+    return numba.int64(numba.int64, arguments), generate

@@ -12,6 +12,7 @@ from llvmlite import ir
 from emu.compiled import compiler
 from emu.compiled.vector import Emitter, Kind, Vector, size_of
 from emu.errors import Error
+from emu.integers import ceil_div
 
 THREADS = 128  # in a block
 _INDEX = ir.IntType(32)
@@ -109,7 +110,7 @@ def _entry(count, b, c, d, e, f, g, h, i, j, k, m):  # type: ignore[no-untyped-d
 def entry_point(cuda: Any, description: str, emit: compiler.Emit) -> Callable[..., None]:
     """A kernel whose code is what `emit` writes, given the thread's number and then the arguments."""
     body = importlib.import_module("numba.cuda.extending").intrinsic(compiler.typed_as(cuda.int64, emit))
-    return compiler.specialised(_entry, f"cuda {description}", body=body, grid=cuda.grid)
+    return compiler.specialised(_entry, f"cuda {description}", emit, body=body, grid=cuda.grid)
 
 
 def launch(description: str, emit: compiler.Emit, count: int, *arguments: int) -> None:
@@ -121,4 +122,4 @@ def launch(description: str, emit: compiler.Emit, count: int, *arguments: int) -
     padded = (count, *arguments, *[0] * (compiler.ARGUMENTS - 1 - len(arguments)))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Grid size")  # a small product is not the user's mistake
-        _kernels[description][-(-count // THREADS), THREADS](*padded)
+        _kernels[description][ceil_div(count, THREADS), THREADS](*padded)

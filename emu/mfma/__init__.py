@@ -1,1 +1,1 @@
-"""AMD CDNA instructions: MFMA and SMFMAC. See docs/amd.md."""
+"""AMD's CDNA targets: MFMA instructions, their modifiers, and rocWMMA's fragments on them. See docs/amd.md."""

@@ -13,6 +13,7 @@ from emu.mfma.rows import MIXED_FORMATS
 from emu.operand import Operand
 from emu.target import require_settings
 
+NAMES = ("cbsz", "abid", "blgp", "opsel", "opsel_hi", "neg", "fp16_ovfl")
 PARTIAL_BROADCAST = Evidence(
     "assumed", "a partial broadcast, on which AMD's tables and prose disagree; this follows the tables"
 )

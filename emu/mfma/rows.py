@@ -1,4 +1,8 @@
-"""Which instructions each CDNA generation has, and how they are spelt."""
+"""Which instructions each CDNA generation has, and how they are spelt.
+
+A name is v_OPCODE_RESULT_MxNxK_INPUTS, with a block count such as _4b before the inputs if there are several. So
+v_mfma_f32_16x16x16_f16 comes from Group("f16", 4, ALL): 64 lanes of 4 elements fill an A of 16 rows to K = 16.
+"""
 
 from collections.abc import Iterator
 from itertools import product
@@ -88,7 +92,9 @@ def input_formats(generation: int) -> dict[str, list[tuple[Format, Format]]]:
 def rows(target: str, generation: int) -> Iterator[Instruction]:
     formats = input_formats(generation)
     for group in GROUPS:
-        for a, b in formats[group.inputs] if generation in group.generations else ():
+        if generation not in group.generations:
+            continue
+        for a, b in formats[group.inputs]:
             if a == F64:
                 sizes = [(16, 1), (4, 4)]
             else:
@@ -105,7 +111,7 @@ def _row(
     result = F64 if a == F64 else F32 if a.is_float else S32
     opcode = "smfmac" if group.sparse else "mfma_scale" if group.scaled else "mfma"
     stem = f"{opcode}_{'i32' if result == S32 else result}_{size}x{size}x{k}"
-    new = f"{stem}{f'_{blocks}b' * (blocks > 1)}_{group.inputs}"
+    new = f"{stem}_{blocks}b_{group.inputs}" if blocks > 1 else f"{stem}_{group.inputs}"
     old = stem + group.old_suffix if group.old_suffix else new
 
     is_new = group.generations == ONLY_4

@@ -105,6 +105,12 @@ class Mask(Operand):
     slot_bits: int | None = 1
     sparsity: Sparsity
 
+    is_one_slot_each = False
+
+    @property
+    def mapped_shape(self) -> tuple[int, ...]:
+        return self.shape[0], self.shape[1] // self.sparsity.kept * self.sparsity.group
+
     @cached_property
     def packed_shape(self) -> tuple[int, ...]:
         return (self.storage.slots // 32,)

@@ -103,9 +103,8 @@ def as_written(request: Request) -> FragmentType:
             return Addresses.of(c[..., 1], c[..., 2])
         if order == request.order:
             return Addresses.of(a[..., 1], slot, packed)
-        return Addresses.of(
-            slot // packed, packed * b[..., 2] + slot % packed, packed
-        )  # whole words move, not elements
+        # Whole words move, not elements.
+        return Addresses.of(slot // packed, packed * b[..., 2] + slot % packed, packed)
 
     order = request.order or "row_major"
     direct = addresses(order)[:2]

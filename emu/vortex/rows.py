@@ -1,4 +1,7 @@
-"""Which formats each Vortex back end has, and the instruction for each."""
+"""Which formats each Vortex back end has, and the instruction for each.
+
+A name is wmma_INPUTS_RESULT, in the words of ENCODINGS, and then _sparse if it is: wmma_fp16_fp32, say.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -7,6 +10,7 @@ from emu.arithmetic import Family, IntegerSum
 from emu.evidence import Evidence
 from emu.formats import BF16, E2M1, E4M3, E5M2, E8M0, F16, F32, S4, S8, S32, TF32, U4, U8, Format
 from emu.fragments import ORDERS, FragmentType
+from emu.integers import ceil_div
 from emu.isa import Instruction
 from emu.operand import Operand
 from emu.sparsity import Sparsity
@@ -100,13 +104,13 @@ BACK_ENDS = {
 }
 
 
-def _evidence(back_end: BackEnd, name: str, sparse: bool) -> Evidence:
-    if sparse and not (back_end.tiles_were_run and name in SPARSE_RUNS):
+def _evidence(back_end: BackEnd, name: str, sparse: bool, narrow: bool) -> Evidence:
+    if sparse and (narrow or not back_end.tiles_were_run or name not in SPARSE_RUNS):
         return Evidence(
             "documented", "the dense unit on the kept pairs, as upstream's source has it; not run in this form"
         )
     if name not in INTEGERS:
-        return Evidence("recorded", back_end.source + "; and 6 sparse tiles" * sparse)
+        return Evidence("recorded", f"{back_end.source}; and 6 sparse tiles" if sparse else back_end.source)
     if back_end.integers_were_run:
         return Evidence("recorded", "upstream's own code, run: 96 dot products for each integer format and depth")
     return Evidence("documented", "exact sums that wrap, as upstream's source has it; not run on this back end")
@@ -122,12 +126,8 @@ def rows(target: str, lanes: int) -> Iterator[Instruction]:
 
 
 def _row(target: str, lanes: int, name: str, result_name: str, sparse: bool, narrow: bool = False) -> Instruction:
-    back_end, tile, encoding, result = (
-        BACK_ENDS[target],
-        Geometry(lanes),
-        ENCODINGS[name],
-        ENCODINGS[result_name].format,
-    )
+    back_end, tile = BACK_ENDS[target], Geometry(lanes)
+    encoding, result = ENCODINGS[name], ENCODINGS[result_name].format
     format, packed = encoding.format, 32 // encoding.format.bits
     k = tile.n * packed
     stored_k = k // 2 if sparse else k
@@ -143,7 +143,7 @@ def _row(target: str, lanes: int, name: str, result_name: str, sparse: bool, nar
             "index": Mask(shape=(tile.m, stored_k), memory=tile.mask_map(packed), sparsity=sparsity),
         }
     if encoding.scales:
-        blocks = -(-k // encoding.block)
+        blocks = ceil_div(k, encoding.block)
         extras |= {
             side: scale_operand(side, encoding.scales, size, blocks)
             for side, size in (("a_scale", tile.m), ("b_scale", tile.n))
@@ -152,13 +152,14 @@ def _row(target: str, lanes: int, name: str, result_name: str, sparse: bool, nar
     factor = {"format": format, "right_aligned": format == TF32}
     total = {"format": result, "right_aligned": result == TF32, "shape": (tile.m, tile.n), "slot_bits": 32}
     return Instruction(
-        name=f"wmma_{name}_{result_name}{'_sparse' * sparse}",
+        name=f"wmma_{name}_{result_name}_sparse" if sparse else f"wmma_{name}_{result_name}",
+        opcode="wmma",
         target=target,
         a=Operand(name="a", shape=(tile.m, stored_k), layout=tile.a_map(packed, sparse), **factor),  # type: ignore[arg-type]
         b=Operand(name="b", shape=(k, tile.n), layout=tile.b_map(packed, sparse), **factor),  # type: ignore[arg-type]
         c=Operand(name="c", layout=tile.a_map(1, False), **total),  # type: ignore[arg-type]
         d=Operand(name="d", layout=tile.a_map(1, False), **total),  # type: ignore[arg-type]
-        arithmetic=unit.graded(_evidence(back_end, "" if narrow and sparse else name, sparse)),
+        arithmetic=unit.graded(_evidence(back_end, name, sparse, narrow)),
         **extras,
     )
 

@@ -1,1 +1,1 @@
-"""AMD RDNA and NVIDIA instructions, and the rocWMMA and CUDA fragment conventions."""
+"""The WMMA instructions of AMD's RDNA targets and, in `nvidia`, NVIDIA's tensor cores."""

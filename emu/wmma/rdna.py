@@ -1,4 +1,7 @@
-"""WMMA and SWMMAC on RDNA3 and RDNA4. M = N = 16 throughout. See docs/amd.md."""
+"""WMMA and SWMMAC on RDNA3 and RDNA4. M = N = 16 throughout. See docs/amd.md.
+
+A name is v_OPCODE_RESULT_16x16xK_INPUTS, so v_wmma_f32_16x16x16_f16 is Row(F32, "f16", 16).
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +21,8 @@ from emu.sparsity import Sparsity
 from emu.target import require_settings
 
 SIZE = 16
+MODIFIERS = ("opsel", "neg", "neg_hi", "clamp", "fp16_ovfl")
+HIGH_HALF = 4  # the bit of OPSEL that moves a 16-bit accumulator to the upper halves of its registers
 EIGHT_BIT = {"fp8": E4M3, "bf8": E5M2}
 INPUTS: dict[str, list[tuple[Format, ...]]] = {
     "f16": [(F16, F16)],
@@ -117,13 +122,16 @@ def rows(target: str, generation: int, lanes: int) -> Iterator[Instruction]:
         stem = f"{opcode}_{'i32' if row.result == S32 else row.result}_16x16x{row.k}_{row.inputs}"
         d_map = accumulator_map(generation, row.result, lanes)
         half_used = generation == 3 and row.result.bits == 16
-        builtins = [f"__builtin_amdgcn_{stem}_w{lanes}{'_gfx12' * (generation == 4 and not row.sparse)}"]
+        suffix = "_gfx12" if generation == 4 and not row.sparse else ""
+        builtins = [f"__builtin_amdgcn_{stem}_w{lanes}{suffix}"]
+        if half_used:
+            builtins.append(f"__builtin_amdgcn_{stem}_tied_w{lanes}")
         for a, b in INPUTS[row.inputs]:
             a_map = factor_map(generation, "a", a, stored_k, lanes)
             index = Operand(name="index", format=INDEX, shape=(SIZE, stored_k), layout=shifted(a_map, 16, 0))
             yield Instruction(
                 name=f"v_{stem}",
-                aliases=(*builtins, *[f"__builtin_amdgcn_{stem}_tied_w{lanes}"] * half_used),
+                aliases=tuple(builtins),
                 opcode=opcode,
                 target=target,
                 a=Operand(name="a", format=a, shape=(SIZE, stored_k), layout=a_map),
@@ -141,12 +149,17 @@ def sign_selectors(op: Instruction) -> dict[str, int]:
     return {} if op.a.format.is_float else {"neg": op.a.format.signed + 2 * op.b.format.signed}
 
 
+def value_of_true(op: Instruction, modifier: str) -> int:
+    """The builtin's boolean `opsel` stands for one bit of the field."""
+    return HIGH_HALF if modifier == "opsel" and op.keeps_unused else 1
+
+
 def legal_settings(op: Instruction) -> dict[str, Sequence[int]]:
     legal: dict[str, Sequence[int]] = {}
     if op.sparse:
         legal["opsel"] = range(16 // op.a.storage.slots)
     elif op.keeps_unused:
-        legal["opsel"] = (0, 4)
+        legal["opsel"] = (0, HIGH_HALF)
     if not op.a.format.is_float:
         legal["clamp"] = range(2)
     elif op.a.format.bits == 16:

@@ -9,7 +9,7 @@ from emu.catalog import fragment_type
 from emu.errors import Error, require_choice, whole_number
 from emu.fragments import ORDERS, Fragment, FragmentType, moved, type_of
 from emu.layout import Layout
-from emu.wmma.rocwmma import LANES, factor_map
+from emu.mfma.rocwmma import LANES, factor_map
 from emu.workgroup.grid import tile_count
 from emu.workgroup.wave import Wave
 

@@ -1,4 +1,7 @@
-"""Which PTX matrix instructions each NVIDIA target has. See docs/nvidia.md."""
+"""Which PTX matrix instructions each NVIDIA target has. See docs/nvidia.md.
+
+Names are PTX's own: mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 is the row (HALF, 16, 16, 80) of MMA_SYNC.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +15,7 @@ from emu.layout import Layout
 from emu.operand import Operand
 from emu.sparsity import Sparsity
 from emu.target import require_settings
-from emu.wmma.nvidia import maps as ptx_maps
+from emu.wmma.nvidia import maps
 from emu.wmma.nvidia.units import unit
 
 PTX_MAP = Evidence("documented", "the PTX ISA; recorded only on an H100")
@@ -27,18 +30,17 @@ class Kind(NamedTuple):
 
     def forms(self) -> Iterator[tuple[Format, Format, Format, bool]]:
         """(a, b, accumulator, whether it saturates)"""
-        return product(
-            self.inputs, self.inputs, self.accumulators, (False,) if self.inputs[0].is_float else (False, True)
-        )
+        saturations = (False,) if self.inputs[0].is_float else (False, True)
+        return product(self.inputs, self.inputs, self.accumulators, saturations)
 
 
-HALF, BRAIN, TENSOR, DOUBLE = (
-    Kind((F16,), (F32, F16)),
-    Kind((BF16,), (F32,)),
-    Kind((TF32,), (F32,)),
-    Kind((F64,), (F64,)),
-)
-FP8, INT8, INT4 = Kind((E4M3, E5M2), (F32, F16)), Kind((S8, U8), (S32,)), Kind((S4, U4), (S32,))
+HALF = Kind((F16,), (F32, F16))
+BRAIN = Kind((BF16,), (F32,))
+TENSOR = Kind((TF32,), (F32,))
+DOUBLE = Kind((F64,), (F64,))
+FP8 = Kind((E4M3, E5M2), (F32, F16))
+INT8 = Kind((S8, U8), (S32,))
+INT4 = Kind((S4, U4), (S32,))
 
 MMA_SYNC = (  # kind, m, k, and the first target that has it
     *((HALF, 8, 4, 70), (HALF, 16, 8, 75), (HALF, 16, 16, 80)),
@@ -56,8 +58,9 @@ def rows(sm: int, lanes: int) -> Iterator[Instruction]:
     for kind, m, k, since in MMA_SYNC:
         if sm >= since:
             yield from (_mma_sync(sm, m, k, *form) for form in kind.forms())
-    for kind, k in MMA_SP if sm == 90 else ():  # other targets have it too, but nothing records their arithmetic
-        yield from (_mma_sp(k, *form) for form in kind.forms())
+    if sm == 90:
+        for kind, k in MMA_SP:  # other targets have it too, but nothing records their arithmetic
+            yield from (_mma_sp(k, *form) for form in kind.forms())
     for kind, n in product(WIDE_KINDS, range(8, 257, 8)):
         if sm == 90 and (kind != INT8 or n <= 32 or n % 16 == 0):
             yield from (_wgmma(n, *form) for form in kind.forms())
@@ -80,51 +83,61 @@ def selectors(op: Instruction) -> range:
 def modify(op: Instruction, settings: dict[str, int]) -> Instruction:
     require_settings(op, settings, {"selector": selectors(op)} if op.index else {})
     assert op.index
-    layout = ptx_maps.index_map(op.a.format, op.stored_k, settings["selector"], op.index.storage.evidence)
+    layout = maps.index_map(op.a.format, op.stored_k, settings["selector"], op.index.storage.evidence)
     return replace(op, index=replace(op.index, layout=layout))
 
 
 def instruction(
-    name: str, sm: int, opcode: str, shape: tuple[int, ...], formats: tuple[Format, ...], saturate: bool, **maps: Layout
+    name: str,
+    sm: int,
+    opcode: str,
+    shape: tuple[int, ...],
+    formats: tuple[Format, ...],
+    saturate: bool,
+    **layouts: Layout,
 ) -> Instruction:
-    """`shape` is (m, n, k) after any block count, and `maps` has those of a, b, b_memory and d that exist."""
+    """`shape` is (m, n, k) after any block count, and `layouts` has those of a, b, b_memory and d that exist."""
     (*lead, m, n, k), (a, b, c) = shape, formats
     return Instruction(
         name=name,
         opcode=opcode,
         target=f"sm_{sm}",
-        a=Operand(name="a", format=a, shape=(*lead, m, k), layout=maps.get("a")),
-        b=Operand(name="b", format=b, shape=(*lead, k, n), layout=maps.get("b"), memory=maps.get("b_memory")),
-        c=Operand(name="c", format=c, shape=(*lead, m, n), layout=maps.get("d")),
-        d=Operand(name="d", format=c, shape=(*lead, m, n), layout=maps.get("d")),
+        a=Operand(name="a", format=a, shape=(*lead, m, k), layout=layouts.get("a")),
+        b=Operand(name="b", format=b, shape=(*lead, k, n), layout=layouts.get("b"), memory=layouts.get("b_memory")),
+        c=Operand(name="c", format=c, shape=(*lead, m, n), layout=layouts.get("d")),
+        d=Operand(name="d", format=c, shape=(*lead, m, n), layout=layouts.get("d")),
         arithmetic=unit(sm, opcode, a, b, c, k, saturate),
     )
 
 
+def _satfinite(saturate: bool) -> str:
+    return ".satfinite" if saturate else ""
+
+
 def _mma_sync(sm: int, m: int, k: int, a: Format, b: Format, c: Format, saturate: bool) -> Instruction:
-    name = f"mma.sync.aligned.m{m}n8k{k}.row.col{'.satfinite' * saturate}.{c}.{a}.{b}.{c}"
+    name = f"mma.sync.aligned.m{m}n8k{k}.row.col{_satfinite(saturate)}.{c}.{a}.{b}.{c}"
     evidence = RECORDED_MAP if sm == 90 else PTX_MAP
     if a == F16 and m == 8:
         shape: tuple[int, ...] = (4, m, 8, k)
-        a_map, b_map, d_map = ptx_maps.quad_pair_maps(c, evidence)
+        a_map, b_map, d_map = maps.quad_pair_maps(c, evidence)
     else:
         shape = (m, 8, k)
-        a_map, b_map = ptx_maps.a_map(a, m, k, evidence), ptx_maps.b_map(b, k, evidence)
-        d_map = ptx_maps.accumulator_map(m, 8, evidence)
+        a_map, b_map = maps.a_map(a, m, k, evidence), maps.b_map(b, k, evidence)
+        d_map = maps.accumulator_map(m, 8, evidence)
     return instruction(name, sm, "mma", shape, (a, b, c), saturate, a=a_map, b=b_map, d=d_map)
 
 
 def _mma_sp(k: int, a: Format, b: Format, c: Format, saturate: bool) -> Instruction:
     """A is stored as the dense instruction of half the k stores it."""
     dense = _mma_sync(90, 16, k // 2, a, b, c, saturate)
-    form = f"sync.aligned.m16n8k{k}.row.col{'.satfinite' * saturate}.{c}.{a}.{b}.{c}"
-    indices = ptx_maps.index_map(a, k // 2, 0, RECORDED_MAP)
+    form = f"sync.aligned.m16n8k{k}.row.col{_satfinite(saturate)}.{c}.{a}.{b}.{c}"
+    indices = maps.index_map(a, k // 2, 0, RECORDED_MAP)
     return replace(
         dense,
         name=f"mma.sp.{form}",
         opcode="mma.sp",
         aliases=(f"mma.sp::ordered_metadata.{form}",),
-        b=replace(dense.b, shape=(k, 8), layout=ptx_maps.b_map(b, k, RECORDED_MAP)),
+        b=replace(dense.b, shape=(k, 8), layout=maps.b_map(b, k, RECORDED_MAP)),
         index=Operand(name="index", format=INDEX, shape=dense.a.shape, layout=indices),
         sparsity=Sparsity(2, 4),
     )
@@ -132,13 +145,13 @@ def _mma_sp(k: int, a: Format, b: Format, c: Format, saturate: bool) -> Instruct
 
 def _wgmma(n: int, a: Format, b: Format, c: Format, saturate: bool) -> Instruction:
     k = 256 // a.bits
-    name = f"wgmma.mma_async.sync.aligned.m64n{n}k{k}{'.satfinite' * saturate}.{c}.{a}.{b}"
-    maps = {
-        "a": ptx_maps.a_map(a, 64, k, RECORDED_MAP),
-        "b_memory": ptx_maps.b_in_memory(n, k, RECORDED_MAP),
-        "d": ptx_maps.accumulator_map(64, n, RECORDED_MAP),
+    name = f"wgmma.mma_async.sync.aligned.m64n{n}k{k}{_satfinite(saturate)}.{c}.{a}.{b}"
+    layouts = {
+        "a": maps.a_map(a, 64, k, RECORDED_MAP),
+        "b_memory": maps.b_in_memory(n, k, RECORDED_MAP),
+        "d": maps.accumulator_map(64, n, RECORDED_MAP),
     }
-    return instruction(name, 90, "wgmma", (64, n, k), (a, b, c), saturate, **maps)
+    return instruction(name, 90, "wgmma", (64, n, k), (a, b, c), saturate, **layouts)
 
 
 def _tcgen05(m: int, n: int, a: Format, b: Format, c: Format) -> Instruction:

@@ -63,7 +63,7 @@ def truncating(
         accumulator=c,
         depth=min(k, core.input_bits // a.bits),
         fraction_bits=core.fraction_bits,
-        floor=core.floor + FLOOR_GAP * (c == F16),
+        floor=core.floor + FLOOR_GAP if c == F16 else core.floor,
         result_bits=core.result_bits if c == F32 else None,
         rounding="toward_zero" if c == F32 else "nearest_even",
     )
@@ -79,9 +79,8 @@ def unit(sm: int, opcode: str, a: Format, b: Format, c: Format, k: int, saturate
         nan = F64.sign_bit | F64.exponent_mask | F64.quiet_bit
         chain = RoundedNetwork(a=a, b=b, accumulator=c, depth=1, order="c + p0", fused=True, nan=nan, passes_nan=True)
         return chain.graded(OWN if sm == 90 else PTX_F64)
-    if (
-        a == F16 and k == 4 and sm >= 80
-    ):  # no tensor core has this shape any more: the assembler builds it from f32 steps
+    if a == F16 and k == 4 and sm >= 80:
+        # No tensor core has this shape any more: the assembler builds it from f32 steps.
         order = "0 + p0 + p1 + p2 + p3 + c" if c == F32 else "(c + (p0 + p1)) + (p2 + p3)"
         built = RoundedNetwork(a=a, b=b, accumulator=c, depth=4, order=order, nan=c.sign_bit - 1)
         return built.graded(OWN if sm == 90 else BUILT_ELSEWHERE)

@@ -7,13 +7,14 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from emu.arithmetic.family import Family
-from emu.arithmetic.gpu_planes import Planes, divide, numbers
-from emu.arithmetic.gpu_step import ThreadStep
-from emu.arithmetic.routines import WORD, carried, is_unusual, loop, wide_kinds
+from emu.arithmetic.loops.gpu_planes import Planes, divide, numbers
+from emu.arithmetic.loops.gpu_step import ThreadStep
+from emu.arithmetic.loops.routines import WORD, carried, is_unusual, loop, wide_kinds
 from emu.arithmetic.step import ORDINARY_ACCUMULATORS
 from emu.compiled.compiler import Emit
 from emu.compiled.gpu import THREADS, ThreadEmitter
 from emu.compiled.vector import Kind, Vector, minimum
+from emu.integers import ceil_div
 
 ACROSS = 8  # threads across a block
 
@@ -29,7 +30,7 @@ class Tile(NamedTuple):
         return self.rows * THREADS // ACROSS, self.columns * ACROSS
 
     def threads(self, batch: int, m: int, n: int) -> int:
-        return batch * THREADS * -(-m // self.block[0]) * -(-n // self.block[1])
+        return batch * THREADS * ceil_div(m, self.block[0]) * ceil_div(n, self.block[1])
 
     @property
     def cells(self) -> list[tuple[int, int]]:

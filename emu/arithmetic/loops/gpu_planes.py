@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from emu.arithmetic.loops.routines import WORD, bits_kind, is_unusual, wide_kinds
 from emu.arithmetic.reading import Reading
-from emu.arithmetic.routines import WORD, bits_kind, is_unusual, wide_kinds
 from emu.arithmetic.step import ORDINARY_INPUTS
 from emu.compiled.compiler import Emit
 from emu.compiled.gpu import ThreadEmitter

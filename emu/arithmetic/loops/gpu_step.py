@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 
 from emu.arithmetic.family import Family
-from emu.arithmetic.gpu_planes import FRACTION, Planes, divide
+from emu.arithmetic.loops.gpu_planes import FRACTION, Planes, divide
+from emu.arithmetic.loops.routines import WORD, carried, loop, wide_kinds
 from emu.arithmetic.reading import DEAD
-from emu.arithmetic.routines import WORD, carried, loop, wide_kinds
 from emu.arithmetic.step import Step
 from emu.compiled.vector import Vector, maximum
 

@@ -1,102 +1,23 @@
-"""Fragments: the vendor libraries' view of a tile in registers, and the four operations on them."""
+"""A fragment, and the four operations on it."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from emu.arithmetic.chain import Factors, chain
 from emu.compiled.deferred import moves
-from emu.errors import Error, require_choice, whole_number
+from emu.errors import Error, whole_number
 from emu.evidence import Evidence
 from emu.formats import Format
-from emu.fragment_plan import plan
-from emu.isa import Instruction
+from emu.fragments.multiplying import multiplier
+from emu.fragments.types import Addresses, FragmentType
 from emu.layout import Layout
 from emu.values import as_array, bits_of, cast, to_bits
 
-ORDERS = ("row_major", "col_major")
-ROLES = {"matrix_a": "a", "matrix_b": "b", "accumulator": "c", "matrix_c": "c", "matrix_d": "d"}
 # Set inside a checked kernel: wraps a new fragment's elements in a stand-in that notices reads of unwritten ones.
 WATCH: ContextVar[Callable[[np.ndarray], Any] | None] = ContextVar("watch", default=None)
-
-
-class Addresses(NamedTuple):
-    """Slot (l, s) is element major[l, s] * ldm * unit + minor[l, s] of memory. Unused slots have major -1."""
-
-    major: np.ndarray
-    minor: np.ndarray
-    last_major: int
-    last_minor: int
-    unit: int
-
-    @classmethod
-    def of(cls, major: np.ndarray, minor: np.ndarray, unit: int = 1) -> "Addresses":
-        major, minor = (np.array(table, np.int64, order="C") for table in np.broadcast_arrays(major, minor))
-        return cls(major, minor, int(major.max()), int(minor.max()), unit)
-
-
-class Product(NamedTuple):
-    """What `mma_sync` runs: the instruction, and the fragments' k in the order in which it is consumed."""
-
-    instruction: Instruction
-    k_order: tuple[int, ...] | None = None
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class FragmentType:
-    """What a vendor's header fixes at compile time. Conventions build these; see docs/fragments.md."""
-
-    target: str
-    convention: str
-    use: str
-    m: int
-    n: int
-    k: int
-    format: Format
-    order: str | None  # the memory order in its declaration
-    layout: Layout
-    product: Callable[[Format, Format, Format], Product]  # from the formats of A, B and the accumulator
-    multiplied_as: Layout | None = None  # how mma_sync reads it, if a defect makes that differ from how it is loaded
-    addresses: Callable[[str], Addresses] | None = None  # by memory order, if they do not follow from the layout
-    loads_from: tuple[str, ...] = ORDERS
-    stores_to: tuple[str, ...] = ORDERS
-    fills_with_bits: bool = False  # fill_fragment copies an integer's low 32 bits into every register
-    share: tuple[int, int] = (0, 1)  # (turn, waves) if several waves hold the tile between them
-
-    def __repr__(self) -> str:
-        shared = f", shared by {self.share[1]} waves" * (self.share[1] > 1)
-        return f"{self.use} {self.m}x{self.n}x{self.k} {self.format} on {self.target} ({self.convention}{shared})"
-
-    @property
-    def role(self) -> str:
-        return ROLES[self.use]
-
-    @cached_property
-    def shape(self) -> tuple[int, int]:
-        return {"a": (self.m, self.k), "b": (self.k, self.n)}.get(self.role, (self.m, self.n))
-
-    @cached_property
-    def by_order(self) -> dict[str, Addresses]:
-        if self.addresses:
-            return {order: self.addresses(order) for order in ORDERS}
-        row, column = self.layout.table[..., 1], self.layout.table[..., 2]
-        return {"row_major": Addresses.of(row, column), "col_major": Addresses.of(column, row)}
-
-    def memory_order(self, layout: str | None, storing: bool) -> str:
-        allowed, verb = (self.stores_to, "stored") if storing else (self.loads_from, "loaded")
-        order = layout or self.order
-        if order in allowed:
-            return order
-        if not allowed:
-            raise Error(f"A fragment of type {self} cannot be {verb}: the vendor's header has no such function.")
-        if order is None:
-            raise Error(f"A fragment of type {self} has no memory order. Pass layout='row_major' or 'col_major'.")
-        require_choice("layout", order, ORDERS)
-        raise Error(f"A fragment of type {self} can only be {verb} as {allowed[0]}, not {order}. Declare another.")
 
 
 class Fragment:
@@ -227,9 +148,11 @@ def checked_addresses(
 ) -> tuple[Addresses, int]:
     """The addresses of a load or store, and their stride, refusing any outside an array of `size` elements."""
     addresses = kind.by_order[kind.memory_order(layout, storing)]
-    stride = (ldm if type(ldm) is int and ldm >= 0 else whole_number("ldm", ldm, 0)) * addresses.unit
-    # A stride of zero repeats one row, as kernels do to load a bias.
-    if stride <= addresses.last_minor and (stride or storing) and not kind.addresses:
+    if type(ldm) is not int or ldm < 0:  # the full check would be a tenth of a load's time
+        ldm = whole_number("ldm", ldm, 0)
+    stride = ldm * addresses.unit
+    repeats_one_row = stride == 0 and not storing  # as kernels do to load a bias
+    if stride <= addresses.last_minor and not repeats_one_row and not kind.addresses:
         raise Error(f"ldm is {ldm}, so the tile would overlap itself. It must be at least {addresses.last_minor + 1}.")
     if (needed := addresses.last_major * stride + addresses.last_minor + 1) > size:
         raise Error(
@@ -244,6 +167,12 @@ def _flat_bits(memory: Any, format: Format) -> np.ndarray:
     if bits.ndim != 1:
         raise Error(f"memory has shape {bits.shape}, but must be flat. Pass memory.reshape(-1), sliced for an offset.")
     return bits
+
+
+def _is_a_copy(bits: np.ndarray, memory: Any) -> bool:
+    if type(memory) is np.ndarray and memory.dtype.isnative:
+        return False
+    return not np.may_share_memory(bits, as_array(memory))  # two conversions that each copy share nothing
 
 
 def load_matrix_sync(frag: Fragment, memory: Any, ldm: int, layout: str | None = None) -> None:
@@ -266,10 +195,7 @@ def store_matrix_sync(memory: Any, frag: Fragment, ldm: int, layout: str | None 
         memory.store_fragment(frag, ldm, layout)
         return
     bits = _flat_bits(memory, kind.format)
-    if not bits.flags.writeable or (
-        (type(memory) is not np.ndarray or not memory.dtype.isnative)
-        and not np.may_share_memory(bits, as_array(memory))
-    ):
+    if not bits.flags.writeable or _is_a_copy(bits, memory):
         raise Error("memory cannot be written in place. Pass a writable array in this machine's memory and byte order.")
     addresses, stride = checked_addresses(kind, len(bits), ldm, layout, storing=True)
     moves.store(bits, addresses.major, addresses.minor, stride, frag.bits)
@@ -277,18 +203,7 @@ def store_matrix_sync(memory: Any, frag: Fragment, ldm: int, layout: str | None 
 
 def mma_sync(d: Fragment, a: Fragment, b: Fragment, c: Fragment) -> None:
     """d = a b + c, by the instructions that the vendor's library issues. `d` may be `c`."""
-    kind = type_of(d, "d")
-    op, (a_map, b_map, c_map, d_map), assumed = plan(kind, type_of(a, "a"), type_of(b, "b"), type_of(c, "c"))
-    if assumed:
-        op.warn_if_assumed(*assumed)
-    a_bits, b_bits, total = a_map.matrix(_read(a), "a"), b_map.matrix(_read(b), "b"), c_map.matrix(_read(c), "c")
-    if op.d.format.dtype == kind.format.dtype:
-        total = chain(op.arithmetic, Factors(a_bits, b_bits), total)
-    else:  # a narrow accumulator is widened for each instruction, and narrowed after it
-        for start in range(0, kind.k, op.k):
-            factors = Factors(a_bits[:, :, start : start + op.k], b_bits[:, start : start + op.k])
-            wide = chain(op.arithmetic, factors, to_bits(cast(total.view(kind.format.dtype), op.d.format)))
-            total = to_bits(cast(wide.view(op.d.format.dtype), kind.format))
-    slots = total.take(d_map.elements)
-    d.bits[...] = slots if d_map.is_plain else np.where(d_map.layout.used, slots, c.bits if op.keeps_unused else 0)
+    multiply = multiplier(type_of(d, "d"), type_of(a, "a"), type_of(b, "b"), type_of(c, "c"))
+    multiply.instruction.warn_if_assumed(*multiply.assumed)
+    multiply({"a": _read(a), "b": _read(b), "c": _read(c)}, d.bits)
     d.unwritten = None

@@ -14,6 +14,7 @@ from emu.arithmetic.family import Family
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import ORDINARY_ACCUMULATORS, ORDINARY_INPUTS, Step
 from emu.compiled.compiler import routine, vector_lanes
+from emu.compiled.sources import source_digest
 from emu.compiled.vector import Emitter, Kind, Vector
 from emu.formats import F64, Format
 
@@ -44,7 +45,7 @@ def without_input_formats(unit: Family) -> tuple[Family, str]:
     """A copy to build a kernel from, and its description. Neither has the input formats, so those cannot matter."""
     bare = copy.copy(unit)
     vars(bare).update(a=None, b=None, evidence=None)
-    return bare, f"{type(unit).__name__} {asdict(bare)}"
+    return bare, f"{type(unit).__name__} {asdict(bare)} {source_digest('emu.arithmetic')}"
 
 
 @contextmanager

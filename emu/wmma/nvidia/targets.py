@@ -1,0 +1,56 @@
+"""The NVIDIA targets, and the names that they and their instructions go by."""
+
+from functools import partial
+
+from emu.formats import E4M3, E5M2
+from emu.target import KIB, Convention, Target, instruction_order, unscaled
+from emu.wmma.nvidia import cuda_wmma, rows
+
+BRAND = r"(nvidia)?(geforce)?"
+WARPGROUP = 128  # lanes
+_OPTIONAL_PARTS = ("sync", "aligned", "mma_async")
+
+
+def mnemonic(name: str) -> str:
+    """PTX without the parts that people leave out, and with `satfinite` last, wherever it stood."""
+    parts = [part for part in name.split(".") if part not in _OPTIONAL_PARTS]
+    return ".".join(sorted(parts, key=lambda part: part == "satfinite")).replace("row.col", "")
+
+
+def _target(sm: int, products: str, aliases: str, shared_kib: int) -> Target:
+    architectures = [f"compute_{sm}"]
+    if sm >= 90:
+        architectures.append(f"sm_{sm}a")
+    if sm >= 100:
+        architectures.append(f"sm_{sm}f")
+    conventions: dict[str, Convention] = {"cuda": cuda_wmma.fragment_type, "instruction": instruction_order}
+    if sm == 70:  # its order is known to differ, but not how
+        del conventions["cuda"]
+    return Target(
+        name=f"sm_{sm}",
+        description=f"NVIDIA {products}",
+        aliases=(*aliases.split(), *architectures),
+        brand=BRAND,
+        wave_sizes=(32,),
+        group_sizes=(WARPGROUP,),
+        rows=partial(rows.rows, sm),
+        mnemonic=mnemonic,
+        preference=rows.preference,
+        modifiers=("selector",),
+        modify=rows.modify,
+        conventions=conventions,
+        spellings=unscaled({"fp8": E4M3, "bf8": E5M2}),
+        shared_memory=shared_kib * KIB,
+    )
+
+
+TARGETS = (
+    _target(70, "Volta: V100", "volta v100", shared_kib=96),
+    _target(75, "Turing: T4", "turing t4", shared_kib=64),
+    _target(80, "Ampere: A100", "ampere a100 a30 a800", shared_kib=163),
+    _target(86, "Ampere: A10, RTX 30", "a2 a10 a40 rtx3080 rtx3090", shared_kib=99),
+    _target(89, "Ada: L40, RTX 40", "ada l4 l40 l40s rtx4080 rtx4090", shared_kib=99),
+    _target(90, "Hopper: H100, H200", "hopper h100 h200 h800 gh200", shared_kib=227),
+    _target(100, "Blackwell: B200", "b100 b200 gb200", shared_kib=227),
+    _target(120, "Blackwell: RTX 50", "rtx5080 rtx5090", shared_kib=99),
+)
