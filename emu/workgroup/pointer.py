@@ -84,7 +84,7 @@ class Pointer(CheckedMemory):
             values[...] = self._values(other, "other")
         self._read(pattern, origin, values)
         if mask is not None and other is None and pattern.active is not None and self._wave.checked:
-            return Registers(values, self._wave, Origin("masked load with no other=", here()), np.array(active))
+            return Registers(values, self._wave, Origin("masked load with no other=", here()), active.copy())
         return values[0] if is_uniform else values
 
     def store(self, offsets: Any, values: Any, *, mask: Any = None) -> None:

@@ -1,8 +1,7 @@
 """Bytes with no header, and elements that are packed into them."""
 
-import io
 import math
-from typing import IO
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from emu.formats import format_of
 from emu.integers import ceil_div
 from golden.files.opening import MAX_BYTES, FilePath, opened, size_of
 
-ARCHIVE_PIECE = 1 << 18  # bytes that are unpacked at once, few enough to stay in cache
+PIECE = 1 << 18  # bytes that are read at once, few enough to stay in cache
 
 
 def read_bytes(path: FilePath, *, count: int | None = None) -> np.ndarray:
@@ -28,17 +27,19 @@ def read_bytes(path: FilePath, *, count: int | None = None) -> np.ndarray:
         return np.fromfile(file, np.uint8)
 
 
-def read_exactly(where: str, file: IO[bytes], count: int) -> np.ndarray:
-    """The next `count` bytes, as uint8. Of a file on disk, the caller has checked that it is long enough."""
-    if isinstance(file, io.BufferedReader):
-        data = np.fromfile(file, np.uint8, count)
-    else:  # a size inside an archive is only a claim, so memory grows with what really arrives
-        grown = bytearray()
-        while piece := file.read(min(count - len(grown), ARCHIVE_PIECE)):
-            grown += piece
-        data = np.frombuffer(grown, np.uint8)
-    if len(data) < count:
-        raise Error(f"{where} is cut short: {count:,} bytes are promised, but {len(data):,} follow.")
+def read_exactly(where: str, file: Any, count: int, *, size_on_disk: int) -> np.ndarray:
+    """The next `count` bytes, as uint8.
+
+    A size inside an archive is only a claim. So past the archive's own size, memory grows with what really arrives.
+    """
+    data, done = np.empty(min(count, size_on_disk), np.uint8), 0
+    while done < count:
+        if done == len(data):
+            data.resize(min(count, 2 * done + PIECE), refcheck=False)
+        arrived = file.readinto(data[done : done + PIECE])
+        if not arrived:
+            raise Error(f"{where} is cut short: {count:,} bytes are promised, but {done:,} follow.")
+        done += arrived
     return data
 
 

@@ -1,7 +1,7 @@
 """wavemu demo"""
 
 import zipfile
-from importlib.resources import files
+from importlib.resources import as_file, files
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +71,7 @@ def run(json: Json = False) -> None:
 def _recordings() -> dict[str, np.ndarray]:
     """FORMAT/a and FORMAT/b are inputs in that format, and FORMAT/KERNEL is an f32 output."""
     recorded = {}
-    with (files("golden") / "data" / "h100-gemms.npz").open("rb") as file, zipfile.ZipFile(file) as archive:
+    with as_file(files("golden") / "data" / "h100-gemms.npz") as path, zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
             name = member.removesuffix(".npy")
             format, _, part = name.partition("/")

@@ -42,16 +42,18 @@ class _NpyHeader(NamedTuple):
 
 
 def read_npy(path: FilePath) -> Tensor:
+    size = size_of(path)
     with opened(path) as file:
-        return _read_array(str(path), file, size_of(path), MAX_ELEMENTS)
+        return _read_array(str(path), file, size, size_on_disk=size)
 
 
 def read_member(archive: zipfile.ZipFile, name: str, *, max_elements: int = MAX_ELEMENTS) -> Tensor:
     """The array `name` of an open .npz. Raises KeyError if there is none, and may raise any of `ZIP_ERRORS`."""
-    member = archive.getinfo(f"{name}.npy")
-    _require_usual_compression(str(archive.filename), member)
+    path, member = str(archive.filename), archive.getinfo(f"{name}.npy")
+    _require_usual_compression(path, member)
     with archive.open(member) as file:
-        return _read_array(f"{archive.filename}:{name}", file, member.file_size, max_elements)._replace(name=name)
+        tensor = _read_array(f"{path}:{name}", file, member.file_size, size_of(path), max_elements)
+    return tensor._replace(name=name)
 
 
 def read_npz(path: FilePath, choice: Choice) -> Tensor:
@@ -93,7 +95,8 @@ def _require_usual_compression(path: FilePath, member: zipfile.ZipInfo) -> None:
         raise Error(f"{path} is compressed in a way that NumPy does not use. Save it again with np.savez.")
 
 
-def _read_array(where: str, file: IO[bytes], size: int, max_elements: int) -> Tensor:
+def _read_array(where: str, file: IO[bytes], size: int, size_on_disk: int, max_elements: int = MAX_ELEMENTS) -> Tensor:
+    """`size` is that of the .npy, and `size_on_disk` that of the file which it is, or is in."""
     descr, fortran_order, shape, data_bytes = _read_header(where, file, size)
     byte_order, kind, itemsize = descr[0], descr[1], int(descr[2])
     require_sane(where, shape, itemsize, max_elements=max_elements)
@@ -103,7 +106,7 @@ def _read_array(where: str, file: IO[bytes], size: int, max_elements: int) -> Te
         raise Error(
             f"{where} {cause}: its header says {spelt(shape)}, which takes {needed:,} bytes, but {data_bytes:,} follow."
         )
-    data = read_exactly(where, file, needed)
+    data = read_exactly(where, file, needed, size_on_disk=size_on_disk)
     is_e5m2 = kind == "f" and itemsize == 1  # no other format is saved as a float of one byte
     # as_array puts the bytes of each element in this machine's order.
     if kind == "V" or is_e5m2:

@@ -51,7 +51,7 @@ def read_safetensors(path: FilePath, choice: Choice) -> Tensor:
         if data_start + stop > size:
             raise Error(f"{where} is cut short: it ends at byte {data_start + stop:,}, but the file has {size:,}.")
         file.seek(data_start + start)
-        data = read_exactly(where, file, stop - start)
+        data = read_exactly(where, file, stop - start, size_on_disk=size)
     return Tensor(split_bytes(data, bits).view(dtype).reshape(shape), name)
 
 
