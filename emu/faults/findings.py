@@ -17,7 +17,7 @@ class _Precedence(NamedTuple):
     events: tuple[WaveEvent, ...]
 
 
-class _Occurrence(NamedTuple):
+class _RankedFault(NamedTuple):
     precedence: _Precedence
     fault: Fault
 
@@ -26,7 +26,7 @@ class Findings:
     """Keeps one fault for each kind, memory and set of lines: the same one in whatever order they are found."""
 
     def __init__(self) -> None:
-        self._first: dict[object, _Occurrence] = {}
+        self._first: dict[object, _RankedFault] = {}
 
     def add(self, fault: Fault, who: WaveId, phase: int) -> None:
         """`who` is the first wave involved, and `phase` the number of barriers that it had passed."""
@@ -37,7 +37,7 @@ class Findings:
             if known.precedence <= precedence:
                 precedence, fault = known
             fault = replace(fault, count=known.fault.count + 1)
-        self._first[key] = _Occurrence(precedence, fault)
+        self._first[key] = _RankedFault(precedence, fault)
 
     def in_order(self) -> list[Fault]:
         ranked = sorted(self._first.values(), key=lambda each: (KINDS.index(each.fault.kind), each.precedence))
