@@ -62,7 +62,7 @@ class CooperativeFetch:
             yield first[..., None] + np.arange(self.width), takes_part
 
 
-class Trace:
+class ScheduleTrace:
     """What the rewriting pass remembers of a schedule: call these in the order of the schedule's instructions."""
 
     def __init__(self, target: Any, *, lanes: int | None = None) -> None:
@@ -87,3 +87,6 @@ class Trace:
             )
         x, y = self._extents["threadIdx.x"], self._extents.get("threadIdx.y", 1)
         return CooperativeFetch(extent=extent, threads_x=x, threads_y=y, vector=vector, element_bytes=element_bytes)
+
+
+Trace = ScheduleTrace  # the public name, which `emu.arithmetic` has for another class too
