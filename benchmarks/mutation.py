@@ -67,7 +67,7 @@ def outcomes(op: emu.Instruction, count: int, seed: int) -> list[Outcome]:
 
 def named(outcome: Outcome) -> str:
     op, unit = outcome.op, outcome.op.arithmetic
-    scales = f" with {unit.scale_format} scales" * bool(unit.scale_format)
+    scales = f" with {unit.scale_format} scales" if unit.scale_format else ""
     return f"{op.target} {unit.a} x {unit.b} -> {unit.accumulator}{scales}, depth {unit.depth}: {outcome.mutant}"
 
 
@@ -96,8 +96,8 @@ def main() -> int:
     ops = float_units(options.target or list(TARGETS))
     found = [outcome for op in ops for outcome in outcomes(op, options.count, options.seed)]
     print_scores(found)
-    for each in found if options.list else ():
-        if each.equivalent:
+    for each in found:
+        if options.list and each.equivalent:
             print(f"equivalent: {named(each)}: {each.equivalent}")
     faults = [f"survived: {named(each)}" for each in found if not each.equivalent and not each.exposed[0]]
     faults += [f"wrongly held equivalent: {named(each)}" for each in found if each.equivalent and any(each.exposed)]

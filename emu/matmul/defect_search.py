@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.arithmetic.chain import is_compiled
+from emu.arithmetic.built_in import as_built_in
 from emu.isa import Instruction
 from emu.matmul.product import gemm
 from emu.values import to_bits
@@ -16,7 +16,9 @@ def defects(op: Instruction, a: Any, b: Any, c: Any = None, **options: Any) -> d
 
     The arguments are those of `emu.gemm`. A unit with no known defect gives an empty dict. See docs/vortex.md.
     """
+    unit = as_built_in(op.arithmetic)
     actual = to_bits(gemm(op, a, b, c, **options))
-    repairs = op.arithmetic.repairs() if is_compiled(op.arithmetic) else {}
-    mended = {name: replace(op, arithmetic=replace(op.arithmetic, **repair)) for name, repair in repairs.items()}
+    if unit is None:
+        return {}
+    mended = {name: replace(op, arithmetic=replace(unit, **repair)) for name, repair in unit.repairs().items()}
     return {name: to_bits(gemm(twin, a, b, c, **options)) != actual for name, twin in mended.items()}
