@@ -44,7 +44,7 @@ def float_units(targets: list[str]) -> list[emu.Instruction]:
     return list(found.values())
 
 
-def stimuli(op: emu.Instruction, count: int, seed: int) -> outputs.Outputs:
+def stimuli(op: emu.Instruction, count: int, seed: int) -> outputs.DotBatch:
     """The three sets, one after another."""
     rng, generated, joined = np.random.default_rng(seed), golden.generate_dots(op, count, seed).arrays, {}
     for name in [name for name in op.operands if name in generated and name != "d"]:

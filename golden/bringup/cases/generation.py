@@ -75,7 +75,7 @@ class Run:
             return self.with_results(recipe_mix.dot_inputs(self.op, self.k, self.seed, self.start, self.count))
         return self._tiles()
 
-    def _results(self, inputs: outputs.Outputs) -> dict[str, np.ndarray]:
+    def _results(self, inputs: outputs.DotBatch) -> dict[str, np.ndarray]:
         d = chain(self.op.arithmetic, *inputs)
         return {"d": d, "defined": defined_bits(d, self.op.d.format, self.op.evidence.arithmetic.unknown)}
 

@@ -125,7 +125,7 @@ class Vectors:
         """Write "hex", "c" or "raw" files and the case itself to a folder, or only a header to a path ending in .h."""
         return Destination.checked(path, kinds, name).write(self.header, self.streams())
 
-    def outputs(self, which: Any = slice(None)) -> outputs.Outputs:
+    def outputs(self, which: Any = slice(None)) -> outputs.DotBatch:
         raise NotImplementedError
 
     def as_outputs(self, words: np.ndarray) -> np.ndarray:
@@ -152,7 +152,7 @@ class Dots(Vectors):
     kind = "dots"
     a, b, c, d, a_scale, b_scale = map(_values, ("a", "b", "c", "d", "a_scale", "b_scale"))
 
-    def outputs(self, which: Any = slice(None)) -> outputs.Outputs:
+    def outputs(self, which: Any = slice(None)) -> outputs.DotBatch:
         return outputs.of_dots({name: array[which] for name, array in self.arrays.items()})
 
     def as_outputs(self, words: np.ndarray) -> np.ndarray:
@@ -184,7 +184,7 @@ class Case(Vectors):
         bits = operand.unpack_bits(words.reshape(len(words), -1)) if is_packed(operand) else words
         return bits.reshape(-1, *operand.shape)
 
-    def outputs(self, which: Any = slice(None)) -> outputs.Outputs:
+    def outputs(self, which: Any = slice(None)) -> outputs.DotBatch:
         inputs = (name for name in self.instruction.operands if name != "d")
         return outputs.of_tiles(self.instruction, {x: self._unpacked(x, self.arrays[x][which]) for x in inputs})
 

@@ -10,7 +10,7 @@ import numpy as np
 from emu import Instruction
 from golden.bringup.coverage.bins import catalogue
 from golden.bringup.coverage.observation import bins_of
-from golden.bringup.stimulus.outputs import Outputs
+from golden.bringup.stimulus.outputs import DotBatch
 from golden.bringup.stimulus.unit_profile import UnitProfile
 
 SAMPLE_STEPS = 10_000  # the plain definition is slow, so no more of its steps than this are watched
@@ -90,7 +90,7 @@ def sample_size(outputs_each: int) -> int:
     return min(SAMPLE_STEPS, max(1, SAMPLE_OUTPUTS // outputs_each))
 
 
-def measure(op: Instruction, outputs: Outputs, total: int) -> Coverage:
+def measure(op: Instruction, outputs: DotBatch, total: int) -> Coverage:
     """`outputs` are the first of `total`."""
     profile = UnitProfile.of_one_step(op)
     items, m, n = outputs.c.shape

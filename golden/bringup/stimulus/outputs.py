@@ -30,7 +30,7 @@ class Dot(NamedTuple):
         return last.d
 
 
-class Outputs(NamedTuple):
+class DotBatch(NamedTuple):
     """c is [items, m, n], where an item is a dot product or one block of a tile."""
 
     factors: Factors
@@ -42,11 +42,11 @@ class Outputs(NamedTuple):
         return Dot(c=int(self.c[item, row, column]), **self.factors.of_output(item, row, column))
 
 
-def of_dots(bits: dict[str, np.ndarray]) -> Outputs:
+def of_dots(bits: dict[str, np.ndarray]) -> DotBatch:
     given = {name: bits[name].reshape(len(bits["c"]), 1, -1) for name in Operands._fields if name in bits}
-    return Outputs(Operands(**given).factors(), given["c"])
+    return DotBatch(Operands(**given).factors(), given["c"])
 
 
-def of_tiles(op: Instruction, matrices: dict[str, np.ndarray]) -> Outputs:
+def of_tiles(op: Instruction, matrices: dict[str, np.ndarray]) -> DotBatch:
     flat = {name: bits.reshape(len(bits), -1) for name, bits in matrices.items()}
-    return Outputs(op.factors(flat), op.c.as_read(flat["c"]).reshape(-1, op.m, op.n))
+    return DotBatch(op.factors(flat), op.c.as_read(flat["c"]).reshape(-1, op.m, op.n))
