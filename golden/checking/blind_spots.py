@@ -6,40 +6,47 @@ from emu.errors import listing
 from golden.checking.emulation.kernel import EmulatedKernel
 
 ADVICE = "Use random inputs to rule that out."
+SAMPLE = 4096  # outputs
+MANY_SPECIALS = 0.25  # as a share of the outputs
 
 
 def blind_spots(kernel: EmulatedKernel, expected: np.ndarray) -> list[str]:
     a, b = kernel.arrays["a"], kernel.arrays["b"]
     if not a.size or not b.size:
         return []
-    hidden = {}
-    for name, array, outer, inner, noun in (("A", a, 1, 2, "row"), ("B", b, 2, 1, "column")):
-        if not array[:, :1].any() and not array.any():
+    hidden: dict[str, str] = {}  # each fault, with the reason
+    for name, lines, noun in (("A", a, "row"), ("B", b.swapaxes(1, 2), "column")):
+        if not lines[:, :1].any() and not lines.any():  # the first test is the quick one
             return [f"{name} is all zeros, so these inputs could not have shown any fault in the product. {ADVICE}"]
-        alike, flat = _is_constant(array, outer), _is_constant(array, inner)
-        if alike:
-            hidden[f"{noun}s in the wrong places"] = (
-                f"{name} is constant" if flat else f"{name}'s {noun}s are all equal"
-            )
-        if flat:
-            hidden["k paired wrongly, or which k were skipped"] = (
-                f"{name} {'is constant' if alike else 'does not vary along k'}"
-            )
-        if _is_symmetric(array):
-            hidden[f"{name} read transposed"] = f"{name} is {'constant' if alike else 'symmetric'}"
+        hidden |= _hidden_by(name, lines, noun)
     if not hidden and _is_symmetric(expected.view(kernel.output.bits_dtype)):
         hidden["D written transposed"] = "D is symmetric"
     notes = []
     if hidden:
         reasons = listing(hidden.values(), "and")
         notes.append(f"{reasons}, so these inputs could not have shown: {'; '.join(hidden)}. {ADVICE}")
-    sample = expected.ravel()[:: max(1, expected.size // 4096) | 1].astype(np.float64)
-    if (share := np.mean(~np.isfinite(sample))) >= 0.25:
+    stride = max(1, expected.size // SAMPLE) | 1  # odd, so as not to stay in a few columns
+    sample = expected.ravel()[::stride].astype(np.float64)
+    if (share := np.mean(~np.isfinite(sample))) >= MANY_SPECIALS:
         notes.append(
             f"About {share:.0%} of the expected outputs are NaN or Inf, which could not have shown most faults. "
             "Use smaller, finite inputs."
         )
     return notes
+
+
+def _hidden_by(name: str, lines: np.ndarray, noun: str) -> dict[str, str]:
+    """`lines` is [items, A's rows or B's columns, k]."""
+    all_equal, flat = _is_constant(lines, 1), _is_constant(lines, 2)
+    constant = f"{name} is constant"
+    hidden = {}
+    if all_equal:
+        hidden[f"{noun}s in the wrong places"] = constant if flat else f"{name}'s {noun}s are all equal"
+    if flat:
+        hidden["k paired wrongly, or which k were skipped"] = constant if all_equal else f"{name} does not vary along k"
+    if _is_symmetric(lines):
+        hidden[f"{name} read transposed"] = constant if all_equal else f"{name} is symmetric"
+    return hidden
 
 
 def _is_constant(array: np.ndarray, axis: int) -> bool:

@@ -1,4 +1,9 @@
-"""Checking a compiler's index maps against an instruction's lane maps. See docs/index-maps.md."""
+"""Checking a compiler's index maps against an instruction's lane maps. See docs/index-maps.md.
+
+A map that differs from the hardware's need not be wrong. If A's and B's maps both exchange k 4 and k 8, every product
+still meets its partner, and only the order of the sum changes. So each map is first read as a renumbering of each of
+its axes, and a renumbering is a fault only if the other operands that have that axis do not share it.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -48,9 +53,8 @@ def check_layouts(
     causes = [
         cause for name, each in found.items() for cause in _causes(each, tables[name], renumbered, found, swapped)
     ]
-    mismatches, outputs = (
-        sum(counts) for counts in zip(*((each.mismatches, len(each.held)) for each in found.values()), strict=True)
-    )
+    mismatches = sum(each.mismatches for each in found.values())
+    outputs = sum(len(each.held) for each in found.values())
     fields: dict[str, Any] = {"instruction": op, "outputs": outputs, "mismatches": mismatches, "max_ulps": None}
     fields["notes"] = [note for each in found.values() for note in _notes(each, b_indexed)]
     names = listing(map(str.upper, found), "and")
@@ -60,21 +64,20 @@ def check_layouts(
     if not mismatches:
         return Report(ok=True, verdict="exact", summary=f"every slot of {names} is the hardware's.", **fields)
     moved = [axis for axis, table in renumbered.items() if table is not None and (np.diff(table) != 1).any()]
-    summary = listing(
-        (
-            f"{listing(SHARED[axis].upper(), 'and')} share a permutation of {axis}{'s' * (axis != 'k')}"
-            for axis in moved
-        ),
-        "and",
-    )
+    summary = listing(map(_shared_permutation, moved), "and") + ", so the product is right"
     if "k" in moved:
         schedule = Schedule(k_order=renumbered["k"])
         fields |= {"schedule": schedule, "reproduce": wording.recipe(op, op, schedule, {})}
-    ending = ", so the product is right" + ", but floats are summed in another order" * ("k" in moved)
-    return Report(ok=True, verdict="reordered", summary=f"{summary}{ending}.", **fields)
+        summary += ", but floats are summed in another order"
+    return Report(ok=True, verdict="reordered", summary=f"{summary}.", **fields)
+
+
+def _shared_permutation(axis: str) -> str:
+    return f"{listing(SHARED[axis].upper(), 'and')} share a permutation of {wording.plural(axis, 2)}"
 
 
 def _instruction_count(op: Instruction, given: dict[str, Any], k: int | None) -> int:
+    """How many instructions' k the maps of A and B cover."""
     if k is not None:
         if whole_number("k", k, op.k, MOST_INSTRUCTIONS * op.k) % op.k:
             raise Error(f"k is {k}, but must be a multiple of the instruction's {op.k}.")
@@ -102,21 +105,25 @@ def _truth(op: Instruction, name: str, swapped: bool, count: int) -> np.ndarray:
 
 def _compared(op: Instruction, name: str, given: Any, truth: np.ndarray, b_indexed: str | None) -> MapComparison:
     """Under the reading that makes the most sense of it. One that makes none never displaces the plainest."""
+    readings = (MapComparison(op, name, claim, truth) for claim in claims(name, given, truth, b_indexed))
+    return max(readings, key=_sense)
 
-    def sense(each: MapComparison) -> tuple[bool, bool, bool, int]:
-        is_whole = not each.flaws
-        is_near = (
-            is_whole
-            or each.claim.lanes not in (None, len(truth))
-            or (
-                not any(flaw.kind == "other-target" for flaw in each.flaws)
-                and 2 * each.differing.sum() <= len(each.held)
-            )
-        )
-        agreeing = int((each.held == each.claim.elements).all(axis=0).sum()) * is_near
-        return is_whole and not each.differing.any(), each.relabelling() is not None, is_near, agreeing
 
-    return max((MapComparison(op, name, claim, truth) for claim in claims(name, given, truth, b_indexed)), key=sense)
+def _sense(each: MapComparison) -> tuple[bool, bool, bool, int]:
+    """Best is the hardware's own map, then a renumbering of it, then the near one with the most axes right."""
+    is_exact = not each.flaws and not each.differing.any()
+    is_near = _is_near(each)
+    right_axes = int((each.held == each.claim.elements).all(axis=0).sum()) if is_near else 0
+    return is_exact, each.relabelling() is not None, is_near, right_axes
+
+
+def _is_near(each: MapComparison) -> bool:
+    """Whether it is a whole map, for this wave size or another, or is right in at least half of its slots."""
+    if not each.flaws or each.claim.lanes not in (None, len(each.truth)):
+        return True
+    if any(flaw.kind == "other-target" for flaw in each.flaws):
+        return False
+    return bool(2 * each.differing.sum() <= len(each.held))
 
 
 def _renumbering(axis: str, tables: dict[str, list[np.ndarray] | None]) -> np.ndarray | None:
@@ -134,47 +141,44 @@ def _causes(
 ) -> Iterator[Cause]:
     flipped = MapComparison(each.op, each.name, each.claim.transposed(), each.truth)
     if each.mismatches and not flipped.mismatches:
-        order = (
-            "A first, so leave out swapped=True"
-            if swapped
-            else "B first, as in mfma(B, A); if it does, pass swapped=True"
-        )
-        hint = f". That is right only if the kernel passes {order}" * (each.name == "d")
-        yield each.cause(
-            "transposed",
-            f"the map is the hardware's transposed, with its operands swapped{hint}"
-            if hint
-            else "the map is the hardware's transposed",
-            each.mismatches,
-        )
-    elif each.flaws:
+        yield each.cause("transposed", _transposed_words(each.name, swapped), each.mismatches)
+        return
+    if each.flaws:
         yield from each.flaws
-    else:
-        differs = (each.held != each.claim.elements).any(axis=0)
-        axes = [
-            axis
-            for axis, flag in zip(AXES[each.name], differs, strict=True)
-            if flag and (not tables or renumbered[axis] is None)
-        ]
-        if axes == ["k"]:
-            other = "b" if each.name == "a" else "a"
-            ending = (
-                f". {other.upper()} does not order k in the same way"
-                if other in found
-                else f". That is right only if {other.upper()} orders k in the same way: pass both"
-            )
-            yield each.cause("k-mismatch", each.first_difference() + ending * bool(tables))
-        elif axes:
-            yield each.cause("permuted", each.first_difference())
+        return
+    differs = (each.held != each.claim.elements).any(axis=0)
+    axes = [axis for axis, flag in zip(AXES[each.name], differs, strict=True) if flag]
+    if tables:  # a renumbering that the other operands share is no fault
+        axes = [axis for axis in axes if renumbered[axis] is None]
+    if axes == ["k"]:
+        words = each.first_difference()
+        other = "B" if each.name == "a" else "A"
+        if tables and other.lower() in found:
+            words += f". {other} does not order k in the same way"
+        elif tables:
+            words += f". That is right only if {other} orders k in the same way: pass both"
+        yield each.cause("k-mismatch", words)
+    elif axes:
+        yield each.cause("permuted", each.first_difference())
+
+
+def _transposed_words(name: str, swapped: bool) -> str:
+    words = "the map is the hardware's transposed"
+    if name != "d":
+        return words
+    order = (
+        "A first, so leave out swapped=True" if swapped else "B first, as in mfma(B, A); if it does, pass swapped=True"
+    )
+    return f"{words}, with its operands swapped. That is right only if the kernel passes {order}"
 
 
 def _notes(each: MapComparison, b_indexed: str | None) -> Iterator[str]:
     name, claim = each.name.upper(), each.claim
     if claim.reading:
-        doubt = ' If it is meant as (k, n), it is transposed: pass b_indexed="kn".' * (
-            "(n, k)" in claim.reading and not b_indexed
-        )
-        yield f"The map of {name} was read as {claim.reading}.{doubt}"
+        note = f"The map of {name} was read as {claim.reading}."
+        if "(n, k)" in claim.reading and not b_indexed:
+            note += ' If it is meant as (k, n), it is transposed: pass b_indexed="kn".'
+        yield note
     used = int((each.truth[..., 0] >= 0).sum())
     if each.shape[0] < each.op.blocks:
         yield f"Only block 0 of {name} was checked. For all {each.op.blocks}, give a function of (block, row, column)."

@@ -8,8 +8,8 @@ import numpy as np
 
 from emu import Error
 from emu.errors import listing
+from emu.integers import ceil_div
 from golden.atomic import replacing
-from golden.checking.report import Report
 
 SUFFIXES = (".png", ".svg", ".pdf")
 MOST_CELLS = 512  # along each axis; past that, a cell shows the worst of the outputs that it covers
@@ -17,10 +17,19 @@ MOST_ITEMS = 4
 EQUAL, NO_DISTANCE = "#eef1f4", "#1f6fd0"
 
 
-def draw(report: Report, path: str | os.PathLike[str]) -> None:
+def draw(
+    path: str | os.PathLike[str],
+    wrong: np.ndarray | None,
+    ulps: np.ndarray | None,
+    *,
+    max_ulps: int | None,
+    axes: tuple[str, str, str],
+    title: list[str],
+) -> None:
+    """`title` is a list of lines. The other arguments after `path` are a report's fields."""
     if Path(path).suffix.lower() not in SUFFIXES:
         raise Error(f"{path} names no kind of picture. End it with {listing(SUFFIXES)}.")
-    if report.wrong is None or not report.wrong.size:
+    if wrong is None or not wrong.size:
         raise Error("This report has no outputs to draw. Print it instead.")
     try:
         from matplotlib import colormaps
@@ -30,13 +39,13 @@ def draw(report: Report, path: str | os.PathLike[str]) -> None:
     except ImportError:
         raise Error("Drawing needs Matplotlib. Install wavemu's `plot` extra.") from None
 
-    errors = np.zeros(report.wrong.shape, np.float32) if report.ulps is None else report.ulps
-    errors = np.where(report.wrong, np.maximum(errors, 1), 0)  # zeros of opposite signs are no distance apart
+    errors = np.zeros(wrong.shape, np.float32) if ulps is None else ulps
+    errors = np.where(wrong, np.maximum(errors, 1), 0)  # zeros of opposite signs are no distance apart
     errors = errors.reshape(-1, *np.atleast_2d(errors).shape[-2:])
     items = np.argsort(~errors.any(axis=(1, 2)), kind="stable")[:MOST_ITEMS]
     shades = colormaps["inferno_r"](np.linspace(0.12, 0.9, 256))
     colours = ListedColormap(shades).with_extremes(under=EQUAL, bad=NO_DISTANCE)
-    scale = LogNorm(1, max(10, report.max_ulps or 0))
+    scale = LogNorm(1, max(10, max_ulps or 0))
     figure = Figure(figsize=(max(7.5, 2 + 3.5 * len(items)), 6.5), layout="constrained")
     panels = figure.subplots(1, len(items), squeeze=False)[0]
     rows, columns = errors.shape[1:]
@@ -49,20 +58,19 @@ def draw(report: Report, path: str | os.PathLike[str]) -> None:
             extent=(0, columns, rows, 0),
             aspect="equal" if max(rows, columns) <= 4 * min(rows, columns) else "auto",
         )
-        panel.set(xlabel=report.axes[-1], ylabel=report.axes[-2] if report.wrong.ndim > 1 else "")
-        panel.set_title(f"{report.axes[0]} {item} of {len(errors)}" if len(errors) > 1 else "", fontsize=10)
+        panel.set(xlabel=axes[-1], ylabel=axes[-2] if wrong.ndim > 1 else "")
+        panel.set_title(f"{axes[0]} {item} of {len(errors)}" if len(errors) > 1 else "", fontsize=10)
         for axis, size in ((panel.xaxis, columns), (panel.yaxis, rows)):
             axis.set_major_locator(MultipleLocator(1 << max(0, (size - 1).bit_length() - 3)))
         panel.grid(color="black", alpha=0.15, linewidth=0.5)
     figure.colorbar(image, ax=panels, shrink=0.8, label="error in ulps (grey: equal; blue: NaN or unknown)")
-    lines = [f"{report.verdict}: {report.summary}", *(f"{each.kind}: {each.message}" for each in report.causes[:2])]
-    title = "\n".join(textwrap.fill(line, 95, max_lines=3) for line in lines)
-    figure.suptitle(title, fontsize=10, x=0.02, horizontalalignment="left", parse_math=False)
+    wrapped = "\n".join(textwrap.fill(line, 95, max_lines=3) for line in title)
+    figure.suptitle(wrapped, fontsize=10, x=0.02, horizontalalignment="left", parse_math=False)
     with replacing(path) as draft:
         figure.savefig(draft, dpi=150)
 
 
 def _pooled(errors: np.ndarray) -> np.ndarray:
     for axis, size in enumerate(errors.shape):
-        errors = np.maximum.reduceat(errors, np.arange(0, size, -(-size // MOST_CELLS)), axis)
+        errors = np.maximum.reduceat(errors, np.arange(0, size, ceil_div(size, MOST_CELLS)), axis)
     return errors

@@ -55,13 +55,11 @@ def check(
 
     def recompute(way: Way) -> np.ndarray:
         """As the user would, so that what the report says to paste gives these bits."""
-        x, y = (
-            given if to.format.dtype == as_array(given).dtype else emu.cast(given, to.format)
-            for given, to in ((a, way.op.a), (b, way.op.b))
-        )
-        found: dict[str, Any] = dict(
-            options, schedule=way.schedule, epilogue=epilogue and replace(epilogue, **way.scaling)
-        )
+        x, y = _in_format(a, way.op.a.format), _in_format(b, way.op.b.format)
+        found: dict[str, Any] = options | {
+            "schedule": way.schedule,
+            "epilogue": epilogue and replace(epilogue, **way.scaling),
+        }
         return emu.gemm(way.op, x, y, c, **found, device=device)
 
     wrong = case.wrong
@@ -89,15 +87,20 @@ def assert_matches(op: Instruction, a: Any, b: Any, actual: Any, c: Any = None, 
 def result_bits(actual: Any, output: Format, shape: tuple[int, ...]) -> np.ndarray:
     array = as_array(np.asarray(actual) if hasattr(actual, "interval") else actual, "actual")
     if array.shape != shape:
-        swapped = array.shape == (*shape[:-2], shape[-1], shape[-2])
-        advice = "If it is stored as [N, M], pass its transpose."
-        raise Error(f"actual has shape {array.shape}, but a times b has shape {shape}.{f' {advice}' * swapped}")
+        message = f"actual has shape {array.shape}, but a times b has shape {shape}."
+        if array.shape == (*shape[:-2], shape[-1], shape[-2]):
+            message += " If it is stored as [N, M], pass its transpose."
+        raise Error(message)
     if array.dtype != output.dtype and (given := format_of(array.dtype)):
         raise Error(
             f"actual is {given}, but this product gives {output}. If the kernel converts its result, pass "
             f"epilogue=emu.Epilogue(output={given.name!r}). Otherwise pass the array as the kernel wrote it."
         )
     return bits_of(array, output, "actual")
+
+
+def _in_format(operand: Any, format: Format) -> Any:
+    return operand if as_array(operand).dtype == format.dtype else emu.cast(operand, format)
 
 
 def _open_bits(op: Instruction, schedule: Schedule, epilogue: Epilogue | None) -> frozenset[str]:

@@ -9,9 +9,11 @@ import numpy as np
 
 from emu import Epilogue, Error, Instruction, Schedule
 from golden.checking import wording
+from golden.checking.picture import draw
 
 JSON_VERSION = 1
 WIDTH = 110
+CAUSES_IN_PICTURE = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,9 +77,10 @@ class Report:
         if self.causes:
             lines += ["", *(_wrapped(f"cause ({cause.kind}): {cause.message}") for cause in self.causes)]
         if self.reproduce:
-            apart = ", apart from any fault" * (self.verdict in ("mismatch", "inconclusive"))
+            apart = ", apart from any fault" if self.verdict in ("mismatch", "inconclusive") else ""
             lines += ["", f"An order of work that gives these bits{apart}:", f"  {self.reproduce['python']}"]
-            lines += [f"  {self.reproduce['flags']}"] * bool(self.reproduce["flags"])
+            if self.reproduce["flags"]:
+                lines.append(f"  {self.reproduce['flags']}")
         if self.differences and not self.ok:
             lines += ["", _wrapped(f"Where: {self.region}"), *self._table()]
         if self.notes:
@@ -91,8 +94,9 @@ class Report:
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        more = self.mismatches - len(self.differences)
-        return lines + [f"  and {more:,} more"] * bool(more)
+        if more := self.mismatches - len(self.differences):
+            lines.append(f"  and {more:,} more")
+        return lines
 
     def to_json(self) -> dict[str, Any]:
         """Plain values that `json.dumps` takes. Fields may be added, and are never removed or renamed."""
@@ -122,9 +126,9 @@ class Report:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw where the errors are, as PNG, SVG or PDF by the suffix. Needs the `plot` extra."""
-        from golden.checking.picture import draw
-
-        draw(self, path)
+        title = [f"{self.verdict}: {self.summary}"]
+        title += [f"{cause.kind}: {cause.message}" for cause in self.causes[:CAUSES_IN_PICTURE]]
+        draw(path, self.wrong, self.ulps, max_ulps=self.max_ulps, axes=self.axes, title=title)
 
 
 def _wrapped(text: str) -> str:

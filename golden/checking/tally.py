@@ -1,11 +1,13 @@
 """How many outputs differ, where, and by how much."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from emu import Format
+from emu.integers import ceil_div
 from emu.internal import to_float64
 from golden.checking.emulation.outcome import Outcome
 from golden.checking.report import Difference
@@ -55,17 +57,23 @@ def by_index(batch: tuple[int, ...], core: int = 2) -> Namer:
 
 
 def _first(flags: np.ndarray, count: int) -> list[int]:
+    """The first few that are set, without listing all."""
     found: list[int] = []
-    while len(found) < count and flags[(start := found[-1] + 1 if found else 0) :].any():
+    start = 0
+    while len(found) < count and flags[start:].any():
         found.append(start + int(flags[start:].argmax()))
+        start = found[-1] + 1
     return found
 
 
 def hexadecimal(bits: Any, format: Format) -> str:
-    return f"0x{int(bits):0{-(-format.bits // 4)}x}"
+    return f"0x{int(bits):0{ceil_div(format.bits, 4)}x}"
 
 
 def decimal(bits: Any, format: Format) -> str:
     """Enough digits to tell the value from its neighbours."""
     value = float(to_float64(np.array(bits, format.bits_dtype).view(format.dtype)))
-    return f"{value:.{2 + (format.fraction_bits + 1) * 302 // 1000}g}" if format.is_float else str(int(value))
+    if not format.is_float:
+        return str(int(value))
+    digits = 2 + int((format.fraction_bits + 1) * math.log10(2))
+    return f"{value:.{digits}g}"

@@ -12,6 +12,7 @@ from golden.checking.blind_spots import blind_spots
 from golden.checking.emulation.float_estimate import summation_bound
 from golden.checking.engine.diagnosis import Diagnosis
 from golden.checking.engine.investigation import Investigation
+from golden.checking.hypotheses import HYPOTHESES, LAST_RESORTS
 from golden.checking.schedules.search import Way
 
 PRINTED = "The result came as decimal text too short to fix its bits, which proves less than bits do."
@@ -25,37 +26,57 @@ def judge(
 ) -> tuple[dict[str, Any], Way | None]:
     """`wrong` has what differs under the schedule asked for. With `strict`, no other schedule is ok."""
     with float_mode.ieee_mode():
-        outcome, evidence = case.outcome, case.kernel.op.evidence.arithmetic
-        count, is_text = int(np.count_nonzero(wrong)), outcome.low is not None
-        notes = [PRINTED] * is_text + blind_spots(case.kernel, case.expected)
-        agreement = f"{wrong.size:,} of {wording.count(wrong.size, 'output')} agree{'s' * (wrong.size == 1)}"
+        count, is_text = int(np.count_nonzero(wrong)), case.outcome.low is not None
+        notes = _caveats(case)
+        outputs = wording.count(wrong.size, "output")
+        agreement = f"{wrong.size:,} of {outputs} {'agrees' if wrong.size == 1 else 'agree'}"
         agreement += " in every printed digit" if is_text else " in every bit"
-        if is_text and (outcome.agrees(np.zeros_like(outcome.bits)) & (case.ours != 0)).mean() >= 0.5:
-            notes.append(AS_ZERO)
         if not count:
             return _fields(True, "consistent" if is_text else "exact", f"{agreement}.", notes), None
 
         # A schedule or a fault is never told by a NaN's payload.
-        case = replace(case, outcome=outcome.with_any_nan())
-        diagnosis = Diagnosis(case, recompute)
+        case = replace(case, outcome=case.outcome.with_any_nan())
+        diagnosis = Diagnosis(case, HYPOTHESES, LAST_RESORTS, recompute)
         diagnosis.run()
-        differ = f"{count:,} of {wording.count(wrong.size, 'output')} differ{'s' * (count == 1)}"
-        if diagnosis.way and not diagnosis.causes and not diagnosis.left.any():
-            asked = "the one that was given" if strict else "the default"
-            summary = f"{agreement}, under another order of work than {asked} (under that, {differ})."
-            notes += [ROUNDED] * (case.kernel.output.bits < 32 or is_text)
-            verdict = "reordered" if not is_text else "mismatch" if strict else "consistent"
-            return _fields(not strict, verdict, summary, notes), diagnosis.way
+        differ = f"{count:,} of {outputs} {'differs' if count == 1 else 'differ'}"
+        if not diagnosis.way or diagnosis.causes or diagnosis.left.any():
+            return _failure(case, diagnosis, count, differ, notes), diagnosis.way
 
-        beyond = _beyond_bound(case)
-        verdict = "inconclusive" if evidence == "assumed" and not beyond else "mismatch"
-        extent = "all" if beyond == count > 1 else f"{beyond:,}" if beyond else "none"
-        summary = f"{differ}, {extent} by more than any order of summation could cause."
-        notes = _findings(case, diagnosis, beyond) + [f"{ASSUMED}{evidence.source}."] * (evidence == "assumed") + notes
-        return _fields(False, verdict, summary, notes) | {
-            "beyond_bound": beyond,
-            "causes": diagnosis.causes,
-        }, diagnosis.way
+        asked = "the one that was given" if strict else "the default"
+        summary = f"{agreement}, under another order of work than {asked} (under that, {differ})."
+        if case.kernel.output.bits < 32 or is_text:
+            notes.append(ROUNDED)
+        verdict = "reordered"
+        if is_text:
+            verdict = "mismatch" if strict else "consistent"
+        return _fields(not strict, verdict, summary, notes), diagnosis.way
+
+
+def _caveats(case: Investigation) -> list[str]:
+    """What even full agreement would not have shown."""
+    outcome, notes = case.outcome, blind_spots(case.kernel, case.expected)
+    if outcome.low is None:
+        return notes
+    printed_as_zero = outcome.agrees(np.zeros_like(outcome.bits)) & (case.ours != 0)
+    if printed_as_zero.mean() >= 0.5:
+        notes.append(AS_ZERO)
+    return [PRINTED, *notes]
+
+
+def _failure(case: Investigation, diagnosis: Diagnosis, count: int, differ: str, caveats: list[str]) -> dict[str, Any]:
+    evidence, beyond = case.kernel.op.evidence.arithmetic, _beyond_bound(case)
+    if not beyond:
+        extent = "none"
+    elif beyond == count and count > 1:
+        extent = "all"
+    else:
+        extent = f"{beyond:,}"
+    summary = f"{differ}, {extent} by more than any order of summation could cause."
+    notes = _findings(case, diagnosis, beyond)
+    if evidence == "assumed":
+        notes.append(f"{ASSUMED}{evidence.source}.")
+    verdict = "inconclusive" if evidence == "assumed" and not beyond else "mismatch"
+    return _fields(False, verdict, summary, notes + caveats) | {"beyond_bound": beyond, "causes": diagnosis.causes}
 
 
 def _fields(ok: bool, verdict: str, summary: str, notes: list[str]) -> dict[str, Any]:
@@ -63,9 +84,11 @@ def _fields(ok: bool, verdict: str, summary: str, notes: list[str]) -> dict[str,
 
 
 def _beyond_bound(case: Investigation) -> int:
+    """How many outputs no order of summation could have moved so far."""
     kernel = case.kernel
     bound = summation_bound(kernel, case.estimate, case.ours) + case.outcome.width
-    within = np.abs(case.residual) <= bound + (kernel.working.is_float and not kernel.output.is_float)
+    rounds_to_integer = kernel.working.is_float and not kernel.output.is_float
+    within = np.abs(case.residual) <= (bound + 1 if rounds_to_integer else bound)
     if not np.isfinite(case.residual).all():  # where a sum can overflow, the order decides whether it does
         largest = min(kernel.output.largest, kernel.op.d.format.largest)
         finite = np.where(np.isfinite(case.ours), case.ours, case.theirs)

@@ -10,11 +10,16 @@ from emu.errors import listing
 
 EPILOGUE_SETTINGS = ("output", "saturate", "scale_order", "fused")
 MOST_RANGES = 6
+MOST_RECTANGLES = 3
 Nouns = tuple[str, str]
 
 
+def plural(noun: str, number: int) -> str:
+    return noun if number == 1 or noun == "k" else f"{noun}s"
+
+
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {plural(noun, number)}"
 
 
 def ranges(indices: Any) -> list[tuple[int, int]]:
@@ -29,13 +34,15 @@ def spans(indices: Any) -> str:
     found = ranges(indices)
     words = [str(first) if first == last else f"{first} to {last}" for first, last in found[:MOST_RANGES]]
     rest = sum(last - first + 1 for first, last in found[MOST_RANGES:])
-    return listing(words + [f"{rest:,} more"] * bool(rest), "and")
+    if rest:
+        words.append(f"{rest:,} more")
+    return listing(words, "and")
 
 
 def numbered(noun: str, indices: Any, size: int = 0) -> str:
     """'row 3', 'rows 0 to 15', or where the set repeats along an axis of this size, 'rows 8 to 15 of every 16'."""
     indices = np.unique(indices)
-    noun += "s" * (len(indices) > 1 and noun != "k")
+    noun = plural(noun, len(indices))
     if len(ranges(indices)) > 2 and size > indices[-1]:
         member = np.zeros(size, bool)
         member[indices] = True
@@ -56,22 +63,27 @@ def region(
     items, plane = np.flatnonzero(mask.any(axis=(1, 2))), np.asarray(mask.any(axis=0))
     parts = []
     if len(items) < len(mask):
-        names = listing(
-            [item_name(item, batch) for item in items[:MOST_RANGES]] + ["more"] * (len(items) > MOST_RANGES), "and"
-        )
-        parts.append(numbered(unit, items, len(mask)) if len(batch) < 2 else f"{unit}{'s' * (len(items) > 1)} {names}")
+        parts.append(numbered(unit, items, len(mask)) if len(batch) < 2 else _listed_items(unit, items, batch))
     parts += _rectangles(plane, nouns)
     if not parts:
         return "every output" if mask.all() else "all over D"
     return ", ".join(parts)
 
 
+def _listed_items(unit: str, items: np.ndarray, batch: tuple[int, ...]) -> str:
+    names = [item_name(item, batch) for item in items[:MOST_RANGES]]
+    if len(items) > MOST_RANGES:
+        names.append("more")
+    return f"{plural(unit, len(items))} {listing(names, 'and')}"
+
+
 def _rectangles(plane: np.ndarray, nouns: Nouns) -> list[str]:
+    """One for each group of rows that are set in the same columns if those are few, or else one around them all."""
     rows = np.flatnonzero(plane.any(axis=1))
     groups: dict[bytes, list[int]] = {}
     for row, pattern in zip(rows.tolist(), np.packbits(plane, axis=1)[rows], strict=True):
         groups.setdefault(pattern.tobytes(), []).append(row)
-    if 1 < len(groups) <= 3:
+    if 1 < len(groups) <= MOST_RECTANGLES:
         found = (_rectangle(same, np.flatnonzero(plane[same[0]]), plane.shape, nouns) for same in groups.values())
         return ["; ".join(found)]
     return list(filter(None, [_rectangle(rows, np.flatnonzero(plane.any(axis=0)), plane.shape, nouns)]))
@@ -86,9 +98,7 @@ def recipe(asked: Instruction, op: Instruction, schedule: Schedule, epilogue: di
     """What was found, as Python to paste and as flags. `epilogue` has the settings that differ from the user's."""
     python, flags = [f"schedule = emu.{schedule!r}"], []
     for name, value in (schedule.settings | epilogue).items():
-        text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-        flag = f"--{name.replace('_', '-')}"
-        flags += [] if value is False else [flag] if value is True else [flag, text]
+        flags += _flag(name, value)
     if op is not asked:
         formats = (op.a.format.name, op.b.format.name)
         lanes = f", lanes={op.lanes}" if 0 < op.lanes <= 64 and op.lanes == asked.lanes else ""
@@ -100,6 +110,13 @@ def recipe(asked: Instruction, op: Instruction, schedule: Schedule, epilogue: di
         settings = ", ".join(f"{name}={value!r}" for name, value in epilogue.items())
         python.append(f"epilogue = dataclasses.replace(epilogue, {settings})")
     return {"python": "; ".join(python), "flags": shlex.join(flags)}
+
+
+def _flag(name: str, value: Any) -> list[str]:
+    flag = f"--{name.replace('_', '-')}"
+    if isinstance(value, bool):
+        return [flag] if value else []
+    return [flag, ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
 
 
 def changes(given: Epilogue, found: Epilogue) -> dict[str, Any]:

@@ -47,6 +47,7 @@ def _table(format: Format) -> np.ndarray:
 
 
 def values_of(bits: np.ndarray, format: Format, real: Any = np.float32) -> np.ndarray:
+    """Bits as numbers of the NumPy type `real`, less any bits that the format ignores."""
     bits = bits.view(format.bits_dtype)
     if format.bits <= 16 and format.is_float:
         return np.asarray(_table(format).take(bits, mode="wrap").astype(real, copy=False))
@@ -110,11 +111,17 @@ def summation_bound(kernel: EmulatedKernel, numbers: FloatEstimate, expected: np
     datapath = datapath_of(op.arithmetic)
     kept = min([accumulator.fraction_bits, datapath.result_bits or accumulator.fraction_bits, *datapath.term_widths])
     losses = kernel.k + 2 * kernel.k // op.arithmetic.depth + 4
-    share = (losses if op.d.format.is_float else 4 + len(kernel.runs[0])) * 2.0**-kept
+    # Integer sums are exact, and lose bits only as they are promoted and in the epilogue.
+    roundings = losses if op.d.format.is_float else 4 + len(kernel.runs[0])
+    share = roundings * 2.0**-kept
     for name in filter(None, (schedule.partial_format, schedule.total_format)):
         share += schedule.split_k * 2.0 ** -get_format(name).fraction_bits
     bound = np.abs(numbers.a) @ np.abs(numbers.b)
     bound += np.abs(numbers.addend)
     bound *= 2 * share
-    underflow = losses * 2.0 ** (accumulator.min_exponent - accumulator.fraction_bits * (accumulator.bits < 32))
+    # Wide accumulators may flush, and lose a whole normal number; narrow ones lose a subnormal step.
+    least_exponent = accumulator.min_exponent
+    if accumulator.bits < 32:
+        least_exponent -= accumulator.fraction_bits
+    underflow = losses * 2.0**least_exponent
     return np.asarray(bound + spacing(expected, kernel.output) + underflow * np.abs(last_scale(kernel)))

@@ -120,6 +120,11 @@ class EmulatedKernel(Block):
         return d
 
     @property
+    def has_scales_or_bias(self) -> bool:
+        """In its epilogue."""
+        return "bias" in self.arrays or any(scale is not None for scale in self.final_scales())
+
+    @property
     def inseparable_k(self) -> int:
         """How many k the hardware takes as one: those under one block scale, or a sparse group."""
         if self.op.scale_block:

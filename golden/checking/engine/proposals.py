@@ -1,30 +1,66 @@
-"""What hypotheses give back."""
+"""What hypotheses give back. A proposal becomes a cause only if it gives the user's bits.
 
+There are three sorts. "C was dropped" is a `ChangedKernel`, which the engine runs. "D was written transposed" is a
+`Misplacement` of the right result, and needs no arithmetic. "Rows 32 to 47 were never written" is a `FaultyResult`,
+which the hypothesis has worked out for itself.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from golden.checking.emulation.kernel import EmulatedKernel, Move, Points
+from golden.checking.emulation.kernel import EmulatedKernel, Move, Points, gathered
+
+USUAL_EVIDENCE = 40  # bits
+Injection = Callable[[EmulatedKernel], EmulatedKernel]  # from the right kernel to a faulty one
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ChangedKernel:
-    """A faulty kernel that is proposed. It becomes a cause only if it gives the user's bits."""
-
-    kind: str
-    message: str | Callable[[], str]  # no full stop, since a region may follow
-    inject: Callable[[EmulatedKernel], EmulatedKernel] = lambda kernel: (
-        kernel
-    )  # it is given any cut of rows and columns
-    reads: Mapping[str, Move] = field(default_factory=dict)  # operands that are read from other places
-    source: Move | None = None  # or: where in the right result each output came from
-    result: Callable[[], np.ndarray] | None = None  # or: the whole faulty result
-    anchors: Points | None = None  # outputs whose source is certain, if not all are
-    least_evidence: int = 40  # bits of agreement that rule out chance, when it fits only some outputs
-    is_schedule: bool = False  # the kernel that `inject` gives is one that emu.gemm can be asked for
+class Proposal(ABC):
+    kind: str  # that of the `Cause`
+    message: str | Callable[[], str]  # no full stop, since a region may follow; a function if it is costly to word
+    least_evidence: int = USUAL_EVIDENCE  # bits of agreement that rule out chance, when it fits only some outputs
     is_fallback: bool = False  # not named beside a cause that says the same more plainly
 
     @property
     def words(self) -> str:
         return self.message if isinstance(self.message, str) else self.message()
+
+    @abstractmethod
+    def values_at(self, points: Points, kernel: EmulatedKernel, expected: np.ndarray) -> np.ndarray:
+        """What these outputs would be under this fault, where the right `kernel` gives `expected`."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ChangedKernel(Proposal):
+    """A kernel that computes something else. `inject` must work on any cut of its rows and columns."""
+
+    inject: Injection = lambda kernel: kernel
+    reads: Mapping[str, Move] = field(default_factory=dict)  # operands that are read from other places
+    is_schedule: bool = False  # the kernel that `inject` gives is one that emu.gemm can be asked for
+
+    def values_at(self, points: Points, kernel: EmulatedKernel, expected: np.ndarray) -> np.ndarray:
+        return self.inject(kernel.at(points, self.reads)).compute().ravel()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Misplacement(Proposal):
+    """The right values, in the wrong places."""
+
+    source: Move  # where in the right result each output came from
+    anchors: Points | None = None  # outputs whose source is certain, if not all are
+
+    def values_at(self, points: Points, kernel: EmulatedKernel, expected: np.ndarray) -> np.ndarray:
+        return gathered(expected, self.source(*points))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FaultyResult(Proposal):
+    """A whole result, for a fault that ties outputs together or says for itself where it applies."""
+
+    result: Callable[[], np.ndarray]  # called more than once, so cache it if it is costly
+
+    def values_at(self, points: Points, kernel: EmulatedKernel, expected: np.ndarray) -> np.ndarray:
+        return np.asarray(self.result()[points])

@@ -5,35 +5,44 @@ from dataclasses import replace
 from functools import partial
 
 from golden.checking.emulation.kernel import EmulatedKernel
-from golden.checking.engine.investigation import Focus, Investigation
-from golden.checking.engine.proposals import ChangedKernel
+from golden.checking.engine.focus import Focus
+from golden.checking.engine.investigation import Investigation
+from golden.checking.engine.proposals import ChangedKernel, Injection
+
+USUAL_PARTS = (2, 3, 4, 8)  # of a split K, each of which may add C
 
 
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
-    fault = partial(ChangedKernel, kind="accumulator")
-    arrays = case.kernel.arrays
-    if "c" in arrays:
-        yield fault(message="C was dropped: the sums started from zero", inject=partial(_times, "c", 0))
-        for inject in (partial(_times, "c", 2), _first_and_last, _last_twice):
-            yield fault(message="C was added twice", inject=inject)
-        for times in sorted({3, 4, 8, case.kernel.schedule.split_k} - {1, 2}):
-            yield fault(message=f"C was added {times} times", inject=partial(_times, "c", times))
-        for parts in (2, 3, 4, 8) if case.may_reorder and not case.kernel.scales_each_run else ():
-            message = f"C was added {'twice' if parts == 2 else f'{parts} times'}"
-            yield fault(
-                message=f"{message}: each part of a split K started from it",
-                inject=partial(_in_each, parts),
-                is_fallback=True,
-            )
-    if "bias" in arrays:
-        yield fault(message="The bias was dropped", inject=lambda kernel: kernel.holding(bias=None))
-        yield fault(message="The bias was added twice", inject=partial(_times, "bias", 2))
+    if "c" in case.kernel.arrays:
+        yield from _faults_of_c(case)
+    if "bias" in case.kernel.arrays:
+        yield _fault("The bias was dropped", partial(_times, "bias", 0))
+        yield _fault("The bias was added twice", partial(_times, "bias", 2))
+
+
+def _faults_of_c(case: Investigation) -> Iterator[ChangedKernel]:
+    yield _fault("C was dropped: the sums started from zero", partial(_times, "c", 0))
+    for inject in (partial(_times, "c", 2), _first_and_last, _last_twice):  # each rounds in its own way
+        yield _fault("C was added twice", inject)
+    for times in sorted({*USUAL_PARTS, case.kernel.schedule.split_k} - {1, 2}):
+        yield _fault(f"C was added {times} times", partial(_times, "c", times))
+    if not case.may_reorder or case.kernel.scales_each_run:
+        return
+    for parts in USUAL_PARTS:
+        message = f"C was added {'twice' if parts == 2 else f'{parts} times'}: each part of a split K started from it"
+        yield _fault(message, partial(_in_each, parts), is_fallback=True)
+
+
+def _fault(message: str, inject: Injection, is_fallback: bool = False) -> ChangedKernel:
+    return ChangedKernel(kind="accumulator", message=message, inject=inject, is_fallback=is_fallback)
 
 
 def _times(name: str, times: int, kernel: EmulatedKernel) -> EmulatedKernel:
+    if not times:
+        return kernel.holding(**{name: None})
     array = kernel.arrays[name]
     values = array.view(kernel.op.c.format.dtype) if name == "c" else array
-    return kernel.holding(**{name: (values * values.dtype.type(times)).view(array.dtype) if times else None})
+    return kernel.holding(**{name: (values * values.dtype.type(times)).view(array.dtype)})
 
 
 def _first_and_last(kernel: EmulatedKernel) -> EmulatedKernel:

@@ -1,6 +1,7 @@
 """Bits that were written as one format are read as another."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -13,9 +14,12 @@ from emu.formats import FORMATS
 from emu.internal import as_built_in
 from golden.checking.emulation.float_estimate import estimate
 from golden.checking.emulation.kernel import EmulatedKernel, converted
-from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.focus import Focus
+from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.schedules.candidates import catalogue, same_extras
+
+PROMISING = 0.7  # the share of the probe that an estimate must come near
 
 
 def lookalikes(format: Format) -> list[Format]:
@@ -30,13 +34,15 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     for formats in list(product(*map(lookalikes, own)))[1:]:
         if _is_promising(case, focus, points, formats):
             for reader in _readers(op, formats):
-                elsewhere = f", as {reader.target} does" * (reader.target != op.target)
+                elsewhere = "" if reader.target == op.target else f", as {reader.target} does"
                 message = _words(own, formats, "holds") + elsewhere + _ratio(own, formats)
                 yield ChangedKernel(kind="encoding", message=message, inject=partial(_read_by, reader))
         if own[0].is_float and all(format.nan_bits for format in formats):
             message = _words(formats, own, "was stored as") + _ratio(formats, own)
             yield ChangedKernel(kind="encoding", message=message, inject=partial(_stored_as, formats))
-    for other in lookalikes(output)[1:] if output.bits <= 16 and output.nan_bits else ():
+    if output.bits > 16 or not output.nan_bits:
+        return
+    for other in lookalikes(output)[1:]:
         message = f"D was written as {other}, but is read here as {output}"
         yield ChangedKernel(kind="encoding", message=message, inject=partial(replace, output=other))
 
@@ -64,10 +70,13 @@ def _is_promising(case: Investigation, focus: Focus, points: EmulatedKernel, for
     """In ordinary arithmetic first, which spares compiling a unit for each pair of formats."""
     a, b, addend = estimate(points, formats)
     guess, theirs = (a.astype(np.float64) @ b + addend).ravel(), case.theirs[focus.probe]
-    guess = guess.clip(points.output.lowest, points.output.largest) if points.epilogue.saturate else guess
+    if points.epilogue.saturate:
+        guess = guess.clip(points.output.lowest, points.output.largest)
     largest = min(points.output.largest, points.op.d.format.largest)
+    # Near is three quarters of the error gone, or as close as a narrow unit's own rounding lets an estimate come.
     near = np.abs(guess - theirs) <= np.maximum(np.abs(case.residual[focus.probe]) / 4, np.abs(theirs) / 64)
-    return bool(np.mean(near | (~(np.abs(guess) < largest) & ~np.isfinite(theirs))) >= 0.7)
+    both_overflow = ~(np.abs(guess) < largest) & ~np.isfinite(theirs)
+    return bool(np.mean(near | both_overflow) >= PROMISING)
 
 
 def _readers(op: Instruction, formats: tuple[Format, ...]) -> list[Instruction]:
@@ -83,12 +92,10 @@ def _readers(op: Instruction, formats: tuple[Format, ...]) -> list[Instruction]:
             key=lambda each: (each.k != op.k, type(each.arithmetic) is not type(op.arithmetic), -each.k),
         )
         if target == op.target and (built_in := as_built_in(op.arithmetic)):
-            try:
+            with suppress(Error):  # this family cannot take them
                 unit = replace(built_in, a=formats[0], b=formats[1])
                 a, b = replace(op.a, format=formats[0]), replace(op.b, format=formats[1])
                 found.append(replace(op, a=a, b=b, arithmetic=unit))
-            except Error:
-                pass
     distinct: dict[object, Instruction] = {}
     for each in found:
         distinct.setdefault(each.arithmetic, each)
@@ -100,9 +107,6 @@ def _read_by(reader: Instruction, kernel: EmulatedKernel) -> EmulatedKernel:
 
 
 def _stored_as(formats: tuple[Format, ...], kernel: EmulatedKernel) -> EmulatedKernel:
-    op = kernel.op
-    a, b = (
-        converted(kernel.arrays["a"], op.a.format, formats[0]),
-        converted(kernel.arrays["b"], op.b.format, formats[1]),
-    )
+    a = converted(kernel.arrays["a"], kernel.op.a.format, formats[0])
+    b = converted(kernel.arrays["b"], kernel.op.b.format, formats[1])
     return kernel.holding(a=a, b=b)

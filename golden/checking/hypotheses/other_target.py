@@ -17,7 +17,8 @@ from emu.errors import listing
 from emu.internal import as_built_in
 from golden.checking.emulation.float_estimate import estimate
 from golden.checking.emulation.kernel import EmulatedKernel
-from golden.checking.engine.investigation import Focus, Investigation, closure
+from golden.checking.engine.focus import Focus, closure
+from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.schedules.candidates import same_extras
 from golden.suspects import neighbours

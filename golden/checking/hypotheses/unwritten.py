@@ -1,4 +1,8 @@
-"""Part of D still holds what the buffer held before."""
+"""Part of D still holds what the buffer held before: one value all over (a fill), or C.
+
+The commonest value among the wrong outputs is taken for the fill. Most of this file rules out the other ways in which
+many outputs come to be equal: overflow, saturation, constant inputs, and rounding.
+"""
 
 from collections.abc import Iterator
 
@@ -6,38 +10,86 @@ import numpy as np
 
 from golden.checking import wording
 from golden.checking.emulation.kernel import converted
-from golden.checking.engine.investigation import Focus, Investigation, closure
-from golden.checking.engine.proposals import ChangedKernel
+from golden.checking.engine.focus import Focus, closure
+from golden.checking.engine.investigation import Investigation
+from golden.checking.engine.proposals import USUAL_EVIDENCE, FaultyResult
 from golden.checking.tally import decimal, hexadecimal
 
+# Bits of evidence. Zero, NaN and C are what buffers do hold, so they need less than an arbitrary value.
+USUAL_FILL_EVIDENCE, C_EVIDENCE = 8, 12
+SAMPLE = 256  # of the expected outputs, in which a value is looked for
+LAST_BITS = 0b11
 
-def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
-    outcome, probe, format = case.outcome, focus.probe, case.outcome.format
-    if outcome.unknown is not None and outcome.unknown[probe].any():
+
+def propose(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
+    unknown = case.outcome.unknown
+    if unknown is not None and unknown[focus.probe].any():
         return
-    fills, counts = np.unique(outcome.bits[probe], return_counts=True)
+    yield from _holding_a_fill(case, focus)
+    yield from _holding_c(case, focus)
+
+
+def _holding_a_fill(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
+    format = case.outcome.format
+    fills, counts = np.unique(case.outcome.bits[focus.probe], return_counts=True)
     fill = fills[counts.argmax()]
     value = float(case.as_real(np.array([fill]))[0])
-    is_usual = value == 0 or (format.is_float and np.isnan(value) and not np.isinf(case.theirs).any())
-    # Overflow, saturation and constant inputs also give one value everywhere.
-    is_limit = format.is_float and abs(value) >= format.largest
-    is_pattern = len(set(fill.tobytes())) == 1 and format.bits > 8
-    is_strange = not np.isin(fill, case.expected.view(fill.dtype)[case.anywhere(256)]) and case.entropy > 1
-    is_apart = is_pattern or is_strange or abs(value - case.ours[probe][0]) >= abs(case.ours[probe][0]) / 2
-    is_last_bits = (
-        np.median(case.expected.view(fill.dtype)[probe][outcome.bits[probe] == fill] ^ fill) < 4 and value != 0
-    )
-    if not is_last_bits and (is_usual or (is_apart and (not is_limit or focus.mask[closure(focus.mask)].all()))):
-        is_likely = is_usual or is_pattern or case.entropy > 1  # constant inputs make any fault look like a fill
-        held = "zero" if value == 0 else f"{decimal(fill, format)} ({hexadecimal(fill, format)})"
-        yield _keeping(case, np.broadcast_to(fill, outcome.bits.shape), held, 8 if is_usual else 40, is_likely)
-    if "c" in case.kernel.arrays and (format.is_float or not case.kernel.op.c.format.is_float):
-        c, c_format = case.kernel.arrays["c"], case.kernel.op.c.format
-        if outcome[probe].agrees(converted(c[probe], c_format, format)).mean() >= 0.5 and c[probe].any():
-            yield _keeping(case, converted(c, c_format, format), "C", 12, True)
+    if value != 0 and _differs_in_last_bits(case, focus, fill):
+        return
+    is_usual = _is_zero_or_fresh_nan(case, value)
+    if not is_usual and (not _stands_apart(case, focus, fill, value) or _is_overflow(case, focus, value)):
+        return
+    held = "zero" if value == 0 else f"{decimal(fill, format)} ({hexadecimal(fill, format)})"
+    # Constant inputs make any fault look like a fill.
+    is_likely = is_usual or _is_memset(case, fill) or case.outputs_vary
+    before = np.broadcast_to(fill, case.outcome.bits.shape)
+    yield _keeping(case, before, held, USUAL_FILL_EVIDENCE if is_usual else USUAL_EVIDENCE, is_likely)
 
 
-def _keeping(case: Investigation, before: np.ndarray, held: str, least_evidence: int, is_likely: bool) -> ChangedKernel:
+def _holding_c(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
+    c, c_format, format = case.kernel.arrays.get("c"), case.kernel.op.c.format, case.outcome.format
+    if c is None or (c_format.is_float and not format.is_float):
+        return
+    sample = c[focus.probe]
+    if sample.any() and case.outcome[focus.probe].agrees(converted(sample, c_format, format)).mean() >= 0.5:
+        yield _keeping(case, converted(c, c_format, format), "C", C_EVIDENCE, True)
+
+
+def _differs_in_last_bits(case: Investigation, focus: Focus, fill: np.generic) -> bool:
+    """Whether the outputs that hold it were expected to be nearly that anyway."""
+    holds_fill = case.outcome.bits[focus.probe] == fill
+    expected = case.expected.view(fill.dtype)[focus.probe][holds_fill]
+    return bool(np.median(expected ^ fill) < LAST_BITS + 1)
+
+
+def _is_zero_or_fresh_nan(case: Investigation, value: float) -> bool:
+    """A NaN beside infinities is more likely to have come from them."""
+    return value == 0 or bool(np.isnan(value) and not np.isinf(case.theirs).any())
+
+
+def _is_memset(case: Investigation, fill: np.generic) -> bool:
+    """One byte over and over, such as 0xcdcdcdcd."""
+    return case.outcome.format.bits > 8 and len(set(fill.tobytes())) == 1
+
+
+def _stands_apart(case: Investigation, focus: Focus, fill: np.generic, value: float) -> bool:
+    """Whether it is unlike what this product gives."""
+    if _is_memset(case, fill):
+        return True
+    if case.outputs_vary and fill not in case.expected.view(fill.dtype)[case.anywhere(SAMPLE)]:
+        return True
+    expected = case.ours[focus.probe][0]
+    return bool(abs(value - expected) >= abs(expected) / 2)
+
+
+def _is_overflow(case: Investigation, focus: Focus, value: float) -> bool:
+    """Overflow and saturation leave the format's limit here and there, and not in whole rows and columns."""
+    format = case.outcome.format
+    return format.is_float and abs(value) >= format.largest and not focus.mask[closure(focus.mask)].all()
+
+
+def _keeping(case: Investigation, before: np.ndarray, held: str, least_evidence: int, is_likely: bool) -> FaultyResult:
+    """The expected result, but with `before` wherever that is what a wrong output holds."""
     kept = case.outcome.agrees(before) & case.wrong
     rectangle = closure(kept)
     kept = rectangle if case.outcome.agrees(before)[rectangle].all() else kept
@@ -50,7 +102,7 @@ def _keeping(case: Investigation, before: np.ndarray, held: str, least_evidence:
         were = "was never written, and still holds" if count == 1 else "were never written, and still hold"
         return f"{wording.count(count, 'output')} {were} {held}: {case.region(kept)}"
 
-    return ChangedKernel(
+    return FaultyResult(
         kind="unwritten",
         message=message,
         result=lambda: result,

@@ -39,8 +39,10 @@ def claims(name: str, given: Any, truth: np.ndarray, b_indexed: str | None) -> l
         except Exception as problem:  # the user's function, outside its domain
             failure = failure or problem
             continue
-        reading = " and ".join(filter(None, [claim.reading, "indexed (n, k)" * flipped]))
-        found.append((claim.transposed() if flipped else claim)._replace(reading=reading))
+        if flipped:
+            reading = f"{claim.reading} and indexed (n, k)" if claim.reading else "indexed (n, k)"
+            claim = claim.transposed()._replace(reading=reading)
+        found.append(claim)
     if not found:
         raise Error(
             f"{name} cannot be read as a lane map: {failure!r}. Give an emu.Layout, or a function from (row, column) "
@@ -75,10 +77,16 @@ def _of_elements(function: Callable[..., Any], shape: tuple[int, ...], takes_blo
     """It gives (lane, slot), or a list of them for copies, or None for nowhere."""
     entries = []
     for element in np.ndindex(shape[0] if takes_block else 1, *shape[1:]):
-        result = function(*element[not takes_block :])
-        copies = [] if result is None else result if not len(result) or np.iterable(result[0]) else [result]
-        entries += [(*_indices(place, (2,)), *element) for place in copies]
+        result = function(*element) if takes_block else function(*element[1:])
+        entries += [(*_indices(place, (2,)), *element) for place in _copies(result)]
     return _claim(entries)
+
+
+def _copies(result: Any) -> Any:
+    if result is None:
+        return []
+    is_list = not len(result) or np.iterable(result[0])
+    return result if is_list else [result]
 
 
 def _of_slots(function: Callable[..., Any], truth: np.ndarray) -> Claim:
@@ -86,7 +94,9 @@ def _of_slots(function: Callable[..., Any], truth: np.ndarray) -> Claim:
     lanes, slots = truth.shape[:2]
     wanted = np.unique(truth[truth[..., 0] >= 0], axis=0)
     own = _over_wave(function, lanes, slots)
-    for size in () if np.array_equal(np.unique(own.elements, axis=0), wanted) else (2 * lanes, lanes // 2):
+    if np.array_equal(np.unique(own.elements, axis=0), wanted):
+        return own
+    for size in (2 * lanes, lanes // 2):
         with suppress(Exception):  # the user's function, outside its domain
             other = _over_wave(function, size, lanes * slots // size)
             if len(other.elements) == len(wanted) and np.array_equal(np.unique(other.elements, axis=0), wanted):
@@ -99,8 +109,13 @@ def _over_wave(function: Callable[..., Any], lanes: int, slots: int) -> Claim:
     entries = []
     for place in np.ndindex(lanes, slots):
         result = function(*place)
-        element = (-1,) if result is None else (0, *_indices(result, (2, 3)))[-3:]
-        entries += [(*place, *element)] * (min(element) >= 0)
+        if result is None:
+            continue
+        element = _indices(result, (2, 3))
+        if len(element) == 2:
+            element = (0, *element)
+        if min(element) >= 0:
+            entries.append((*place, *element))
     return _claim(entries)._replace(lanes=lanes, reading="a function from (lane, slot) to (row, column)")
 
 

@@ -1,4 +1,9 @@
-"""Saying in terms of index bits how one set of places maps to another."""
+"""Saying in terms of index bits how one set of places maps to another.
+
+If rows 0, 1, 2, 3 hold what belongs in rows 0, 2, 1, 3, then bit 0 of the one is always bit 1 of the other and the
+reverse: "row bits 0 and 1 are exchanged". Bits are held as +1 and -1, so that XOR is a product, and two bits that are
+equal (or opposite) at every place have a dot product as large as the number of places.
+"""
 
 from collections.abc import Mapping
 
@@ -7,7 +12,8 @@ import numpy as np
 from emu.errors import listing
 
 Indices = Mapping[str, np.ndarray]  # by the name of each axis, one number for each place
-Bit = tuple[str, int]
+Bit = tuple[str, int]  # an axis, and a bit of its index
+MOST_CLAUSES = 8  # more would be harder to follow than examples
 
 
 def feeds(given: Indices, result: Indices) -> dict[Bit, tuple[list[Bit], bool]] | None:
@@ -24,13 +30,27 @@ def feeds(given: Indices, result: Indices) -> dict[Bit, tuple[list[Bit], bool]] 
         for bit in range(max(int(indices.max()).bit_length(), widths.get(name, 0))):
             wanted = 1.0 - 2 * (indices >> bit & 1)
             own = [names.index((name, bit))] if (name, bit) in names else []
-            singles = [[at] for at in own + varying if abs(signs[at] @ wanted) == len(wanted)]
-            choices = singles or [[]] * (not np.ptp(wanted))
-            choices = choices or np.argwhere(np.abs((signs * wanted) @ signs.T) == len(wanted)).tolist()
-            if not choices:
+            sources = _sources(signs, wanted, own + varying)
+            if sources is None:
                 return None
-            found[name, bit] = [names[at] for at in choices[0]], bool(signs[choices[0], 0].prod() != wanted[0])
+            is_inverted = bool(signs[sources, 0].prod() != wanted[0])
+            found[name, bit] = [names[at] for at in sources], is_inverted
     return found
+
+
+def _sources(signs: np.ndarray, wanted: np.ndarray, likeliest: list[int]) -> list[int] | None:
+    """The rows of `signs` whose product is `wanted` or its opposite: one, none for a constant, or two."""
+    for at in likeliest:
+        if abs(signs[at] @ wanted) == len(wanted):
+            return [at]
+    if not np.ptp(wanted):
+        return []
+    pairs = np.argwhere(np.abs((signs * wanted) @ signs.T) == len(wanted)).tolist()
+    return pairs[0] if pairs else None
+
+
+def inverted_words(bits: list[Bit]) -> str:
+    return f"{bit_names(bits)} {'is' if len(bits) == 1 else 'are'} inverted"
 
 
 def bit_name(bit: Bit) -> str:
@@ -50,17 +70,19 @@ def crossing(places: Indices, sources: Indices) -> str | None:
         return None
     clauses, inverted, done = [], [], set()
     for bit, (given, is_inverted) in found.items():
-        inverted += [bit] * (is_inverted and bool(given))
+        if is_inverted and given:
+            inverted.append(bit)
         if given == [bit] or bit in done:
             continue
         if not given:
             clauses.append(f"{bit_name(bit)} is stuck at {int(is_inverted)}")
-        elif len(given) == 1 and found.get(given[0], ([],))[0] == [bit]:
+        elif len(given) == 1 and given[0] in found and found[given[0]][0] == [bit]:
             clauses.append(f"{bit_names([bit, given[0]])} are exchanged")
             done.add(given[0])
         elif bit in given:
             clauses.append(f"{bit_name(bit)} is XORed with {bit_names([each for each in given if each != bit])}")
         else:
             clauses.append(f"{bit_name(bit)} is taken from {' XOR '.join(map(bit_name, given))}")
-    clauses += [f"{bit_names(inverted)} {'is' if len(inverted) == 1 else 'are'} inverted"] * bool(inverted)
-    return listing(clauses, "and") if 0 < len(clauses) <= 8 else None
+    if inverted:
+        clauses.append(inverted_words(inverted))
+    return listing(clauses, "and") if 0 < len(clauses) <= MOST_CLAUSES else None

@@ -11,11 +11,12 @@ from emu.errors import listing
 from emu.internal import get_target
 from golden.checking import wording
 from golden.checking.index_maps.claims import Claim
-from golden.checking.index_maps.index_bits import Bit, bit_name, bit_names, feeds
+from golden.checking.index_maps.index_bits import Bit, bit_name, bit_names, feeds, inverted_words
 from golden.checking.report import Cause
 from golden.checking.schedules.candidates import catalogue
 
 AXES = {"a": ("block", "row", "k"), "b": ("block", "k", "column"), "d": ("block", "row", "column")}
+MOST_LISTED_SLOTS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,8 @@ class MapComparison:
     @cached_property
     def shape(self) -> tuple[int, ...]:
         blocks, rows, columns = (self.truth.max(axis=(0, 1)) + 1).tolist()
-        return blocks if self.claim.lanes or self.claim.elements[:, 0].any() else 1, rows, columns
+        covers_blocks = self.claim.lanes or self.claim.elements[:, 0].any()
+        return (blocks if covers_blocks else 1), rows, columns
 
     @cached_property
     def held(self) -> np.ndarray:
@@ -53,20 +55,20 @@ class MapComparison:
 
     def relabelling(self) -> list[np.ndarray] | None:
         """For each axis, the claim's index for each of the hardware's, if it only renumbers each axis on its own."""
+        if self.flaws:
+            return None
         tables = [np.zeros(size, int) for size in self.shape]
-        for table, ours, theirs in (
-            zip(tables, self.held.T, self.claim.elements.T, strict=True) if not self.flaws else ()
-        ):
+        for table, ours, theirs in zip(tables, self.held.T, self.claim.elements.T, strict=True):
             if ours.max() >= len(table):
                 return None
             table[ours] = theirs
             if (table[ours] != theirs).any():
                 return None
-        return None if self.flaws else tables
+        return tables
 
     def element(self, indices: np.ndarray) -> str:
         named = [f"{axis} {index}" for axis, index in zip(AXES[self.name], indices.tolist(), strict=True)]
-        return ", ".join(named[self.op.blocks == 1 :])
+        return ", ".join(named if self.op.blocks > 1 else named[1:])
 
     def first_difference(self) -> str:
         at = int(self.differing.argmax())
@@ -92,35 +94,41 @@ class MapComparison:
             if fed(theirs, source) != fed(ours, source):
                 yield f"{bit_name(source)} feeds {fed(theirs, source)}, but the hardware feeds {fed(ours, source)}"
         if inverted := [bit for bit in theirs if bit in ours and theirs[bit][1] != ours[bit][1]]:
-            yield f"{bit_names(inverted)} {'is' if len(inverted) == 1 else 'are'} inverted"
+            yield inverted_words(inverted)
 
     def cause(self, kind: str, words: str, outputs: int | None = None) -> Cause:
         count = int(self.differing.sum()) if outputs is None else outputs
         return Cause(kind=kind, message=f"{self.name.upper()}: {words}.", outputs=count)
 
-    def _wave_size(self) -> Iterator[Cause]:
+    def _claimed_lanes(self) -> int:
+        """A function from elements does not say its wave size, so the lanes and slots that it uses must."""
+        if self.claim.lanes:
+            return self.claim.lanes
         lanes, slots = (self.claim.places.max(axis=0) + 1).tolist()
-        ours, is_halved = len(self.truth), 2 * lanes == len(self.truth) and slots > self.truth.shape[1]
-        theirs = self.claim.lanes or (1 << (lanes - 1).bit_length() if lanes >= 1.5 * ours or is_halved else ours)
-        if theirs != ours:
-            has_it = bool(catalogue(self.op.target)) and theirs in get_target(self.op.target).wave_sizes
-            advice = f". If the kernel is built for wave{theirs}, look the instruction up with lanes={theirs}" * has_it
-            words = f"the wave size is wrong: the map is for {theirs} lanes, but a wave has {ours} here (wave{ours})"
-            yield self.cause("other-target", words + advice, len(self.held))
+        our_lanes, our_slots = self.truth.shape[:2]
+        is_wider = lanes >= 1.5 * our_lanes
+        is_halved = 2 * lanes == our_lanes and slots > our_slots
+        return int(1 << (lanes - 1).bit_length() if is_wider or is_halved else our_lanes)
+
+    def _wave_size(self) -> Iterator[Cause]:
+        ours, theirs = len(self.truth), self._claimed_lanes()
+        if theirs == ours:
+            return
+        words = f"the wave size is wrong: the map is for {theirs} lanes, but a wave has {ours} here (wave{ours})"
+        if catalogue(self.op.target) and theirs in get_target(self.op.target).wave_sizes:
+            words += f". If the kernel is built for wave{theirs}, look the instruction up with lanes={theirs}"
+        yield self.cause("other-target", words, len(self.held))
 
     def _outside(self) -> Iterator[Cause]:
         empty, beyond = self.held[:, 0] < 0, (self.claim.elements >= self.shape).any(axis=1)
         if empty.any():
             lanes, slots = self.claim.places[empty].T
-            which = [wording.numbered("lane", lanes)] * (len(set(lanes)) < len(self.truth)) + [
-                wording.numbered("slot", slots)
-            ]
-            if len(set(slots)) > wording.MOST_RANGES and len(wording.ranges(slots)) == len(set(slots)) <= 16:
-                which[-1] = f"slots {listing(np.unique(slots), 'and')}"
-            why = ": it writes only one half of each register, which OPSEL chooses" * (
-                self.op.keeps_unused and self.name == "d"
-            )
-            words = f"the map uses {', '.join(which)}, which hold nothing on the hardware{why}"
+            which = _slot_names(np.unique(slots))
+            if len(set(lanes)) < len(self.truth):
+                which = f"{wording.numbered('lane', lanes)}, {which}"
+            words = f"the map uses {which}, which hold nothing on the hardware"
+            if self.op.keeps_unused and self.name == "d":
+                words += ": it writes only one half of each register, which OPSEL chooses"
             yield self.cause("unwritten" if self.name == "d" else "missing-k", words, int(empty.sum()))
         if (beyond := beyond & ~empty).any():
             (lane, slot), element = self.claim.places[beyond][0], self.element(self.claim.elements[beyond][0])
@@ -133,7 +141,9 @@ class MapComparison:
             (lane, slot), both = self.claim.places[again[0]], self.claim.elements[again[0] : again[0] + 2]
             first, second = map(self.element, both)
             words = f"a collision: lane {lane}, slot {slot} is given both ({first}) and ({second})"
-            yield self.cause("permuted", words + f", and {len(again) - 1} more collide" * (len(again) > 1), len(again))
+            if len(again) > 1:
+                words += f", and {len(again) - 1} more collide"
+            yield self.cause("permuted", words, len(again))
 
     def _holes(self) -> Iterator[Cause]:
         kind = "unwritten" if self.name == "d" else "missing-k"
@@ -144,7 +154,9 @@ class MapComparison:
         if missing.any():
             count = int(missing.sum())
             words = f"a hole: no slot holds {self.element(np.argwhere(missing)[0])}"
-            yield self.cause(kind, words + f", nor {count - 1} more elements" * (count > 1), count)
+            if count > 1:
+                words += f", nor {count - 1} more elements"
+            yield self.cause(kind, words, count)
         elif self.claim.lanes and idle.any():
             lane, slot = np.argwhere(idle)[0]
             twin = np.argwhere((self.truth == self.truth[lane, slot]).all(axis=2))[0, 0]
@@ -153,3 +165,11 @@ class MapComparison:
                 f"but the hardware needs replicated lanes: lane {lane}, slot {slot} must repeat lane {twin}"
             )
             yield self.cause(kind, words, int(idle.sum()))
+
+
+def _slot_names(slots: np.ndarray) -> str:
+    """Scattered slots, such as every other one, are listed in full so that the pattern shows."""
+    is_scattered = len(wording.ranges(slots)) == len(slots)
+    if is_scattered and wording.MOST_RANGES < len(slots) <= MOST_LISTED_SLOTS:
+        return f"slots {listing(slots, 'and')}"
+    return wording.numbered("slot", slots)

@@ -9,6 +9,7 @@ import numpy as np
 
 import emu
 from emu import Error, Format, Instruction
+from emu.integers import ceil_div, round_up
 from emu.internal import get_target
 from golden.checking.emulation.kernel import every_value
 
@@ -16,6 +17,8 @@ Settings = dict[str, Any]  # of a Schedule
 MOST_PARTS = 256
 SPLIT_UNITS = (64, 32, 128, 256, 16, 512)
 USUAL_PARTS = (2, 4, 8, 3, 16)
+USUAL_PROMOTION = 128  # DeepSeek's scale block, and the commonest in fp8 kernels
+LONGEST_REVERSED = 1 << 14  # K, for a loop that runs backwards
 
 
 def catalogue(target: str, lanes: int | None = None) -> list[Instruction]:
@@ -30,8 +33,10 @@ def catalogue(target: str, lanes: int | None = None) -> list[Instruction]:
 @cache
 def widens(narrow: Format, wide: Format) -> bool:
     """Whether every finite value of one format is a value of the other."""
-    if narrow == wide or narrow.bits > 16 or narrow.bits >= wide.bits or narrow.is_float != wide.is_float:
-        return narrow == wide
+    if narrow == wide:
+        return True
+    if narrow.bits > 16 or narrow.bits >= wide.bits or narrow.is_float != wide.is_float:
+        return False
     values = every_value(narrow).astype(np.float32)
     values = values[np.isfinite(values)]
     return bool((emu.cast(values, wide, saturate=True).astype(np.float32) == values).all())
@@ -61,7 +66,11 @@ def _other_ways(op: Instruction) -> list[Instruction]:
 
 
 def k_orders(op: Instruction, k: int) -> list[tuple[int, ...]]:
-    """Each lane loads the k of several instructions side by side, and hands one slice to each in turn."""
+    """Each lane loads the k of several instructions side by side, and hands one slice to each in turn.
+
+    Say that lanes hold 4 k each, and load 8 at once for two instructions. Then the first instruction gets k 0-3, 8-11,
+    16-19 and 24-27, and the second gets the rest.
+    """
     widths = [1 << bit for bit in range((op.k // 2).bit_length())]
     places = [divmod(np.arange(op.k), width) for width in widths if op.k % width == 0]
     if op.a.layout and not op.sparsity:  # a lane's k need not be consecutive
@@ -85,17 +94,22 @@ def borrowed_orders(op: Instruction, k: int) -> Iterator[Settings]:
 
 def backward_orders(op: Instruction, k: int) -> Iterator[Settings]:
     """Blocks of k from last to first, and instructions from last to first within a block."""
-    for block in (op.k << shift for shift in range(5) if op.k << shift < k <= 1 << 14):
-        yield {"k_order": np.arange(k + -k % block).reshape(-1, block)[::-1].ravel().tolist()}
+    for block in (op.k << shift for shift in range(5) if op.k << shift < k <= LONGEST_REVERSED):
+        yield {"k_order": np.arange(round_up(k, block)).reshape(-1, block)[::-1].ravel().tolist()}
         yield {"k_order": np.arange(2 * block).reshape(-1, op.k)[::-1].ravel().tolist()}
 
 
 def promotions(op: Instruction, k: int, usual: bool = False) -> list[Settings]:
     doublings = [op.k << shift for shift in range(24)]
-    lengths = sorted(doublings, key=lambda length: length != 128)
-    lengths += [] if usual else [op.k * count for count in range(3, 17)] + [3 * length for length in doublings]
+    lengths = sorted(doublings, key=lambda length: length != USUAL_PROMOTION)
+    if not usual:
+        lengths += [op.k * count for count in range(3, 17)] + [3 * length for length in doublings]
     # One run that covers K still differs from none: it keeps C out of the accumulator, as c_last does.
     return [{"promote_every": length} for length in dict.fromkeys(lengths) if length < k]
+
+
+def _part_length(k: int, count: int, unit: int) -> int:
+    return int(round_up(ceil_div(k, count), unit))
 
 
 def splits(op: Instruction, k: int, counts: Any = range(2, MOST_PARTS + 1), least: int = 0) -> Iterator[Settings]:
@@ -103,7 +117,7 @@ def splits(op: Instruction, k: int, counts: Any = range(2, MOST_PARTS + 1), leas
     least, seen = least or op.k, set()
     units = [least, *(unit for unit in SPLIT_UNITS if unit > least and unit % least == 0)]
     for count, unit in product(sorted(counts, key=lambda count: count not in USUAL_PARTS), units):
-        length = -(-k // (unit * count)) * unit
+        length = _part_length(k, count, unit)
         if length < k and length not in seen:
             seen.add(length)
             yield {"split_k": count} | ({"split_unit": unit} if unit != least else {})
@@ -117,17 +131,23 @@ def interleavings(op: Instruction, k: int, counts: Any = range(2, 17)) -> Iterat
 
 def remainders_first(op: Instruction, k: int, counts: Any, units: Any = (32, 64, 128)) -> Iterator[Settings]:
     """As CUTLASS does. It matters only where a part is not made of whole instructions."""
+    if not k:
+        return
     seen = set()
-    for count, unit, block in product(counts if k else (), units, (32, 64, 128, 16, 256)):
-        length = -(-k // (unit * count)) * unit if count > 1 else k
-        heads = tuple(size % block * bool(size % op.k) for size in (length, k % length))
+    for count, unit, block in product(counts, units, (32, 64, 128, 16, 256)):
+        length = _part_length(k, count, unit) if count > 1 else k
+        # How many k come first, in a full part and in the last one.
+        heads = tuple(size % block if size % op.k else 0 for size in (length, k % length))
         if any(heads) and max(heads) < length and (length, heads) not in seen:
             seen.add((length, heads))
             yield {"remainder_first": block} | ({"split_k": count, "split_unit": unit} if length < k else {})
 
 
 def tiers(op: Instruction, k: int) -> list[Iterator[Settings]]:
-    """The order of parts and the place of C are left out: they are tried on the parts, at no further cost."""
+    """Ways of cutting K, in tiers from the commonest to the rarest.
+
+    The order of parts and the place of C are left out: they are tried on the parts, at no further cost.
+    """
     orders = [{"k_order": order} for order in k_orders(op, k)]
     usual = promotions(op, k, usual=True)
 
@@ -136,25 +156,27 @@ def tiers(op: Instruction, k: int) -> list[Iterator[Settings]]:
             least = first.get("promote_every") or len(first["k_order"])
             yield from (first | split for split in splits(op, k, counts, least))
 
-    return [
-        chain([{}], usual, orders, remainders_first(op, k, [1])),
-        chain(splits(op, k), interleavings(op, k, USUAL_PARTS), promotions(op, k)[len(usual) :]),
-        remainders_first(op, k, range(2, 129), [128 // op.a.format.bits]),  # its parts are whole 128-bit loads
-        chain(
-            split_too(usual[:1], range(2, MOST_PARTS + 1)),
-            (order | each for order, each in product(orders, usual) if each["promote_every"] >= len(order["k_order"])),
-            split_too(usual[1:] + orders, USUAL_PARTS),
-            backward_orders(op, k),
-            borrowed_orders(op, k),
-        ),
-        chain(
-            remainders_first(op, k, range(2, 65)),
-            interleavings(op, k, [count for count in range(2, 17) if count not in USUAL_PARTS]),
-            split_too(usual[1:] + orders, [count for count in range(2, 17) if count not in USUAL_PARTS]),
-            (
-                order | each | {"split_k": count}
-                for count, each, order in product((2, 4), usual, orders)
-                if len(order["k_order"]) <= each["promote_every"] < k // count
-            ),
-        ),
-    ]
+    unusual_parts = [count for count in range(2, 17) if count not in USUAL_PARTS]
+    unsplit = chain([{}], usual, orders, remainders_first(op, k, [1]))
+    split = chain(splits(op, k), interleavings(op, k, USUAL_PARTS), promotions(op, k)[len(usual) :])
+    # CUTLASS makes its parts of whole 128-bit loads.
+    split_as_cutlass = remainders_first(op, k, range(2, 129), [128 // op.a.format.bits])
+    combined = chain(
+        split_too(usual[:1], range(2, MOST_PARTS + 1)),
+        (order | each for order, each in product(orders, usual) if each["promote_every"] >= len(order["k_order"])),
+        split_too(usual[1:] + orders, USUAL_PARTS),
+        backward_orders(op, k),
+        borrowed_orders(op, k),
+    )
+    ordered_promoted_and_split = (
+        order | each | {"split_k": count}
+        for count, each, order in product((2, 4), usual, orders)
+        if len(order["k_order"]) <= each["promote_every"] < k // count
+    )
+    rare = chain(
+        remainders_first(op, k, range(2, 65)),
+        interleavings(op, k, unusual_parts),
+        split_too(usual[1:] + orders, unusual_parts),
+        ordered_promoted_and_split,
+    )
+    return [unsplit, split, split_as_cutlass, combined, rare]

@@ -7,7 +7,8 @@ import numpy as np
 
 from golden.checking import wording
 from golden.checking.emulation.kernel import EmulatedKernel
-from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.focus import Focus
+from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.hypotheses.k_order.pairing import pairings
 from golden.checking.index_maps.index_bits import crossing

@@ -10,7 +10,8 @@ from itertools import combinations
 
 import numpy as np
 
-from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.focus import Focus
+from golden.checking.engine.investigation import Investigation
 from golden.checking.hypotheses.k_order.pairing_sample import LONGEST_PERIOD, OUTPUTS_EACH, Sample
 
 PERIODS = (8, 16, 32, 64, 128, LONGEST_PERIOD)

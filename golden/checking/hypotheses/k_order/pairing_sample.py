@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.focus import Focus
+from golden.checking.engine.investigation import Investigation
 
 LONGEST_PERIOD = 256
 OUTPUTS_EACH = 32  # for each k of a period

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from golden.checking.engine.investigation import Focus, Investigation
+from golden.checking.engine.focus import Focus
+from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.hypotheses.k_order.k_mismatch import reordered
 

@@ -1,81 +1,98 @@
-"""An accumulator is not cleared between tiles, or two tiles share one. The errors are then another tile's sums."""
+"""An accumulator is not cleared between tiles, or two tiles share one. The errors are then another tile's sums.
+
+Say that tiles 0, 1 and 2 should hold S0, S1 and S2, but hold S0, S0 + S1 and S0 + S1 + S2. What each has gained is
+looked up among the other tiles' values, a cell of at most 8 x 8 at a time, which gives the sources [-1, 0, 1]. Their
+depths are [0, 1, 2], and they are emulated in that order. Two tiles that are each other's source shared an accumulator.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import product
+from typing import Literal, get_args
 
 import numpy as np
 
+from emu.integers import ceil_div
 from golden.checking.emulation.float_estimate import last_scale, values_of
-from golden.checking.emulation.kernel import Points, gathered
+from golden.checking.emulation.kernel import EmulatedKernel, Points, gathered
 from golden.checking.emulation.outcome import spacing
-from golden.checking.engine.investigation import Focus, Investigation, cell_sums
-from golden.checking.engine.proposals import ChangedKernel
+from golden.checking.engine.focus import Focus, cell_sums
+from golden.checking.engine.investigation import Investigation
+from golden.checking.engine.proposals import FaultyResult
 from golden.checking.hypotheses.tiles.matching import mark_count, marks, origins, outputs_of, rectangles
 from golden.checking.hypotheses.tiles.pooled import Sharing, sharings
 
-STYLES = ("start", "start and C", "last")  # how the other tile's sum comes in
-SHARED = ("shared one accumulator with", ", so both hold the sum of the two")
-CARRIED = ("started from the finished sums of", ": the accumulator was not cleared")
+# How the other tile's sum comes in: in the place of C, added to C, or added to the finished sum.
+Carry = Literal["start", "start and C", "last"]
 Emulation = Callable[[np.ndarray], np.ndarray]  # the whole result, if only these cells were faulty
+SLACK_SAMPLE = 4096
 
 
-def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
-    seen = set()
-    for found in _sources(case, focus) if case.gross[focus.probe].any() else ():
-        if found.tobytes() in seen:
-            continue
-        seen.add(found.tobytes())
+def propose(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
+    if not case.gross[focus.probe].any():
+        return
+    distinct = {found.tobytes(): found for found in _sources(case, focus)}
+    for found in distinct.values():
         flat = found.ravel()
         cells = np.flatnonzero(flat >= 0)
         mutual = cells[flat[flat[cells]] == cells]
-        if len(mutual):
-            for sharing in sharings(case.kernel):
-                emulate = partial(_shared, case, found, sharing)
-                yield from _screened(case, emulate, mutual, partial(_words, case, found, mutual, *SHARED))
-            continue
-        depths = _depths(flat)
-        first = np.flatnonzero(depths == 1)
-        for chained, style in product((True, False)[: 1 + (depths.max() > 1)], STYLES) if len(first) else ():
-            message = partial(_words, case, found, first, *CARRIED)
-            emulate = partial(_carried, case, found, depths if chained else np.minimum(depths, 1), style)
-            yield from _screened(case, emulate, np.r_[first, np.flatnonzero(depths > 1)], message)
+        yield from _sharing_faults(case, found, mutual) if len(mutual) else _carrying_faults(case, found)
+
+
+def _sharing_faults(case: Investigation, found: np.ndarray, mutual: np.ndarray) -> Iterator[FaultyResult]:
+    message = partial(_words, case, found, mutual, is_shared=True)
+    for sharing in sharings(case.kernel):
+        yield from _screened(case, partial(_shared, case, found, sharing), mutual, message)
+
+
+def _carrying_faults(case: Investigation, found: np.ndarray) -> Iterator[FaultyResult]:
+    depths = _depths(found.ravel())
+    first, later = np.flatnonzero(depths == 1), np.flatnonzero(depths > 1)
+    if not len(first):
+        return
+    message = partial(_words, case, found, first, is_shared=False)
+    # A source that is faulty itself may have handed on its faulty sum, or its right one.
+    readings = [depths, np.minimum(depths, 1)] if len(later) else [depths]
+    for reading, carry in product(readings, get_args(Carry)):
+        yield from _screened(case, partial(_carried, case, found, reading, carry), np.r_[first, later], message)
 
 
 def _screened(
     case: Investigation, emulate: Emulation, cells: np.ndarray, message: Callable[[], str]
-) -> Iterator[ChangedKernel]:
+) -> Iterator[FaultyResult]:
     """One cell first, since emulating all of them costs as much as the product."""
-    grid = (len(case.wrong), *(-(-size // side) for size, side in zip(case.wrong.shape[1:], case.cell, strict=True)))
+    grid = tuple(map(ceil_div, case.wrong.shape, (1, *case.cell)))
     where = np.ix_(*outputs_of(next(rectangles(cells[:1], grid)), case.cell, case.wrong.shape))
     if case.outcome[where].agrees(emulate(cells[:1])[where]).all():
-        yield ChangedKernel(kind="accumulator", message=message(), result=cache(partial(emulate, cells)))
+        yield FaultyResult(kind="accumulator", message=message(), result=cache(partial(emulate, cells)))
 
 
-def _sources(case: Investigation, focus: Focus) -> Iterator[np.ndarray]:
+def _sources(case: Investigation, focus: Focus) -> list[np.ndarray]:
     """For each cell, the one whose sums it has gained, or -1. The epilogue is undone, as far as it can be."""
     kernel, shape = case.kernel, case.wrong.shape
-    scale, bias = (
-        marks(np.broadcast_to(x, shape), case.cell) for x in (last_scale(kernel), kernel.arrays.get("bias", 0))
-    )
+    cells = cell_sums(focus.mask, case.cell) > 0
+    if not case.identifies(mark_count(case), cells.size):
+        return []
+    scale = marks(np.broadcast_to(last_scale(kernel), shape), case.cell)
+    bias = marks(np.broadcast_to(kernel.arrays.get("bias", 0), shape), case.cell)
     ours, theirs, slack = (marks(x, case.cell) for x in (case.ours, case.theirs, case.tolerance))
     slack = 2 * (slack + spacing(theirs, kernel.output) + spacing(theirs, kernel.op.d.format)) / np.abs(scale)
-    slack = slack + np.median(np.nan_to_num(slack.ravel()[:: 1 + slack.size // 4096]))
+    sample = slack.ravel()[:: 1 + slack.size // SLACK_SAMPLE]
+    slack = slack + np.median(np.nan_to_num(sample))  # for the source's own error, wherever it is
     ours, theirs = (ours - bias) / scale, (theirs - bias) / scale
-    tries = [(theirs - ours, theirs), (theirs - ours, ours), (theirs, theirs)]
-    if "c" in kernel.arrays:
+    gained = theirs - ours
+    lookups = [(gained, theirs), (gained, ours), (theirs, theirs)]  # what to look for, and among what
+    if "c" in kernel.arrays:  # which the carried sum may have displaced, or may lack
         c = marks(values_of(kernel.arrays["c"], kernel.op.c.format, np.float64), case.cell)
-        tries += [(theirs - ours + c, theirs), (theirs - ours + c, ours), (theirs - ours, ours - c)]
-    cells = cell_sums(focus.mask, case.cell) > 0
-    tries = tries if case.identifies(mark_count(case), cells.size) else []
-    found = (origins(gained, known, slack, cells) for gained, known in tries)
-    return iter(sorted((each for each in found if each is not None), key=lambda each: int((each < 0).sum())))
+        lookups += [(gained + c, theirs), (gained + c, ours), (gained, ours - c)]
+    found = (origins(wanted, known, slack, cells) for wanted, known in lookups)
+    return sorted((each for each in found if each is not None), key=lambda each: int((each < 0).sum()))
 
 
 def _depths(sources: np.ndarray) -> np.ndarray:
     """How many cells came before each. 0 for a cell on a loop, which no kernel could have computed."""
     depths, above = (sources >= 0).astype(np.int64), sources.copy()
-    for _ in range(len(sources).bit_length()):
+    for _ in range(len(sources).bit_length()):  # each turn doubles how far up `above` points
         has = above >= 0
         depths[has] += depths[above[has]]
         above[has] = above[above[has]]
@@ -96,34 +113,38 @@ def _inside(case: Investigation, where: Points) -> Points:
     return tuple(np.minimum(index, size - 1) for index, size in zip(where, case.wrong.shape, strict=True))
 
 
-def _carried(case: Investigation, found: np.ndarray, depths: np.ndarray, style: str, cells: np.ndarray) -> np.ndarray:
-    kernel, accumulator = case.kernel, case.kernel.op.d.format
-    result, sums = case.expected.copy(), np.zeros(case.wrong.shape, accumulator.dtype)
-    wide, is_raw = (
-        kernel.plain_sum_format.dtype,
-        kernel.bare().arrays.keys() == kernel.arrays.keys() and kernel.output == accumulator,
-    )
+def _carried(case: Investigation, found: np.ndarray, depths: np.ndarray, carry: Carry, cells: np.ndarray) -> np.ndarray:
+    kernel = case.kernel
+    result, sums = case.expected.copy(), np.zeros(case.wrong.shape, kernel.op.d.format.dtype)
     cells = cells[np.argsort(depths[cells], kind="stable")]
     for level in np.split(cells, np.flatnonzero(np.diff(depths[cells])) + 1):
         for own, source in _moves(case, found, level):
-            if depths[level[0]] > 1:
-                start = gathered(sums, np.ix_(*source))
-            else:
-                places = _inside(case, source)
-                start = case.expected[np.ix_(*places)] if is_raw else kernel.cut(*places).bare().compute_all()
-                start = gathered(
-                    start,
-                    np.ix_(*(np.where(x == y, np.arange(len(x)), -1) for x, y in zip(source, places, strict=True))),
-                )
+            start = gathered(sums, np.ix_(*source)) if depths[level[0]] > 1 else _right_sums(case, source)
             tile = kernel.cut(*own)
-            if style == "last":
-                total = (tile.bare().compute_all().astype(wide) + start.astype(wide)).astype(start.dtype)
-            else:
-                if style != "start" and "c" in tile.arrays:
-                    start = start + tile.arrays["c"].view(start.dtype)
-                total = tile.holding(c=start.view(accumulator.bits_dtype)).bare().compute_all()
-            sums[np.ix_(*own)], result[np.ix_(*own)] = total, tile.finish(total.astype(wide))
+            total = _sums_after(tile, start, carry)
+            sums[np.ix_(*own)] = total
+            result[np.ix_(*own)] = tile.finish(total.astype(kernel.plain_sum_format.dtype))
     return result
+
+
+def _right_sums(case: Investigation, where: Points) -> np.ndarray:
+    """What these items, rows and columns should hold before the epilogue, with zeros past the edges."""
+    kernel, places = case.kernel, _inside(case, where)
+    if kernel.has_scales_or_bias or kernel.output != kernel.op.d.format:
+        sums = kernel.cut(*places).bare().compute_all()
+    else:
+        sums = case.expected[np.ix_(*places)]
+    kept = (np.where(x == y, np.arange(len(x)), -1) for x, y in zip(where, places, strict=True))
+    return gathered(sums, np.ix_(*kept))
+
+
+def _sums_after(tile: EmulatedKernel, carried: np.ndarray, carry: Carry) -> np.ndarray:
+    if carry == "last":
+        wide = tile.plain_sum_format.dtype
+        return np.asarray((tile.bare().compute_all().astype(wide) + carried.astype(wide)).astype(carried.dtype))
+    if carry == "start and C" and "c" in tile.arrays:
+        carried = carried + tile.arrays["c"].view(carried.dtype)
+    return tile.holding(c=carried.view(tile.op.d.format.bits_dtype)).bare().compute_all()
 
 
 def _shared(case: Investigation, found: np.ndarray, sharing: Sharing, cells: np.ndarray) -> np.ndarray:
@@ -135,13 +156,20 @@ def _shared(case: Investigation, found: np.ndarray, sharing: Sharing, cells: np.
     return result
 
 
-def _words(case: Investigation, found: np.ndarray, cells: np.ndarray, verb: str, ending: str) -> str:
+def _words(case: Investigation, found: np.ndarray, cells: np.ndarray, is_shared: bool) -> str:
     """Names the first tile: the block of cells at the start that share one offset, up to where its source begins."""
     own, source = next(_moves(case, found, cells))
     for axis in (1, 2):
         gaps = np.r_[np.diff(own[axis]) > 1, True]
         length = min(int(gaps.argmax()) + 1, abs(int(source[axis][0] - own[axis][0])) or len(gaps))
         own, source = ((*each[:axis], each[axis][:length], *each[axis + 1 :]) for each in (own, source))
-    named = np.prod([-(-len(index) // size) for index, size in zip(own[1:], case.cell, strict=True)])
-    more = ". Other tiles did likewise" * bool((found >= 0).sum() > named * (1 + (verb == SHARED[0])))
-    return f"The tile at {case.place(own)} {verb} the tile at {case.place(_inside(case, source))}{ending}{more}"
+    here, there = f"The tile at {case.place(own)}", f"the tile at {case.place(_inside(case, source))}"
+    named_cells = ceil_div(len(own[1]), case.cell[0]) * ceil_div(len(own[2]), case.cell[1])
+    if is_shared:
+        words = f"{here} shared one accumulator with {there}, so both hold the sum of the two"
+        named_cells *= 2
+    else:
+        words = f"{here} started from the finished sums of {there}: the accumulator was not cleared"
+    if (found >= 0).sum() > named_cells:
+        words += ". Other tiles did likewise"
+    return words

@@ -1,15 +1,24 @@
-"""Finding which known values some observed ones are, by looking and not from a list of likely answers."""
+"""Finding which known values some observed ones are, by looking and not from a list of likely answers.
+
+One value may turn up anywhere by chance, so several are matched together: a row of them in `nearest`, and in `origins`
+the 8 marks that stand for one cell of at most 8 x 8 outputs.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from emu.integers import ceil_div
 from golden.checking.emulation.kernel import Points
 from golden.checking.engine.investigation import Investigation
 
 MOST_PAIRS = 1 << 26
 MOST_OFFSETS = 4096
-MOST_FAILURES = 3
+# Cells that may be looked for in vain: a few at first, and more once one has been found.
+FIRST_FAILURES, MOST_FAILURES = 3, 64
+TRIAL_ROWS = 8  # that are looked for before all are
+PAIRS_AT_ONCE = 1 << 20
+FEW_VALUES = 4096  # among so few, near ties matter, and comparing by dot products would blur them
 MARKS = 8  # outputs that stand for a cell
 
 
@@ -22,12 +31,12 @@ def nearest(wanted: np.ndarray, known: np.ndarray, slack: np.ndarray) -> np.ndar
     changed = np.flatnonzero((np.abs(wanted - known) > slack).any(axis=1))
     if not len(changed) or len(changed) * len(known) > MOST_PAIRS:
         return None
-    trial = changed[:: max(1, len(changed) // 8)][:8]
+    trial = changed[:: max(1, len(changed) // TRIAL_ROWS)][:TRIAL_ROWS]
     if np.mean([(np.abs(known - wanted[at]) <= 2 * slack[at] + slack).all(axis=1).any() for at in trial]) < 0.5:
         return None
     found, sizes = np.arange(len(known)), (known * known).sum(axis=1)
-    for rows in np.array_split(changed, 1 + len(changed) * len(known) // (1 << 20)):
-        if len(known) * wanted.shape[1] <= 4096:  # so few values that near ties matter, and products would blur them
+    for rows in np.array_split(changed, 1 + len(changed) * len(known) // PAIRS_AT_ONCE):
+        if len(known) * wanted.shape[1] <= FEW_VALUES:
             found[rows] = np.abs(wanted[rows, None] - known).sum(axis=2).argmin(axis=1)
         else:
             found[rows] = (sizes - 2 * wanted[rows] @ known.T).argmin(axis=1)
@@ -41,10 +50,11 @@ def mark_count(case: Investigation) -> int:
 def marks(values: np.ndarray, cell: tuple[int, int]) -> np.ndarray:
     """float64 [MARKS, items, rows of cells, columns of cells]: a few outputs of each cell, with NaN past the edge."""
     items, rows, columns = values.shape
-    found = np.full((MARKS, items, -(-rows // cell[0]), -(-columns // cell[1])), np.nan)
+    found = np.full((MARKS, items, ceil_div(rows, cell[0]), ceil_div(columns, cell[1])), np.nan)
     for at, mark in enumerate(found):
         height, width = min(cell[0], rows), min(cell[1], columns)
-        taken = values[:, at % height :: cell[0], (3 * at + at // height) % width :: cell[1]]
+        row, column = at % height, (3 * at + at // height) % width  # spread over the cell, and off its diagonal
+        taken = values[:, row :: cell[0], column :: cell[1]]
         mark[:, : taken.shape[1], : taken.shape[2]] = taken
     return found
 
@@ -57,10 +67,11 @@ def origins(wanted: np.ndarray, known: np.ndarray, slack: np.ndarray, cells: np.
     shape = cells.shape
     wanted, known, slack = (x.reshape(MARKS, -1) for x in (wanted, np.nan_to_num(known), slack))
     left = np.flatnonzero(cells)
-    left = left[np.argsort(np.isnan(wanted[:, left]).sum(axis=0), kind="stable")]
+    left = left[np.argsort(np.isnan(wanted[:, left]).sum(axis=0), kind="stable")]  # whole cells before ragged ones
     found, failures = np.full(cells.size, -1), 0
 
     def fitting(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+        """Which of these pairs of cells agree in every mark."""
         alive = np.arange(len(theirs))
         for mark in range(MARKS):
             at = ours[alive]
@@ -69,9 +80,10 @@ def origins(wanted: np.ndarray, known: np.ndarray, slack: np.ndarray, cells: np.
 
     everywhere = np.arange(cells.size)
     for _ in range(MOST_OFFSETS):
-        if not len(left) or failures >= MOST_FAILURES + len(left) * (found.max() >= 0) // 8 or failures >= 64:
+        allowed = FIRST_FAILURES + len(left) // 8 if found.max() >= 0 else FIRST_FAILURES
+        if not len(left) or failures >= min(allowed, MOST_FAILURES):
             break
-        pick = len(left) * failures // (failures + 1) // 2
+        pick = len(left) * failures // (failures + 1) // 2  # further from the start after each failure
         first = left[pick]
         candidates = np.setdiff1d(fitting(np.full(cells.size, first), everywhere), [first], assume_unique=True)
         if not len(candidates):

@@ -1,30 +1,33 @@
 """The right values stand in the wrong places. Each way of inferring the map suits another sort of fault."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache, partial
-from itertools import chain
 
 import numpy as np
 
-from golden.checking import wording
 from golden.checking.emulation.float_estimate import last_scale
 from golden.checking.emulation.kernel import Move, Points, gathered, moved
 from golden.checking.emulation.outcome import spacing
-from golden.checking.engine.investigation import Focus, Investigation, cell_sums
-from golden.checking.engine.proposals import ChangedKernel
+from golden.checking.engine.focus import Focus, cell_sums
+from golden.checking.engine.investigation import Investigation
+from golden.checking.engine.proposals import USUAL_EVIDENCE, FaultyResult, Misplacement, Proposal
 from golden.checking.hypotheses.tiles.matching import mark_count, marks, nearest, origins
-from golden.checking.index_maps.index_bits import crossing
+from golden.checking.hypotheses.tiles.misplacement_words import misplacement_words
 
 WITNESSES = 16  # values that identify a row, or a place in a tile
+TRIAL_ROWS = 4  # whose largest and smallest values must be found before every row is sorted
+LONGEST_STRIDE = 8  # times the longer side of D
+MOST_ANCHORS = 256
+RANK_EVIDENCE = 16  # bits: that the sorted values agree at all is already unlikely
 
 
-def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
-    if case.gross[focus.probe].any():
-        for infer in (_along_axes, _within_tiles, _whole_cells, _leading_dimension, _by_rank):
-            yield from infer(case, focus)
-        if case.kernel.bare().arrays.keys() != case.kernel.arrays.keys():
-            yield from _before_epilogue(case, focus)
+def propose(case: Investigation, focus: Focus) -> Iterator[Proposal]:
+    if not case.gross[focus.probe].any():
+        return
+    for infer in (_along_one_axis, _along_both_axes, _within_tiles, _whole_cells, _leading_dimension, _by_rank):
+        yield from infer(case, focus)
+    if case.kernel.has_scales_or_bias:
+        yield from _before_epilogue(case, focus)
 
 
 class _Sums(Investigation):
@@ -34,68 +37,81 @@ class _Sums(Investigation):
         return np.asarray((super().as_real(values) - self.kernel.arrays.get("bias", 0)) / last_scale(self.kernel))
 
 
-def _before_epilogue(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
+def _before_epilogue(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
     """The sums are misplaced, and then get the scales and bias of the places where they land."""
     kernel = case.kernel
     sums = _Sums(kernel=kernel, outcome=case.outcome, expected=case.expected, batch=case.batch)
     slack = (case.tolerance + spacing(case.theirs, kernel.output)) / np.abs(last_scale(kernel))
-    vars(sums)["tolerance"] = slack + np.median(slack[focus.probe])
+    vars(sums)["tolerance"] = slack + np.median(slack[focus.probe])  # in the place of the cached property
     raw = cache(lambda: kernel.bare().compute_all().astype(kernel.plain_sum_format.dtype))
 
     def result(move: Move) -> np.ndarray:
         return kernel.finish(moved(raw(), move))
 
-    for fault in chain(_along_axes(sums, focus), _within_tiles(sums, focus), _whole_cells(sums, focus)):
-        assert fault.source
-        message = f"{fault.words}, before the epilogue"
-        yield replace(fault, message=message, source=None, result=cache(partial(result, fault.source)))
+    for infer in (_along_one_axis, _along_both_axes, _within_tiles, _whole_cells):
+        for fault in infer(sums, focus):
+            message = f"{fault.words}, before the epilogue"
+            yield FaultyResult(
+                kind="permuted", message=message, result=cache(partial(result, fault.source)), is_fallback=True
+            )
 
 
 def _fault(
-    case: Investigation, focus: Focus, move: Move, anchors: Points | None = None, least_evidence: int = 40
-) -> ChangedKernel:
-    message = partial(_words, case, focus, move, anchors)
-    return ChangedKernel(
+    case: Investigation, focus: Focus, move: Move, anchors: Points | None = None, least_evidence: int = USUAL_EVIDENCE
+) -> Misplacement:
+    message = partial(misplacement_words, case, focus, move, anchors)
+    return Misplacement(
         kind="permuted", message=message, source=move, anchors=anchors, least_evidence=least_evidence, is_fallback=True
     )
 
 
 def _is_sure(case: Investigation, table: np.ndarray, witnesses: int) -> bool:
+    """A table that is a permutation is no accident. Any other needs enough values behind each entry."""
     return len(np.unique(table)) == len(table) or case.identifies(witnesses, len(table))
 
 
-def _along_axes(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
-    """Whole items, rows or columns have moved; or rows and columns both."""
+def _along_one_axis(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
+    """Whole items, rows or columns have moved."""
     shape, probe = case.wrong.shape, focus.probe
     for axis in (each for each in (1, 2, 0) if shape[each] > 1):
+        # Each line along this axis is known by its values at a few places on the other two.
         others = np.unique(np.delete(probe, axis, axis=0), axis=1)[:, ::-1][:, :WITNESSES]
         views = (np.moveaxis(x, axis, 0)[:, others[0], others[1]] for x in (case.theirs, case.ours, case.tolerance))
         table = nearest(*views)
         if table is not None and _is_sure(case, table, others.shape[1]):
             yield _fault(case, focus, partial(_by_tables, {axis: table}))
-    item, rows, columns = probe[0][0], *focus.span[1:]
-    if min(len(rows), len(columns)) > 1:
-        theirs, ours = case.theirs[item], case.ours[item]
-        some = rows[:: max(1, len(rows) // 4)][:4]
-        slack = 2 * case.tolerance[item].max(axis=1, keepdims=True)
-        extremes = [np.stack([x.max(axis=1), x.min(axis=1)], axis=1) for x in (theirs[some], ours)]
-        if not (np.abs(extremes[0][:, None] - extremes[1]) <= slack).all(axis=2).any(axis=1).all():
-            return
-        # A row's values in sorted order do not depend on where its columns went.
-        ranks = np.unique(np.linspace(0, shape[2] - 1, 2 * WITNESSES).astype(int))
-        row_table = nearest(np.sort(theirs)[:, ranks], np.sort(ours)[:, ranks], slack)
-        if row_table is not None:
-            some = rows[:: max(1, len(rows) // WITNESSES)]
-            table = nearest(theirs[some].T, ours[row_table[some]].T, case.tolerance[item, some].T)
-            if table is not None and _is_sure(case, table, len(some)):
-                yield _fault(case, focus, partial(_by_tables, {1: row_table, 2: table}))
+
+
+def _along_both_axes(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
+    """Rows and columns have both moved. A row's values in sorted order do not depend on where its columns went."""
+    item, (_, rows, columns) = focus.probe[0][0], focus.span
+    if min(len(rows), len(columns)) < 2:
+        return
+    theirs, ours = case.theirs[item], case.ours[item]
+    slack = 2 * case.tolerance[item].max(axis=1, keepdims=True)
+    trial = rows[:: max(1, len(rows) // TRIAL_ROWS)][:TRIAL_ROWS]
+    is_match = (np.abs(_extremes(theirs[trial])[:, None] - _extremes(ours)) <= slack).all(axis=2)
+    if not is_match.any(axis=1).all():
+        return
+    ranks = np.unique(np.linspace(0, theirs.shape[1] - 1, 2 * WITNESSES).astype(int))
+    row_table = nearest(np.sort(theirs)[:, ranks], np.sort(ours)[:, ranks], slack)
+    if row_table is None:
+        return
+    some = rows[:: max(1, len(rows) // WITNESSES)]
+    column_table = nearest(theirs[some].T, ours[row_table[some]].T, case.tolerance[item, some].T)
+    if column_table is not None and _is_sure(case, column_table, len(some)):
+        yield _fault(case, focus, partial(_by_tables, {1: row_table, 2: column_table}))
+
+
+def _extremes(rows: np.ndarray) -> np.ndarray:
+    return np.stack([rows.max(axis=1), rows.min(axis=1)], axis=1)
 
 
 def _by_tables(tables: dict[int, np.ndarray], *points: np.ndarray) -> Points:
     return tuple(tables[axis][index] if axis in tables else index for axis, index in enumerate(points))
 
 
-def _within_tiles(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
+def _within_tiles(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
     """Every tile is shuffled alike, as a wrong lane map does."""
     op, (_, rows, columns) = case.kernel.op, case.wrong.shape
     item, row, column = focus.sample(4 * WITNESSES)
@@ -117,7 +133,7 @@ def _by_tile(rows: np.ndarray, columns: np.ndarray, item: np.ndarray, row: np.nd
     return item, row - i + rows[i, j], column - j + columns[i, j]
 
 
-def _whole_cells(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
+def _whole_cells(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
     """Tiles are stored in each other's places."""
     cells = cell_sums(focus.mask, case.cell) > 0
     wanted, known, slack = (marks(x, case.cell) for x in (case.theirs, case.ours, case.tolerance))
@@ -133,27 +149,30 @@ def _by_cell(found: np.ndarray, cell: tuple[int, int], item: np.ndarray, row: np
     return items[at], rows[at] * cell[0] + row % cell[0], columns[at] * cell[1] + column % cell[1]
 
 
-def _leading_dimension(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
+def _leading_dimension(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
     """Rows are stored further apart, or closer together, than they are read."""
     item, (_, rows, columns) = focus.probe[0][0], case.wrong.shape
     if rows < 2 or columns < 4:
         return
-    flat = case.theirs[item].ravel()[: 8 * max(rows, columns)]
+    # The stride is where in memory the first four values of row 1 turn up.
+    flat = case.theirs[item].ravel()[: LONGEST_STRIDE * max(rows, columns)]
     starts = np.arange(1, len(flat) - 3)
     for at in range(4):
         starts = starts[np.abs(flat[starts + at] - case.ours[item, 1, at]) <= case.tolerance[item, 1, at]]
-    for stride in starts[starts != columns][:1].tolist():
-
-        def move(item: np.ndarray, row: np.ndarray, column: np.ndarray, stride: int = stride) -> Points:
-            flat = row.astype(np.int64) * columns + column
-            source = np.minimum(flat // stride, rows - 1)
-            return item, source, flat - source * stride
-
+    strides = starts[starts != columns]
+    if len(strides):
+        stride = int(strides[0])
         message = f"D was written with a leading dimension of {stride}, but is read with {columns}"
-        yield ChangedKernel(kind="permuted", message=message, source=move)
+        yield Misplacement(kind="permuted", message=message, source=partial(_by_stride, stride, rows, columns))
 
 
-def _by_rank(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
+def _by_stride(stride: int, rows: int, columns: int, item: np.ndarray, row: np.ndarray, column: np.ndarray) -> Points:
+    flat = row.astype(np.int64) * columns + column
+    source_row = np.minimum(flat // stride, rows - 1)
+    return item, source_row, flat - source_row * stride
+
+
+def _by_rank(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
     """Any shuffle at all: the wrong outputs, sorted, are the values that belong there, sorted."""
     if np.median(np.abs(case.residual[focus.probe])) < np.std(case.ours[focus.probe]) / 5:
         return  # values that are only a little off also sort alike
@@ -169,62 +188,13 @@ def _by_rank(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     places, sources = (focus.places[np.argsort(x)] for x in (theirs, ours))
     table = np.arange(case.wrong.size)
     table[places] = sources
+    # Values that are close to each other may have sorted either way. The loneliest are the anchors.
     gaps = np.diff(in_order, prepend=-np.inf, append=np.inf)
     gaps = np.minimum(gaps[:-1], gaps[1:])
     alone = np.flatnonzero(gaps > 0)
-    alone = alone[np.argsort(-gaps[alone])[:256]] if len(alone) else np.arange(1)
+    alone = alone[np.argsort(-gaps[alone])[:MOST_ANCHORS]] if len(alone) else np.arange(1)
 
     def move(*points: np.ndarray) -> Points:
         return np.unravel_index(table.reshape(case.wrong.shape)[points], case.wrong.shape)
 
-    yield _fault(case, focus, move, np.unravel_index(places[alone], case.wrong.shape), least_evidence=16)
-
-
-def _words(case: Investigation, focus: Focus, move: Move, anchors: Points | None) -> str:
-    names = (case.unit, "row", "column")
-    for places in _trial_places(case, focus, anchors):
-        sources = tuple(np.broadcast_arrays(*move(*places)))
-        sure = ~(np.abs(case.theirs[places] - gathered(case.ours, sources)) > 2 * case.tolerance[places])
-        places, sources = (tuple(index[sure] for index in each) for each in (places, sources))
-        clause = crossing(dict(zip(names, places, strict=True)), dict(zip(names, sources, strict=True)))
-        in_lanes = _in_lanes(case, places, sources)
-        if clause or in_lanes:
-            both = f"{clause} (in D's registers, {in_lanes})" if clause and in_lanes else clause
-            return f"The right values are in the wrong places: {both or f'in the registers of D, {in_lanes}'}"
-    return f"The right values are in the wrong places: {_examples(case, focus, move)}"
-
-
-def _trial_places(case: Investigation, focus: Focus, anchors: Points | None) -> Iterator[Points]:
-    """A rule must hold at the wrong outputs. Those alone fit several rules, so right ones around them are added."""
-    wrong, anywhere = focus.sample(1024), case.anywhere(1024)
-    if anchors and len(anchors[0]) >= 16:
-        yield anchors
-    # Past the last power of two, a rule may ask for an index that does not exist.
-    inside = [index % (1 << (size.bit_length() - 1)) for index, size in zip(anywhere, case.wrong.shape, strict=True)]
-    for right in (anywhere, inside):
-        yield tuple(np.r_[x, y] for x, y in zip(wrong, right, strict=True))
-
-
-def _in_lanes(case: Investigation, places: Points, sources: Points) -> str | None:
-    """The same, as the lane map that the kernel stored with, if nothing left its instruction's tile."""
-    d = case.kernel.op.d
-    tile = (1, *d.shape[-2:])
-    if not d.layout or any((x // size != y // size).any() for x, y, size in zip(places, sources, tile, strict=True)):
-        return None
-    ours, theirs = (d.sources[0, row % tile[1], column % tile[2]].T for _, row, column in (places, sources))
-    return crossing(dict(zip(("lane", "slot"), ours, strict=True)), dict(zip(("lane", "slot"), theirs, strict=True)))
-
-
-def _examples(case: Investigation, focus: Focus, move: Move) -> str:
-    places = np.unravel_index(focus.places[: 1 << 18], case.wrong.shape)
-    offsets = np.array(np.broadcast_arrays(*move(*places))) - places
-    examples: list[str] = []
-    left = offsets.any(axis=0)
-    while left.any() and len(examples) < 3:
-        offset = offsets[:, left.argmax(), None]
-        alike = (offsets == offset).all(axis=0)
-        here = np.array(places)[:, alike]
-        here = here if all(len(wording.ranges(index)) == 1 for index in here) else here[:, :1]
-        examples.append(f"at {case.place(here)} stands what belongs at {case.place(here + offset)}")
-        left &= ~alike
-    return "; ".join(examples) + "; and so on" * bool(left.any())
+    yield _fault(case, focus, move, np.unravel_index(places[alone], case.wrong.shape), least_evidence=RANK_EVIDENCE)

@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from emu.errors import listing
+from emu.integers import round_up
 from golden.checking.emulation.kernel import EmulatedKernel
-from golden.checking.engine.investigation import Focus, Investigation, cell_sums
-from golden.checking.engine.proposals import ChangedKernel
+from golden.checking.engine.focus import Focus, cell_sums
+from golden.checking.engine.investigation import Investigation
+from golden.checking.engine.proposals import FaultyResult
 from golden.checking.hypotheses.tiles.matching import mark_count, marks
 
-MOST_TILES = 16
+FEWEST_TILES, MOST_TILES = 3, 16
 MOST_GROUPS = 1024  # of cells, each of which is emulated on its own
 K_AXES = {"a": 2, "index": 2, "a_scale": 2, "b": 1, "b_scale": 1}
 
@@ -28,7 +30,8 @@ class Sharing(NamedTuple):
         """The finished sum, as one product over the k of all the tiles."""
         tiles = tiles[::-1] if self.backward else tiles
         first, accumulator = tiles[0], tiles[0].op.d.format
-        k = np.arange(first.k + -first.k % self.step).reshape(-1, 1, self.step)
+        # The tiles' operands are laid end to end along K, and the loop takes `step` k from each in turn.
+        k = np.arange(round_up(first.k, self.step)).reshape(-1, 1, self.step)
         ks = np.where(k < first.k, k + first.k * np.arange(len(tiles))[:, None], len(tiles) * first.k).ravel()
         joined = {
             name: np.concatenate([tile.arrays[name] for tile in tiles], axis)
@@ -36,55 +39,62 @@ class Sharing(NamedTuple):
             if name in first.arrays
         }
         if self.each_c:
-            joined["c"] = reduce(np.add, (x.arrays["c"].view(accumulator.dtype) for x in tiles)).view(
-                accumulator.bits_dtype
-            )
+            every_c = (tile.arrays["c"].view(accumulator.dtype) for tile in tiles)
+            joined["c"] = reduce(np.add, every_c).view(accumulator.bits_dtype)
         whole = replace(first.holding(**joined), k=len(tiles) * first.k).visiting(ks)
         return whole.bare().compute_all().astype(whole.plain_sum_format.dtype)
 
 
 def sharings(kernel: EmulatedKernel) -> list[Sharing]:
     op = kernel.op
-    if kernel.scales_each_run or kernel.k % (op.scale_block or (op.sparsity or (1, 1))[1]):
+    if kernel.scales_each_run or kernel.k % kernel.inseparable_k:
         return []
-    steps = [kernel.k + -kernel.k % op.k, *(op.k << shift for shift in range(5) if op.k << shift < kernel.k)]
+    steps = [round_up(kernel.k, op.k), *(op.k << shift for shift in range(5) if op.k << shift < kernel.k)]
     return [Sharing(*each) for each in product(steps, (False, True), {False, "c" in kernel.arrays})]
 
 
-def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
+def propose(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
     """Three tiles or more. A pair is found as a carry in both directions, which works through any epilogue."""
-    cells, (height, width) = cell_sums(focus.mask, case.cell) > 0, case.cell
-    seen = marks(case.theirs, case.cell)[:, cells]
-    if not case.identifies(mark_count(case), cells.size) or len(np.unique(seen[0])) > min(
-        MOST_GROUPS, len(seen[0]) // 3
-    ):
+    groups = _groups_of_equal_cells(case, focus)
+    if not groups:
         return
-    _, labels, counts = np.unique(np.nan_to_num(seen), axis=1, return_inverse=True, return_counts=True)
-    corners = np.argwhere(cells) * (1, height, width)
-    groups = [
-        corners[labels.ravel() == at] for at in np.flatnonzero((counts > 2) & (counts <= MOST_TILES))[:MOST_GROUPS]
-    ]
-    groups = [group for group in groups if (group[:, 1:] + case.cell <= case.wrong.shape[1:]).all()]
-    groups.sort(key=lambda group: group[0].tolist())
-
-    def emulate(sharing: Sharing, by_columns: bool, some: list[np.ndarray]) -> np.ndarray:
-        result = case.expected.copy()
-        for group in some:
-            ordered = group[np.lexsort(group.T[[1, 2, 0]])] if by_columns else group
-            cuts = [
-                (slice(i, i + 1), slice(row, row + height), slice(column, column + width)) for i, row, column in ordered
-            ]
-            tiles = [case.kernel.cut(*cut) for cut in cuts]
-            total = sharing.total(tiles)
-            for cut, tile in zip(cuts, tiles, strict=True):
-                result[cut] = tile.finish(total)
-        return result
-
-    for sharing, by_columns in product(sharings(case.kernel), (False, True)) if groups else ():
-        first = tuple(slice(at, at + size) for at, size in zip(groups[0][0], (1, height, width), strict=True))
-        if case.outcome[first].agrees(emulate(sharing, by_columns, groups[:1])[first]).all():
+    first = _cell_at(case, groups[0][0])
+    for sharing, by_columns in product(sharings(case.kernel), (False, True)):
+        emulate = partial(_emulate, case, sharing, by_columns)
+        if case.outcome[first].agrees(emulate(groups[:1])[first]).all():
             places = listing((f"({case.place(corner[:, None])})" for corner in groups[0]), "and")
             message = f"{len(groups[0])} tiles shared one accumulator, so each holds the sum of all: those at {places}"
-            yield ChangedKernel(
-                kind="accumulator", message=message, result=cache(partial(emulate, sharing, by_columns, groups))
-            )
+            yield FaultyResult(kind="accumulator", message=message, result=cache(partial(emulate, groups)))
+
+
+def _groups_of_equal_cells(case: Investigation, focus: Focus) -> list[np.ndarray]:
+    """Each group is [cells, (item, row, column)], of their top left corners."""
+    cells = cell_sums(focus.mask, case.cell) > 0
+    seen = marks(case.theirs, case.cell)[:, cells]
+    if not case.identifies(mark_count(case), cells.size):
+        return []
+    if len(np.unique(seen[0])) > min(MOST_GROUPS, len(seen[0]) // FEWEST_TILES):
+        return []  # one mark already shows that too few are alike
+    _, labels, counts = np.unique(np.nan_to_num(seen), axis=1, return_inverse=True, return_counts=True)
+    corners = np.argwhere(cells) * (1, *case.cell)
+    shared = np.flatnonzero((counts >= FEWEST_TILES) & (counts <= MOST_TILES))[:MOST_GROUPS]
+    groups = [corners[labels.ravel() == label] for label in shared]
+    whole = [group for group in groups if (group[:, 1:] + case.cell <= case.wrong.shape[1:]).all()]
+    return sorted(whole, key=lambda group: group[0].tolist())
+
+
+def _cell_at(case: Investigation, corner: np.ndarray) -> tuple[slice, ...]:
+    return tuple(slice(at, at + size) for at, size in zip(corner, (1, *case.cell), strict=True))
+
+
+def _emulate(case: Investigation, sharing: Sharing, by_columns: bool, groups: list[np.ndarray]) -> np.ndarray:
+    result = case.expected.copy()
+    for group in groups:
+        items, rows, columns = group.T
+        corners = group[np.lexsort((rows, columns, items))] if by_columns else group
+        cuts = [_cell_at(case, corner) for corner in corners]
+        tiles = [case.kernel.cut(*cut) for cut in cuts]
+        total = sharing.total(tiles)
+        for cut, tile in zip(cuts, tiles, strict=True):
+            result[cut] = tile.finish(total)
+    return result

@@ -7,43 +7,65 @@ from itertools import product
 import numpy as np
 
 from golden.checking.emulation.kernel import EmulatedKernel, Move, Points, inside, moved
-from golden.checking.engine.investigation import Focus, Investigation
-from golden.checking.engine.proposals import ChangedKernel
+from golden.checking.engine.focus import Focus
+from golden.checking.engine.investigation import Investigation
+from golden.checking.engine.proposals import ChangedKernel, FaultyResult, Misplacement, Proposal
 
 SQUARES = (4, 8, 16, 32, 64, 128)
 FACTORS = {"a", "b", "index", "a_scale", "b_scale"}
+OUTSIDE_THE_PRODUCT = {"c", "scale_a", "scale_b", "bias"}
+D_EVIDENCE = 16  # bits: a transposition is one fixed map, so needs less than one that is read off the outputs
+FEW = 8  # outputs that are tried before a whole product is computed
 
 
-def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
+def propose(case: Investigation, focus: Focus) -> Iterator[Proposal]:
+    yield from _operands_read(case)
+    yield from _result_written(case, focus)
+
+
+def _operands_read(case: Investigation) -> Iterator[ChangedKernel]:
     op, arrays = case.kernel.op, case.kernel.arrays
-    tiles = {"a": (op.m, op.k), "b": (op.k, op.n), "c": (op.m, op.n)}
-    names = [name for name in tiles if name in arrays and arrays[name].size and not (name == "a" and op.sparsity)]
-    ways = {name: list(_ways(arrays[name].shape[1:], tiles[name])) for name in names}
-    found = [(_words(name.upper(), "read", tile), tile, {name: move}) for name in names for tile, move in ways[name]]
+    own_tiles = {"a": (op.m, op.k), "b": (op.k, op.n), "c": (op.m, op.n)}
+    if op.sparsity:
+        del own_tiles["a"]
+    ways = {
+        name: [way for way in _ways(arrays[name].shape[1:], own) if _is_telling(case, way[0], name)]
+        for name, own in own_tiles.items()
+        if name in arrays and arrays[name].size
+    }
+    for name in ways:
+        for tile, move in ways[name]:
+            yield ChangedKernel(kind="transposed", message=_words(name.upper(), "read", tile), reads={name: move})
     for (a_tile, a_move), (b_tile, b_move) in product(ways.get("a", ()), ways.get("b", ())):
         if a_tile == b_tile:
-            found.append((f"{_words('A', 'read', a_tile)}, and B likewise", a_tile, {"a": a_move, "b": b_move}))
-    for message, tile, reads in found:
-        # With constant inputs, a tile that hangs over the edge only brings in padding, as a skipped k does.
-        overhangs = tile is not None and any(np.greater(tile, arrays[name].shape[1:]).any() for name in reads)
-        if not overhangs or case.entropy > 1:
-            yield ChangedKernel(kind="transposed", message=message, reads=reads)
+            message = f"{_words('A', 'read', a_tile)}, and B likewise"
+            yield ChangedKernel(kind="transposed", message=message, reads={"a": a_move, "b": b_move})
+
+
+def _is_telling(case: Investigation, tile: tuple[int, int] | None, name: str) -> bool:
+    """With constant inputs, a tile that hangs over the edge only brings in padding, as a skipped k does."""
+    overhangs = tile is not None and np.greater(tile, case.kernel.arrays[name].shape[1:]).any()
+    return not overhangs or case.outputs_vary
+
+
+def _result_written(case: Investigation, focus: Focus) -> Iterator[Proposal]:
+    op = case.kernel.op
     for tile, move in _ways(case.expected.shape[1:], (op.m, op.n)):
-        swapped = ", as when A and B change places in the instruction" * (tile == (op.m, op.n) and op.m == op.n)
-        yield ChangedKernel(
-            kind="transposed", message=_words("D", "written", tile) + swapped, source=move, least_evidence=16
-        )
+        hint = ""
+        if tile == (op.m, op.n) and op.m == op.n:
+            hint = ", as when A and B change places in the instruction"
+        message = _words("D", "written", tile) + hint
+        yield Misplacement(kind="transposed", message=message, source=move, least_evidence=D_EVIDENCE)
         rows, columns = tile or case.expected.shape[1:]
-        if rows == columns and arrays.keys() & {"c", "scale_a", "scale_b", "bias"} and _fits_product(case, focus, move):
-            message = f"{_words('the product', 'taken', tile).capitalize()}{swapped}, while C and the epilogue were not"
-            yield ChangedKernel(
-                kind="transposed", message=message, result=cache(partial(_product_moved, case.kernel, move))
-            )
+        if rows == columns and case.kernel.arrays.keys() & OUTSIDE_THE_PRODUCT and _fits_product(case, focus, move):
+            message = f"{_words('the product', 'taken', tile).capitalize()}{hint}, while C and the epilogue were not"
+            result = cache(partial(_product_moved, case.kernel, move))
+            yield FaultyResult(kind="transposed", message=message, result=result)
 
 
 def _fits_product(case: Investigation, focus: Focus, move: Move) -> bool:
     """Whether a few outputs have the factors of another place, but their own C, scales and bias."""
-    points = tuple(index[:8] for index in focus.probe)
+    points = tuple(index[:FEW] for index in focus.probe)
     if case.kernel.scales_each_run or not inside(move(*points), case.wrong.shape).all():
         return False
     factors = case.kernel.at(move(*points)).arrays
@@ -85,13 +107,16 @@ def _reorderings(height: int, width: int) -> Iterator[Move]:
     """Stored by rows and taken by columns, and the reverse. For a square they are one."""
 
     def by_columns(item: np.ndarray, row: np.ndarray, column: np.ndarray) -> Points:
-        i, j = (
-            (column % width, row % height) if height == width else divmod(column % width * height + row % height, width)
-        )
+        if height == width:  # the same, without a division for every element
+            i, j = column % width, row % height
+        else:
+            i, j = divmod(column % width * height + row % height, width)
         return item, row - row % height + i, column - column % width + j
 
     def by_rows(item: np.ndarray, row: np.ndarray, column: np.ndarray) -> Points:
         j, i = divmod(row % height * width + column % width, height)
         return item, row - row % height + i, column - column % width + j
 
-    yield from [by_columns, by_rows][: 1 + (height != width)]
+    yield by_columns
+    if height != width:
+        yield by_rows
