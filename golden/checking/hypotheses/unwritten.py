@@ -18,7 +18,7 @@ from golden.checking.tally import decimal, hexadecimal
 # Bits of evidence. Zero, NaN and C are what buffers do hold, so they need less than an arbitrary value.
 USUAL_FILL_EVIDENCE, C_EVIDENCE = 8, 12
 SAMPLE = 256  # of the expected outputs, in which a value is looked for
-LAST_BITS = 0b11
+LAST_BITS = 2
 
 
 def propose(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
@@ -59,7 +59,7 @@ def _differs_in_last_bits(case: Investigation, focus: Focus, fill: np.generic) -
     """Whether the outputs that hold it were expected to be nearly that anyway."""
     holds_fill = case.outcome.bits[focus.probe] == fill
     expected = case.expected.view(fill.dtype)[focus.probe][holds_fill]
-    return bool(np.median(expected ^ fill) < LAST_BITS + 1)
+    return bool(np.median(expected ^ fill) < 1 << LAST_BITS)
 
 
 def _is_zero_or_fresh_nan(case: Investigation, value: float) -> bool:

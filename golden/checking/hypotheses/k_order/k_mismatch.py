@@ -13,10 +13,14 @@ from golden.checking.engine.proposals import ChangedKernel
 from golden.checking.hypotheses.k_order.pairing import pairings
 from golden.checking.index_maps.index_bits import crossing
 
+FEWEST_OUTPUTS = 8  # to infer a pairing from
+
 
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     k = case.kernel.k
-    for pairs in pairings(case, focus) if case.gross[focus.probe].any() and len(focus.places) >= 8 else ():
+    if not case.gross[focus.probe].any() or len(focus.places) < FEWEST_OUTPUTS:
+        return
+    for pairs in pairings(case, focus):
         if not (pairs & ~np.eye(len(pairs), dtype=bool)).any():
             continue  # nothing but missing k
         for name, other, seen in (("A", "B", pairs), ("B", "A", pairs.T)):
@@ -26,12 +30,12 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
 
 
 def _shortest(partners: np.ndarray) -> np.ndarray:
-    half = len(partners) // 2
-    repeats = (
-        len(partners) == 2 * half
-        and (partners[half:] == np.where(partners[:half] < 0, -1, partners[:half] + half)).all()
-    )
-    return _shortest(partners[:half]) if repeats and partners[:half].max() < half else partners
+    """[1, 0, 3, 2] is [1, 0] twice over. -1 is a k with no partner."""
+    half, odd = divmod(len(partners), 2)
+    first, second = partners[:half], partners[half:]
+    if odd or first.max() >= half or (second != np.where(first < 0, -1, first + half)).any():
+        return partners
+    return _shortest(first)
 
 
 def _faults(name: str, other: str, partners: np.ndarray, k: int) -> Iterator[ChangedKernel]:
@@ -45,9 +49,12 @@ def _faults(name: str, other: str, partners: np.ndarray, k: int) -> Iterator[Cha
 
 
 def reordered(name: str, ks: np.ndarray, kernel: EmulatedKernel) -> EmulatedKernel:
-    present, axis = ks < kernel.k, 2 if name == "a" else 1
-    taken = kernel.arrays[name].take(ks * present, axis)
-    return kernel.holding(**{name: taken if present.all() else taken * (present if axis == 2 else present[:, None])})
+    """With operand "a" or "b" read at these k. Those from K up are zeros."""
+    present = ks < kernel.k
+    taken = kernel.arrays[name].take(np.where(present, ks, 0), 2 if name == "a" else 1)
+    if not present.all():
+        taken = taken * (present if name == "a" else present[:, None])
+    return kernel.holding(**{name: taken})
 
 
 def _words(name: str, other: str, partners: np.ndarray, k: int) -> str:
@@ -57,14 +64,20 @@ def _words(name: str, other: str, partners: np.ndarray, k: int) -> str:
     if not len(wrong):
         return f"{name}'s k are in another order than {other}'s"
     shifts = (partners - own)[wrong]
-    length = int(np.argmax(np.r_[(shifts != shifts[0]) | (wrong - wrong[0] != np.arange(len(wrong))), True]))
+    # The example is the first stretch of consecutive k that all moved alike.
+    ends_stretch = (shifts != shifts[0]) | (wrong - wrong[0] != np.arange(len(wrong)))
+    length = int(np.argmax(np.r_[ends_stretch, True]))
     first = wrong[:length]
     example = f"{name}'s k {wording.spans(partners[first])} met {other}'s k {wording.spans(first)}"
     rule = crossing({"k": own[paired]}, {"k": partners[paired]})
-    if len(wrong) > 4 and len(set(shifts % len(own))) == 1 and len(wrong) == paired.sum() and 2 * shifts[0] % len(own):
+    is_rotation = len(wrong) == paired.sum() and len(set(shifts % len(own))) == 1
+    exchanges_halves = 2 * shifts[0] % len(own) == 0  # which the rule on bits says better
+    if is_rotation and not exchanges_halves and len(wrong) > 4:
         shift = int(min(shifts, key=abs))
         rule = f"they run {abs(shift)} {'ahead' if shift > 0 else 'behind'}"
     if rule is None and length < len(wrong):
         rule = f"k {wording.spans(wrong)} are out of place"
-    repeats = f", in every {len(own)} k" * (len(own) < k)
-    return f"{name}'s k are in another order than {other}'s: {f'{rule}, so ' if rule else ''}{example}{repeats}"
+    how = f"{rule}, so {example}" if rule else example
+    if len(own) < k:
+        how += f", in every {len(own)} k"
+    return f"{name}'s k are in another order than {other}'s: {how}"

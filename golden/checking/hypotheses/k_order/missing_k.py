@@ -1,10 +1,15 @@
-"""Part of K is skipped or repeated. The errors are then a sum of some of each output's own products."""
+"""Part of K is skipped or repeated. The errors are then a sum of some of each output's own products.
+
+If k 2 was skipped and k 3 added twice, every output's error is -a2 b2 + a3 b3: its products, under the weights
+[0, 0, -1, 1]. So the weights are fitted to a sample of the errors, and each, plus one, counts how often a k was added.
+"""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
+from emu.integers import ceil_div
 from golden.checking import wording
 from golden.checking.emulation.kernel import EmulatedKernel
 from golden.checking.engine.focus import Focus
@@ -14,6 +19,12 @@ from golden.checking.engine.proposals import ChangedKernel
 MOST_TERMS = 1 << 21  # products that are gathered
 MOST_UNKNOWNS = 256
 LEFT_OVER = 0.05  # the share of the squared error that a proposal may leave
+MOST_WEIGHT = 16
+BEST_FITS = 2  # that are proposed
+RANGE_OUTPUTS = 32  # that a stretch of k is judged on
+SHORTLIST, SHORTLIST_AFTER = 2048, 4  # stretches that are kept, after so many of those outputs
+SHORT_K, NEIGHBOURS = 256, 8  # past this K, a start is tried only with so many ends on each side of the likeliest
+CERTAIN = 0.15  # how near a whole number a block's weight must be
 
 
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
@@ -29,9 +40,9 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     scored = {}
     for weights in (*_one_range(sums, errors), *_groups(terms, sums, errors)):
         left = np.mean((errors - terms @ weights) ** 2) / np.mean(errors**2) if weights.any() else 1
-        if left <= LEFT_OVER and weights.min() >= -1 and weights.max() <= 16:
+        if left <= LEFT_OVER and weights.min() >= -1 and weights.max() <= MOST_WEIGHT:
             scored[weights.astype(np.int8).tobytes()] = left
-    for key in sorted(scored, key=scored.__getitem__)[:2]:
+    for key in sorted(scored, key=scored.__getitem__)[:BEST_FITS]:
         counts = np.frombuffer(key, np.int8).astype(int) + 1
         if counts.min() > 2:
             continue  # a wrong scale, which no loop comes to
@@ -48,11 +59,12 @@ def _is_plain(case: Investigation) -> bool:
 
 def _one_range(sums: np.ndarray, errors: np.ndarray) -> Iterator[np.ndarray]:
     """One stretch of k, missing or doubled, found from the running sums of a few outputs. Later ones first."""
-    k, few = sums.shape[1] - 1, slice(32)
+    k, few = sums.shape[1] - 1, slice(RANGE_OUTPUTS)
     for sign in (-1, 1):
+        # If k start to end are missing or doubled, the running sum at the end is the one wanted at the start.
         wanted, known = sums[few] + sign * errors[few, None], sums[few]
         order = np.argsort(known[0], kind="stable")
-        window = np.arange(-8, 9) if k > 256 else np.arange(-k, k + 1)
+        window = np.arange(-NEIGHBOURS, NEIGHBOURS + 1) if k > SHORT_K else np.arange(-k, k + 1)
         ends = order[(np.searchsorted(known[0, order], wanted[0])[:, None] + window).clip(0, k)]
         # A rounded output blurs one value, so the two ends of K, where loops go wrong, are always tried.
         ends = np.c_[ends, np.full(k + 1, k), np.minimum(np.arange(k + 1) + 1, k)]
@@ -62,8 +74,8 @@ def _one_range(sums: np.ndarray, errors: np.ndarray) -> Iterator[np.ndarray]:
         misfit = np.zeros(len(starts))
         for at in range(len(known)):
             misfit += (known[at, ends] - wanted[at, starts]) ** 2
-            if at == 3:
-                best = np.sort(np.argsort(misfit, kind="stable")[:2048])
+            if at + 1 == SHORTLIST_AFTER:
+                best = np.sort(np.argsort(misfit, kind="stable")[:SHORTLIST])
                 starts, ends, misfit = starts[best], ends[best], misfit[best]
         best_at = np.argmax(misfit <= misfit.min() * 1.000001 + 1e-18)
         yield sign * ((np.arange(k) >= starts[best_at]) & (np.arange(k) < ends[best_at]))
@@ -75,7 +87,7 @@ def _groups(terms: np.ndarray, sums: np.ndarray, errors: np.ndarray) -> Iterator
     most = min(MOST_UNKNOWNS, count * 3 // 4)
     if most < 1:
         return
-    size = 1 << (-(-k // most) - 1).bit_length()
+    size = 1 << (ceil_div(k, most) - 1).bit_length()
     edges = np.r_[0:k:size, k]
     blocks = _solved(np.diff(sums[:, edges]), errors).repeat(np.diff(edges))
     yield np.rint(blocks)
@@ -85,8 +97,8 @@ def _groups(terms: np.ndarray, sums: np.ndarray, errors: np.ndarray) -> Iterator
         if period <= most:
             folded = np.pad(terms, [(0, 0), (0, -k % period)]).reshape(count, -1, period).sum(axis=1)
             yield np.resize(np.rint(_solved(folded, errors)), k)
-    # Whole blocks that are certain stay. Of the rest, the likeliest single k are solved for, twice over.
-    weights = np.rint(blocks) * (np.abs(blocks - np.rint(blocks)) < 0.15)
+    # Whole blocks that are certain stay. Of the rest, the likeliest single k are solved for, in three rounds.
+    weights = np.rint(blocks) * (np.abs(blocks - np.rint(blocks)) < CERTAIN)
     partly = np.abs(blocks - weights) * size
     for _ in range(3):
         rest = errors - terms @ weights
@@ -116,24 +128,39 @@ def _faults(case: Investigation, counts: np.ndarray, varies: bool) -> Iterator[C
     fault = partial(ChangedKernel, kind="missing-k", message=", and ".join(clauses))
     if counts.max() <= 1:
         yield fault(inject=partial(_zeroed, counts == 0))
-    step, whole = kernel.op.k, kernel.op.scale_block or (kernel.op.sparsity or (1, 1))[1]
-    if (counts != counts[k - k % min(whole, step)]).any():
+    together = min(kernel.inseparable_k, kernel.op.k)
+    if (counts != counts[k - k % together]).any():
+        return  # no loop parts a sparse group or a scale block
+    if kernel.op.sparsity and len(k) % kernel.inseparable_k:
         return
-    extra = np.concatenate([k[counts > times] for times in range(1, max(2, counts.max()))])
-    once, padding = k[counts > 0], np.full(-len(k) % step, len(k))
-    stretches = np.split(k, np.flatnonzero(np.diff(counts)) + 1)
-    orders = [np.concatenate([np.tile(stretch, counts[stretch[0]]) for stretch in stretches])]
-    if len(extra):
-        for block in (step << shift for shift in range(5)):
-            padded = (np.r_[ks, np.full(-len(ks) % step, len(k))] for ks in np.split(k, k[block::block]))
-            orders.append(np.concatenate([np.tile(ks, counts[ks[0]]) for ks in padded]))
-        orders += [np.r_[once, padding, extra], np.r_[once, extra], np.r_[extra, once]]
-        if (counts == 0).sum() == len(extra):  # a stale buffer: one block stands in for another
-            orders.append(k.copy())
-            orders[-1][counts == 0] = extra
-    for ks in {order.tobytes(): order for order in orders if len(order)}.values():
-        if not kernel.op.sparsity or len(k) % whole == 0:
-            yield fault(inject=partial(EmulatedKernel.visiting, ks=ks))
+    distinct = {ks.tobytes(): ks for ks in _loops(counts, kernel.op.k) if len(ks)}
+    for ks in distinct.values():
+        yield fault(inject=partial(EmulatedKernel.visiting, ks=ks))
+
+
+def _loops(counts: np.ndarray, step: int) -> Iterator[np.ndarray]:
+    """Orders of k that visit each so many times, in instructions of `step`. K itself stands for padding."""
+    k = np.arange(len(counts))
+
+    def padded(ks: np.ndarray) -> np.ndarray:
+        return np.append(ks, np.full(-len(ks) % step, len(k)))
+
+    def repeated(pieces: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([np.tile(ks, counts[ks[0]]) for ks in pieces])
+
+    yield repeated(np.split(k, np.flatnonzero(np.diff(counts)) + 1))
+    if counts.max() <= 1:
+        return
+    for block in (step << shift for shift in range(5)):
+        yield repeated([padded(ks) for ks in np.split(k, k[block::block])])
+    once = k[counts > 0]
+    extra = np.concatenate([k[counts > times] for times in range(1, counts.max())])
+    padding = padded(k)[len(k) :]
+    yield from (np.r_[once, padding, extra], np.r_[once, extra], np.r_[extra, once])
+    if (counts == 0).sum() == len(extra):  # a stale buffer: one block stands in for another
+        stale = k.copy()
+        stale[counts == 0] = extra
+        yield stale
 
 
 def _zeroed(missing: np.ndarray, kernel: EmulatedKernel) -> EmulatedKernel:

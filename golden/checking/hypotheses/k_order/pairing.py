@@ -3,6 +3,10 @@
 If A's k = p met B's k = q wherever X[p, q] is 1, then D = A X B, which is linear in X. There are usually fewer outputs
 than unknowns, but X is sparse and holds only 0 and 1, so approximate message passing recovers it in a few steps. Where
 outputs are too few even for that, other guesses assume more: that X is a permutation, or follows a rule.
+
+With K = 4 and A's k 1 and 2 exchanged, X has its ones at (0, 0), (2, 1), (1, 2) and (3, 3). A pairing usually repeats
+along K, so X covers one period. Each of the other guesses finds faults that no other does: `_by_shift` a rotation of a
+long K, `_by_rule` exchanged index bits, `_by_swaps` a few stray k, and `_by_projections` any shuffle of a short period.
 """
 
 from collections.abc import Iterator
@@ -17,19 +21,25 @@ from golden.checking.hypotheses.k_order.pairing_sample import LONGEST_PERIOD, OU
 PERIODS = (8, 16, 32, 64, 128, LONGEST_PERIOD)
 LONGEST = 4096  # K, for a pairing that does not repeat
 LEFT_OVER = 0.45  # the share of the squared error that a pairing may leave
+SETTLED = 1e-3  # a share so small that no other guess is worth making
+STANDS_OUT = 4.6  # standard deviations, which the largest of a few thousand chance scores seldom reaches
+PASSING_STEPS, CLIMBING_STEPS, MOST_SWAPS, MOST_PROJECTIONS = 8, 4, 32, 240
 
 
 def pairings(case: Investigation, focus: Focus) -> Iterator[np.ndarray]:
     """bool [period, period], shortest period first."""
     k = case.kernel.k
-    for period in dict.fromkeys([*(each for each in PERIODS if each < 2 * k), *[k] * (1 < k <= LONGEST)]):
+    periods = [each for each in PERIODS if each < 2 * k]
+    if 1 < k <= LONGEST and k not in periods:
+        periods.append(k)
+    for period in periods:
         sample = Sample(case, focus, period)
         if not np.isfinite(sample.errors).all() or not sample.errors.any():
             continue
         for pairs in _guesses(sample, k):
             if pairs is not None and (left := sample.left_over(pairs)) <= LEFT_OVER:
                 yield pairs
-                if left < 1e-3:
+                if left < SETTLED:
                     return
 
 
@@ -45,7 +55,8 @@ def _guesses(sample: Sample, k: int) -> Iterator[np.ndarray | None]:
         yield _by_swaps(sample)
     if sample.is_scarce and (sample.period <= 32 or sample.period == k <= LONGEST_PERIOD):
         for end in dict.fromkeys([k, k - k % sample.period]):
-            yield _by_projections(sample, end) if end else None
+            if end:
+                yield _by_projections(sample, end)
 
 
 def _shows_strangers(sample: Sample) -> bool:
@@ -56,23 +67,24 @@ def _shows_strangers(sample: Sample) -> bool:
     a_power, b_power = (np.sqrt(power.mean(axis=0)) + 1e-15 for power in sample.powers)
     lonely = np.argsort(np.einsum("rk,rk->k", a, through_b) / (a_power * b_power))[:8]
     for scores in (a[:, lonely].T @ through_b / b_power, through_b[:, lonely].T @ a / a_power):
-        if np.median(scores.max(axis=1) / scores.std(axis=1)) > 4.6:
+        if np.median(scores.max(axis=1) / scores.std(axis=1)) > STANDS_OUT:
             return True
     return False
 
 
 def _by_message_passing(sample: Sample, scores: np.ndarray, powers: np.ndarray) -> np.ndarray | None:
+    """`belief` is the chance that each pair met. Each step updates it from what it leaves of the errors."""
     same, rest = np.eye(sample.period, dtype=np.float32), sample.errors
     belief, odds, start = same, (same - 1) * np.float32(np.log(sample.period)), float(np.mean(rest**2))
     noise = start
-    for step in range(8):
+    for step in range(PASSING_STEPS):
         sharpness = powers / np.float32(noise)
         belief = 0.5 + 0.5 * np.tanh(((belief + scores - 0.5) * sharpness + odds) / 2)
         # The Onsager term, without which each step would take its own last guess for evidence.
         echo = min(0.9, float((belief * (1 - belief) * sharpness).sum()) / rest.size)
         rest = sample.errors - sample.outputs(belief - same) + np.float32(echo) * rest
         noise = float(np.mean(rest**2))
-        if noise < 1e-3 * start:
+        if noise < SETTLED * start:
             break
         if not noise < 4 * start or (step >= 2 and noise > 0.7 * start):
             return None
@@ -90,17 +102,24 @@ def _by_rule(sample: Sample, scores: np.ndarray, powers: np.ndarray) -> np.ndarr
     if period == 1 << bits:
         steps += [k ^ mask for mask in k]
         for low, high in combinations(range(bits), 2):
-            width = high - low + 1
-            field, others = k >> low & (1 << width) - 1, k & ~((1 << width) - 1 << low)
-            steps.append(k ^ ((k >> low ^ k >> high) & 1) * (1 << low | 1 << high))
-            steps += [
-                others | ((field << by | field >> width - by) & (1 << width) - 1) << low for by in range(1, width)
-            ]
+            steps += _bit_moves(k, low, high)
     gains, partners = (scores + np.eye(period)) * powers, k
-    for _ in range(4):
+    for _ in range(CLIMBING_STEPS):
         choices = partners[np.array(steps)]
         partners = choices[gains[choices, k].sum(axis=1).argmax()]
     return np.asarray(k[:, None] == partners)
+
+
+def _bit_moves(k: np.ndarray, low: int, high: int) -> Iterator[np.ndarray]:
+    """k with these two bits exchanged, and with the bits from one to the other rotated by each amount."""
+    differ = ((k >> low) ^ (k >> high)) & 1
+    yield k ^ (differ << low) ^ (differ << high)
+    width = high - low + 1
+    mask = (1 << width) - 1
+    field, others = (k >> low) & mask, k & ~(mask << low)
+    for by in range(1, width):
+        rotated = ((field << by) | (field >> (width - by))) & mask
+        yield others | (rotated << low)
 
 
 def _by_shift(sample: Sample) -> np.ndarray:
@@ -115,7 +134,7 @@ def _by_swaps(sample: Sample) -> np.ndarray:
     """Exchanges of two k, the most helpful first, for as long as they help much."""
     a, b, rest, partners = sample.a[0].copy(), sample.b[0], sample.errors[0].copy(), np.arange(sample.period)
     a_gaps, b_gaps = (np.diag(gram)[:, None] + np.diag(gram) - 2 * gram for gram in (a.T @ a, b @ b.T))
-    for _ in range(32):
+    for _ in range(MOST_SWAPS):
         likeness = a.T @ (rest @ b.T)
         own = np.diag(likeness)
         gains = 2 * (likeness + likeness.T - own - own[:, None]) - a_gaps[partners][:, partners] * b_gaps
@@ -157,7 +176,7 @@ def _by_projections(sample: Sample, end: int) -> np.ndarray | None:
     else:
         return None
     state, before = same, None
-    for step in range(1, 1 + min(240, (1 << 21) // period**2)):
+    for step in range(1, 1 + min(MOST_PROJECTIONS, (1 << 21) // period**2)):
         clipped = np.maximum(state, 0)
         change = 2 * clipped - state - same
         change = change - change.mean(axis=0)

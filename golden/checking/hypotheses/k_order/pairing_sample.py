@@ -14,7 +14,9 @@ class Sample:
 
     def __init__(self, case: Investigation, focus: Focus, period: int) -> None:
         items, rows, columns = focus.span
-        wanted = OUTPUTS_EACH * period * (1 + (period > LONGEST_PERIOD))
+        wanted = OUTPUTS_EACH * period
+        if period > LONGEST_PERIOD:  # each k has more strangers to be told from
+            wanted *= 2
         width = min(len(columns), max(int(wanted**0.5), wanted // len(rows)))
         height = min(len(rows), wanted // width + 1)
         items = items[: wanted // (width * height) + 1] if width * height < wanted else items[:1]
@@ -37,6 +39,7 @@ class Sample:
         self.b = np.pad(b, [(0, 0), (0, padding), (0, 0)])
         self.errors, self.period = errors, period
         self.is_scarce = errors.size < OUTPUTS_EACH * period * 3 // 4 or period <= 16 or min(height, width) < 16
+        # The sum of squares at each k, of A and of B.
         self.powers = (
             (self.a.reshape(len(items), height, -1) ** 2).sum(axis=1).reshape(-1, period),
             (self.b**2).sum(axis=2).reshape(-1, period),

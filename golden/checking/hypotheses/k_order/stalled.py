@@ -12,15 +12,20 @@ from golden.checking.hypotheses.k_order.k_mismatch import reordered
 
 BLOCKS = (4, 8, 16, 32, 64, 128, 256)
 LEFT_OVER = 0.05  # the share of the squared error that a proposal may leave
+SAMPLE = 24  # outputs
+MOST_STAGES = 4  # of a pipeline
 
 
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
-    (item, row, column), k = (index[:24] for index in focus.probe), case.kernel.k
+    (item, row, column), k = (index[:SAMPLE] for index in focus.probe), case.kernel.k
     errors = case.residual[item, row, column].astype(np.float64)
     a, b = case.estimate.a[item, row].astype(np.float64), case.estimate.b[item, :, column].astype(np.float64)
-    if not (np.isfinite(errors).all() and case.gross[item, row, column].any() and case.entropy > 1):
+    if not (np.isfinite(errors).all() and case.gross[item, row, column].any() and case.outputs_vary):
         return  # constant inputs cannot show a pairing
-    for name, other, stalled, steady in (("A", "B", a, b), ("B", "A", b, a))[bool(case.kernel.op.sparsity) :]:
+    suspects = [("B", "A", b, a)]
+    if not case.kernel.op.sparsity:  # a sparse A is not stored k by k
+        suspects.insert(0, ("A", "B", a, b))
+    for name, other, stalled, steady in suspects:
         padded, seen = np.pad(stalled, [(0, 0), (0, 1)]), set()
         for size in (size for size in BLOCKS if size < k):
             for ks, words in (*_every_block(k, size), *_one_block(stalled, steady, errors, size)):
@@ -48,7 +53,7 @@ def _one_block(
 ) -> Iterator[tuple[np.ndarray, str]]:
     """For each depth of buffering, the one block whose being stale accounts for the most."""
     k = stalled.shape[1]
-    for lag in range(size, min(k, 4 * size), size):
+    for lag in range(size, min(k, MOST_STAGES * size), size):
         terms = (stalled[:, :-lag] - stalled[:, lag:]) * steady[:, lag:]
         changes = np.add.reduceat(terms, np.arange(0, k - lag, size), axis=1)
         first = lag + size * int(((changes - errors[:, None]) ** 2).sum(axis=0).argmin())
