@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from emu.formats import get_format
 from emu.matmul.block import Block
 from emu.matmul.order import ArrayOrder, Ending, additions, first_part
 from emu.matmul.schedule import SPLIT_ORDERS
@@ -59,9 +60,10 @@ class StackedOrder(ArrayOrder):
         parts = parts.take(_turns(count, order), 0)
         if not self.ending.total_format:
             return _in_turn(parts)
-        total = self.round_total(parts[0])
+        format = get_format(self.ending.total_format)  # once, since there may be hundreds of parts
+        total = self.round_through("round the total", parts[0], format)
         for part in parts[1:]:
-            total = self.round_total(total + part)
+            total = self.round_through("round the total", total + part, format)
         return total
 
     def _first_part_from(self, c: np.ndarray) -> np.ndarray:
