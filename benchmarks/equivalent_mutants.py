@@ -8,7 +8,7 @@ from functools import cache
 
 from emu import Instruction
 from emu.arithmetic import Family, GroupedSum, RoundedNetwork, WidenedSum, WrappingSum
-from emu.arithmetic.order import Node, parse
+from emu.arithmetic.families.order import Node, parse
 from emu.formats import E4M3, E8M0, F32
 from golden.bringup.coverage.bins import catalogue
 from golden.bringup.stimulus.unit_profile import UnitProfile, span_of

@@ -29,7 +29,7 @@ def run(folder, **environment):
 def test_a_change_in_another_file_is_never_served_from_the_cache(tmp_path):
     shutil.copytree(ROOT / "emu", tmp_path / "emu", ignore=shutil.ignore_patterns("__pycache__"))
     assert [run(tmp_path), run(tmp_path)] == [(32, True), (32, False)]
-    source = tmp_path / "emu/arithmetic/integer.py"
+    source = tmp_path / "emu/arithmetic/families/integer.py"
     source.write_text(source.read_text().replace("total = step.c + addend", "total = step.c + addend + 1"))
     assert run(tmp_path) == (33, True)
 

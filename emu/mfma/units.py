@@ -1,7 +1,7 @@
 """The dot-product units of CDNA1 to CDNA4, and the evidence for each."""
 
 from emu.arithmetic import ExactSum, Family, GroupedSum, IntegerSum, RoundedNetwork
-from emu.arithmetic.order import in_turn, pairwise, products
+from emu.arithmetic.families.order import in_turn, pairwise, products
 from emu.evidence import NAN_BITS, NEGATIVE_ZERO, ZERO_SIGN, Evidence
 from emu.formats import E8M0, F32, F64, XF32, Format
 

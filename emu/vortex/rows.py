@@ -19,7 +19,7 @@ from emu.vortex import units
 from emu.vortex.geometry import Geometry, Mask, scale_operand
 
 
-class Encoding(NamedTuple):
+class UpstreamFormat(NamedTuple):
     """One of upstream's formats, with its id in the instruction word."""
 
     format: Format
@@ -30,21 +30,21 @@ class Encoding(NamedTuple):
 
 
 ENCODINGS = {
-    "fp32": Encoding(F32, 0, 0),
-    "tf32": Encoding(TF32, 1),
-    "fp16": Encoding(F16, 2, 1),
-    "bf16": Encoding(BF16, 3, 2),
-    "fp8": Encoding(E4M3, 4),
-    "bf8": Encoding(E5M2, 5),
-    "mxfp8": Encoding(E4M3, 8, scales=E8M0),
-    "mxbf8": Encoding(E5M2, 9, scales=E8M0),
-    "mxfp4": Encoding(E2M1, 10, scales=E8M0),
-    "nvfp4": Encoding(E2M1, 11, scales=E4M3, block=16),
-    "int32": Encoding(S32, 16, 8),
-    "int8": Encoding(S8, 17, 9),
-    "uint8": Encoding(U8, 18, 10),
-    "int4": Encoding(S4, 19, 11),
-    "uint4": Encoding(U4, 20, 12),
+    "fp32": UpstreamFormat(F32, 0, 0),
+    "tf32": UpstreamFormat(TF32, 1),
+    "fp16": UpstreamFormat(F16, 2, 1),
+    "bf16": UpstreamFormat(BF16, 3, 2),
+    "fp8": UpstreamFormat(E4M3, 4),
+    "bf8": UpstreamFormat(E5M2, 5),
+    "mxfp8": UpstreamFormat(E4M3, 8, scales=E8M0),
+    "mxbf8": UpstreamFormat(E5M2, 9, scales=E8M0),
+    "mxfp4": UpstreamFormat(E2M1, 10, scales=E8M0),
+    "nvfp4": UpstreamFormat(E2M1, 11, scales=E4M3, block=16),
+    "int32": UpstreamFormat(S32, 16, 8),
+    "int8": UpstreamFormat(S8, 17, 9),
+    "uint8": UpstreamFormat(U8, 18, 10),
+    "int4": UpstreamFormat(S4, 19, 11),
+    "uint4": UpstreamFormat(U4, 20, 12),
 }
 HALVES = ("fp16", "bf16")
 PLAIN = ("tf32", *HALVES, "fp8", "bf8")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from emu.arithmetic import Family, RoundedNetwork, WrappingSum
-from emu.arithmetic.order import in_turn, pairwise, products
+from emu.arithmetic.families.order import in_turn, pairwise, products
 from emu.formats import E4M3, E8M0, F16, F32, TF32, Format
 
 

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu.arithmetic.factors import Factors
+from emu.arithmetic.families.truncating import TruncatingSum
 from emu.arithmetic.family import Family
 from emu.arithmetic.loops.gpu_planes import OFFSETS, PANEL, decoder, plane_size
 from emu.arithmetic.loops.gpu_routines import Tile, multiplier
 from emu.arithmetic.loops.routines import described, without_input_formats
 from emu.arithmetic.reading import Reading
-from emu.arithmetic.truncating import TruncatingSum
 from emu.compiled import gpu
 from emu.formats import U8
 

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
+from emu.arithmetic.families.order import Node, parse
 from emu.arithmetic.family import Family, Scales, read, terms_of
-from emu.arithmetic.order import Node, parse
 from emu.arithmetic.parameters import (
     Datapath,
     Parameter,

@@ -1,0 +1,1 @@
+"""The built-in families of dot-product units, one or two to a file."""
