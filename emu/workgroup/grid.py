@@ -87,8 +87,9 @@ def _sizes(name: str, given: Any, limit: int, unit: str) -> Dim3:
     sizes = [whole_number(f"A size in {name}", size, 1) for size in (given if np.iterable(given) else [given])]
     if not 1 <= len(sizes) <= 3 or math.prod(sizes) > limit:
         raise Error(f"{name} is {given!r}, but must be one to three sizes (x, y, z), of at most {limit} {unit} in all.")
-    x, y, z, *_ = *sizes, 1, 1
-    return Dim3(x, y, z)
+    while len(sizes) < 3:
+        sizes.append(1)
+    return Dim3(*sizes)
 
 
 class _Call:

@@ -160,7 +160,8 @@ class Pointer(CheckedMemory):
 
     def _read(self, pattern: Pattern, origin: int, into: np.ndarray) -> None:
         pattern, first = self._admit(pattern, origin, writing=False)
-        into[... if pattern.active is None else pattern.active] = self._elements[first:][pattern.offsets]
+        taking_part = ... if pattern.active is None else pattern.active
+        into[taking_part] = self._elements[first:][pattern.offsets]
 
     def _write(self, pattern: Pattern, origin: int, values: np.ndarray) -> None:
         if not self._memory.writable:
@@ -172,7 +173,8 @@ class Pointer(CheckedMemory):
     def _admit(self, pattern: Pattern, origin: int, writing: bool) -> tuple[Pattern, int]:
         """Check and log an access. Gives the part of it that is in bounds, and its lowest element."""
         wave, memory, first = self._wave, self._memory, self._start + origin + pattern.low
-        if (first < 0 or first + pattern.span > len(self._elements)) and pattern.span:
+        is_inside = 0 <= first <= len(self._elements) - pattern.span
+        if pattern.span and not is_inside:
             pattern = self._clipped(pattern, first, writing)
             first += pattern.low
         if not memory.writable:
@@ -180,13 +182,7 @@ class Pointer(CheckedMemory):
         if writing:
             wave.polls.clear()
         else:
-            load = memory, pattern, first
-            times = wave.polls[load] = wave.polls.get(load, 0) + 1
-            if times > MAX_POLLS:
-                raise Error(
-                    f"The wave has loaded the same elements of {memory.name} {MAX_POLLS} times. Waves take turns only "
-                    "at barriers, so it would wait for ever. Use a barrier instead of a flag."
-                )
+            self._count_poll(pattern, first)
         if memory.watched and pattern.span:
             size = self._elements.itemsize // memory.data.itemsize
             access = Access(wave.who, wave.phase, here(), writing, pattern, first * size, size)
@@ -194,6 +190,15 @@ class Pointer(CheckedMemory):
             if writing and pattern.contested is not None:
                 self._report_lanes(access, pattern.contested)
         return pattern, first
+
+    def _count_poll(self, pattern: Pattern, first: int) -> None:
+        polls, load = self._wave.polls, (self._memory, pattern, first)
+        polls[load] = polls.get(load, 0) + 1
+        if polls[load] > MAX_POLLS:
+            raise Error(
+                f"The wave has loaded the same elements of {self._memory.name} {MAX_POLLS} times. Waves take turns "
+                "only at barriers, so it would wait for ever. Use a barrier instead of a flag."
+            )
 
     def _clipped(self, pattern: Pattern, first: int, writing: bool) -> Pattern:
         """Report what is out of bounds, and give the rest, so that the kernel can go on."""

@@ -65,12 +65,13 @@ class ProductFiles:
             return select_instruction(target, unit.instruction, inputs, **rest)
         except Error:
             op = select_instruction(target, unit.instruction, None, **rest)
-            if unit.format is not None:
-                narrow = select_instruction(target, None, unit.format, lanes=unit.lanes)
-                if not (widens(narrow.a.format, op.a.format) and widens(narrow.b.format, op.b.format)):
-                    raise
-                self.files["a"].stated_format, self.files["b"].stated_format = narrow.a.format, narrow.b.format
-            return op
+            if unit.format is None:  # reading the files will show whether they fit
+                return op
+            narrow = select_instruction(target, None, unit.format, lanes=unit.lanes)
+            if not (widens(narrow.a.format, op.a.format) and widens(narrow.b.format, op.b.format)):
+                raise
+        self.files["a"].stated_format, self.files["b"].stated_format = narrow.a.format, narrow.b.format
+        return op
 
     def arguments(self, schedule: ScheduleOptions, epilogue: EpilogueOptions) -> dict[str, Any]:
         """The keywords that `emu.gemm` and `golden.explain` share."""
@@ -126,7 +127,8 @@ class ProductFiles:
 
     def _operand(self, file: FileArgument, format: Format, shape: Shape | None = None) -> np.ndarray:
         """Its exact bits, or with --round the nearest."""
-        own = file.format if file.stated_format or file.format is not U8 else None  # bytes may be anything's bits
+        may_be_any_bits = file.format is U8 and not file.stated_format
+        own = None if may_be_any_bits else file.format
         differs = own is not None and own.dtype != format.dtype
         if own and differs and widens(own, format):
             note(f"{file} holds {own}, which is widened exactly to {format}")

@@ -131,6 +131,7 @@ class Arrangement:
         stored = self._stored
         if -1 not in stored:
             return stored if size in self.counts else None
+        # With its padding, the array is a whole number of times the known sizes. The last line's may be missing.
         padding = self.ld - stored[-1] if self.ld else 0
         padded = (*stored[:-1], stored[-1] + padding)
         known = math.prod(each for each in padded if each != -1)

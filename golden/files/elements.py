@@ -63,7 +63,7 @@ def _one_each(where: str, bits: np.ndarray, format: Format) -> np.ndarray:
 
 def _unpacked(data: np.ndarray, format: Format, wanted: Arrangement) -> np.ndarray:
     if wanted.nibbles == "high_first" and format.bits == 4:
-        data = data << 4 | data >> 4
+        data = data << 4 | data >> 4  # exchanges the halves of each byte
     return split_bytes(data, format.bits)
 
 
@@ -131,25 +131,35 @@ def _elements_in_a_word(
     if format and format.is_float and 2 * words.digits <= own_digits and words.values.any():
         raise Error(f"{path} has words of {words.digits} digits, but {format} takes {own_digits}. Check the format.")
     is_wider = words.digits > own_digits
-    if is_wider and len(words.values) not in wanted.counts:
-        if 4 * words.digits % bits or not (words.padded or wanted.counts):
+    has_a_word_for_each = len(words.values) in wanted.counts
+    if is_wider and not has_a_word_for_each:
+        holds_whole_elements = 4 * words.digits % bits == 0
+        is_width_certain = words.padded or bool(wanted.counts)  # leading zeros may have been left out
+        if not (holds_whole_elements and is_width_certain):
             raise Error(
                 f"{path}: its longest word has {words.digits} digits, "
                 f"which leaves open how many {format} elements a word holds. "
                 "Write every word with all its digits."
             )
         return 4 * words.digits // bits
-    # There is a word for each element, so nothing may be set above that element.
-    spare = memh.bits_above(bits, words.values.shape[1])
-    too_wide = (words.values & spare).any(axis=1)
-    if is_wider and words.unknown is not None:  # an x up there is harmless only if the element has one too
-        too_wide |= (words.unknown & spare).any(axis=1) & ~(words.unknown & ~spare).any(axis=1)
+    _require_one_element_each(path, words, format, bits, is_wider)
+    return 1
+
+
+def _require_one_element_each(
+    path: FilePath, words: memh.Words, format: Format | None, bits: int, is_wider: bool
+) -> None:
+    """Nothing may be set above a word's one element. An x up there is harmless only if the element has one too."""
+    above = memh.bits_above(bits, words.values.shape[1])
+    too_wide = (words.values & above).any(axis=1)
+    if is_wider and words.unknown is not None:
+        unknown_above, unknown_inside = (words.unknown & above).any(axis=1), (words.unknown & ~above).any(axis=1)
+        too_wide |= unknown_above & ~unknown_inside
     if too_wide.any():
         raise Error(
             f"{path}: the word at @{too_wide.argmax():x} does not fit the {bits} bits of one {format}. "
             "Check the format and the shape."
         )
-    return 1
 
 
 def _element_count(path: FilePath, word_count: int, per_word: int, wanted: Arrangement) -> int:

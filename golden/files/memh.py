@@ -112,7 +112,8 @@ def read_words(path: FilePath, *, bits: int | None = None, count: int | None = N
         total += len(sizes)
         lengths.update(_distinct(sizes[:-1]))
         others_agree = len(lengths) == 1 and total > 2
-        if others_agree and sizes[-1] < min(lengths) and piece.ends[-1] == len(piece.text):
+        ends_the_file = piece.ends[-1] == len(piece.text)  # any other piece ends with a newline
+        if others_agree and ends_the_file and sizes[-1] < min(lengths):
             raise piece.refusal(-1, "is shorter than every other word and ends the file, which looks cut short.")
         lengths.add(int(sizes[-1]))
         blocks.append(_decode(piece, bits))
@@ -234,19 +235,25 @@ def _decode(piece: _Piece, bits: int | None) -> _Decoded:
         digits[which, size : 2 * width] = words[:, :1] & UNKNOWN  # a leading x extends upward, as in Verilog
     values = _bytes(digits & 0xF)
     if bits and 4 * longest > bits:
-        allowed = ceil_div(bits, 4)
-        has_high_bits = (values & bits_above(bits, values.shape[1])).any(axis=1)
-        has_more_digits = (sizes > allowed) & digits[:, allowed:longest].any(axis=1)  # which finds an x there too
-        too_wide = has_high_bits | has_more_digits
-        if too_wide.any():
-            raise piece.refusal(int(too_wide.argmax()), f"does not fit a word of {bits} bits.")
+        _require_width(piece, digits[:, :longest], values, bits)
     if digits.max() < UNKNOWN:
         return _Decoded(values[:, :width], None)
     unknown = _bytes((digits == UNKNOWN) * np.uint8(0xF))
     return _Decoded(values[:, :width], unknown[:, :width])
 
 
+def _require_width(piece: _Piece, digits: np.ndarray, values: np.ndarray, bits: int) -> None:
+    """A word may be written with more digits than its `bits` take, if those are zeros."""
+    allowed = ceil_div(bits, 4)
+    has_high_bits = (values & bits_above(bits, values.shape[1])).any(axis=1)
+    has_more_digits = (piece.sizes > allowed) & digits[:, allowed:].any(axis=1)  # which finds an x there too
+    too_wide = has_high_bits | has_more_digits
+    if too_wide.any():
+        raise piece.refusal(int(too_wide.argmax()), f"does not fit a word of {bits} bits.")
+
+
 def _bytes(digits: np.ndarray) -> np.ndarray:
+    """Each pair of hex digits as a byte, the low digit first."""
     return np.asarray(digits[:, ::2] | digits[:, 1::2] << 4)
 
 

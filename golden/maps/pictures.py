@@ -13,6 +13,14 @@ MIN_WIDTH, INDENT = 540, 12  # pixels: of the picture, and on each side of a cap
 MAX_CELLS = 1 << 15
 
 
+class Font(NamedTuple):
+    size: int
+    character_width: float  # on average, for wrapping
+
+
+TITLE_FONT, CAPTION_FONT = Font(size=13, character_width=8), Font(size=12, character_width=6.5)
+
+
 class Label(NamedTuple):
     x: float
     y: float  # of the baseline
@@ -37,10 +45,10 @@ def draw(title: str, grids: list[Grid]) -> Drawing:
 
     def write(text: str, bold: bool) -> None:
         nonlocal y
-        size, character_width = (13, 8) if bold else (12, 6.5)
-        for line in textwrap.wrap(text, int((width - 2 * INDENT) / character_width)):
+        font = TITLE_FONT if bold else CAPTION_FONT
+        for line in textwrap.wrap(text, int((width - 2 * INDENT) / font.character_width)):
             y += LINE
-            labels.append(Label(INDENT, y, line, size, centred=False, bold=bold))
+            labels.append(Label(INDENT, y, line, font.size, centred=False, bold=bold))
 
     write(title, bold=True)
     for grid in grids:

@@ -29,10 +29,12 @@ def wmma_kernel(op: Instruction) -> ProbeKernel:
     arguments: list[str | int] = ["a", "b", "c"]
     if op.sparse:
         arguments.append("index")
-    if not op.a.format.is_float:
-        arguments = [int(op.a.format.signed), "a", int(op.b.format.signed), *arguments[1:], settings.pop("clamp", 0)]
+    if not op.a.format.is_float:  # each factor follows a flag that says whether it is signed
+        a_signed, b_signed = int(op.a.format.signed), int(op.b.format.signed)
+        arguments = [a_signed, "a", b_signed, "b", *arguments[2:], settings.pop("clamp", 0)]
     if op.keeps_unused:  # only the tied builtin promises that the other halves are C's
-        return _call(op, op.aliases[-1], [*arguments, settings.pop("opsel", 0) >> 2], settings)
+        writes_high_halves = settings.pop("opsel", 0) >> 2  # the builtin takes only bit 2 of OPSEL
+        return _call(op, op.aliases[-1], [*arguments, writes_high_halves], settings)
     return _call(op, op.aliases[0], arguments, settings)
 
 

@@ -29,9 +29,7 @@ def claims(name: str, given: Any, truth: np.ndarray, b_indexed: str | None) -> l
     """Each way in which `given` can be read, the plainest first. `truth` is the hardware's table."""
     shape = tuple((truth.max(axis=(0, 1)) + 1).tolist())
     words = _parameters(given)
-    if name == "b" and not b_indexed and len(words) == 2 and "k" in words:
-        b_indexed = "kn" if words[0] == "k" else "nk"
-    flips = {"kn": [False], "nk": [True], None: [False, True]}[b_indexed if name == "b" else "kn"]
+    flips = _flips_of_b(words, b_indexed) if name == "b" else [False]
     found, failure = [], None
     for read, flipped in product(_readers(given, words, truth), flips):
         try:
@@ -51,6 +49,15 @@ def claims(name: str, given: Any, truth: np.ndarray, b_indexed: str | None) -> l
     return found
 
 
+def _flips_of_b(words: list[str], b_indexed: str | None) -> list[bool]:
+    """Whether B's map is indexed (n, k). Both are tried unless the user, or a parameter named k, says which."""
+    if b_indexed:
+        return [b_indexed == "nk"]
+    if len(words) == 2 and "k" in words:
+        return [words[0] != "k"]
+    return [False, True]
+
+
 def _parameters(given: Any) -> list[str]:
     with suppress(TypeError, ValueError):
         parameters = inspect.signature(given).parameters.values()
@@ -59,6 +66,7 @@ def _parameters(given: Any) -> list[str]:
 
 
 def _readers(given: Any, words: list[str], truth: np.ndarray) -> Iterator[Callable[[tuple[int, ...]], Claim]]:
+    """For each thing that `given` might be, a function from the tile's shape to what it then claims."""
     if not callable(given):
         yield lambda shape: _of_layout(given if isinstance(given, Layout) else Layout(given))
         return

@@ -38,7 +38,10 @@ class MapComparison:
     def held(self) -> np.ndarray:
         """For each entry, the element that the hardware has in its slot, or -1."""
         exists = np.asarray(((self.claim.places >= 0) & (self.claim.places < self.truth.shape[:2])).all(axis=1))
-        return np.where(exists[:, None], self.truth[tuple((self.claim.places * exists[:, None]).T)], -1)
+        lanes, slots = self.claim.places[exists].T
+        held = np.full(self.claim.elements.shape, -1)
+        held[exists] = self.truth[lanes, slots]
+        return held
 
     @cached_property
     def differing(self) -> np.ndarray:
@@ -106,9 +109,11 @@ class MapComparison:
             return self.claim.lanes
         lanes, slots = (self.claim.places.max(axis=0) + 1).tolist()
         our_lanes, our_slots = self.truth.shape[:2]
-        is_wider = lanes >= 1.5 * our_lanes
+        is_wider = lanes >= 1.5 * our_lanes  # nearer to twice our wave than to ours, so no slip by a few lanes
         is_halved = 2 * lanes == our_lanes and slots > our_slots
-        return int(1 << (lanes - 1).bit_length() if is_wider or is_halved else our_lanes)
+        if not (is_wider or is_halved):
+            return int(our_lanes)
+        return 1 << int(lanes - 1).bit_length()  # the next power of two
 
     def _wave_size(self) -> Iterator[Cause]:
         ours, theirs = len(self.truth), self._claimed_lanes()

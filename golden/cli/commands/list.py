@@ -75,7 +75,9 @@ def _with_inputs(target: str, format: str, lanes: int | None) -> list[emu.Instru
     formats = [spellings[word][0] if word in spellings else emu.get_format(word) for word in words]
     ops = emu.instructions(target, lanes=lanes, all_formats=True)
     fitting = [op for op in ops if (op.a.format, op.b.format) == (formats[0], formats[-1])]
-    return fitting or [options.select_instruction(target, None, format, lanes=lanes)]  # which says what the target has
+    if not fitting:  # the look-up refuses too, and says which formats the target has
+        return [options.select_instruction(target, None, format, lanes=lanes)]
+    return fitting
 
 
 def _counts(grades: dict[str, int]) -> str:

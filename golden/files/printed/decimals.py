@@ -162,7 +162,8 @@ class _FloatText:
         outside = least > format.largest
         if not format.signed:
             outside |= values < 0
-        outside = np.where(self.finite, outside, self.has_digits)  # an infinity with digits, as 1e999, has overflowed
+        has_overflowed = ~self.finite & self.has_digits  # as 1e999, which Python reads as an infinity
+        outside = (outside & self.finite) | has_overflowed
         _refuse(outside, values, place, f"is outside {format}, whose largest value is {format.largest:g}.")
         lacks_infinity, lacks_nan = format.specials != "ieee", format.nan_bits is None
         lacking = (np.isinf(values) & lacks_infinity) | (np.isnan(values) & lacks_nan)
