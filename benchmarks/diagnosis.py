@@ -61,7 +61,7 @@ def main(size="2048", target="sm_90", inputs="f16", *chosen):
 
         checking, computing = interleaved(check, partial(emu.gemm, op, a, b), repeats=3)
         found = ", ".join(cause.kind for cause in reports[0].causes)
-        print(f"{name:30}{checking / computing:5.1f}x  {reports[0].verdict}{f': {found}' * bool(found)}", flush=True)
+        print(f"{name:30}{checking / computing:5.1f}x  {reports[0].verdict:12}{found}", flush=True)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from emu.isa import defined_bits
 from emu.matmul.block import Block
 from emu.matmul.epilogue import SCALE_ORDERS
 from emu.matmul.order import ArrayOrder, OrderOfWork
-from emu.matmul.product import Gemm
+from emu.matmul.product import Gemm, mixes_blocks
 from emu.matmul.stacked import StackedOrder
 from emu.matmul.tiling import compute_in_blocks
 from emu.threads import completed

@@ -97,7 +97,7 @@ class Gemm:
         every = schedule.promote_every
         arrays |= epilogue.matrices(working, self.m, self.n, ceil_div(self.k, every) if every else None)
         each_run = _has_scales_along_k(arrays)
-        if each_run and every and any(ks.min() // every != ks.max() // every for part in runs for ks in part):
+        if each_run and every and mixes_blocks(runs, every):
             raise Error("k_order or split_unit mixes k from two scale blocks in one run. Make them fit promote_every.")
         self.batch = common_batch({name: array.shape[:-2] for name, array in arrays.items()})
         self.shape = (*self.batch, self.m, self.n)
@@ -141,6 +141,11 @@ class Gemm:
 
         compute_in_blocks(d, self.k, block_at, ArrayOrder.compute, device=device, executor=executor, progress=progress)
         return d.reshape(self.shape)
+
+
+def mixes_blocks(runs: list[list[np.ndarray]], length: int) -> bool:
+    """Whether any run has k from two blocks of this length."""
+    return any(ks.min() // length != ks.max() // length for part in runs for ks in part)
 
 
 def _has_scales_along_k(arrays: dict[str, np.ndarray]) -> bool:

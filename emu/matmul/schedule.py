@@ -95,7 +95,8 @@ class Schedule:
         unit = self.split_unit or math.lcm(chunk, self.promote_every or 1)
         if self.split_interleaved:
             owners = np.arange(len(ks)) // unit % self.split_k
-            return np.split(ks[np.argsort(owners, kind="stable")], np.cumsum(np.bincount(owners))[:-1])
+            by_owner, lengths = ks[np.argsort(owners, kind="stable")], np.bincount(owners)
+            return np.split(by_owner, np.cumsum(lengths)[:-1])
         units_each = ceil_div(ceil_div(len(ks), unit), self.split_k)
         return _cut(ks, units_each * unit)
 

@@ -79,8 +79,12 @@ def k_orders(op: Instruction, k: int) -> list[tuple[int, ...]]:
     orders = []
     for count, (lane, slot) in product((2, 1, 4, 8, 16, 3), places):
         width = int(slot.max()) + 1
-        if count * op.k < 2 * k + op.k and width * (lane.max() + 1) == op.k:
-            orders.append(tuple((width * (count * lane + np.arange(count)[:, None]) + slot).ravel().tolist()))
+        is_mostly_padding = count * op.k >= 2 * k + op.k
+        lanes_are_alike = width * (lane.max() + 1) == op.k
+        if lanes_are_alike and not is_mostly_padding:
+            instruction = np.arange(count)[:, None]
+            ks = (lane * count + instruction) * width + slot
+            orders.append(tuple(ks.ravel().tolist()))
     return [order for order in dict.fromkeys(orders) if order != tuple(range(len(order)))]
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emu import Error, Instruction, Schedule
-from emu.internal import SCALE_ORDERS, StackedOrder, is_compiled
+from emu.internal import SCALE_ORDERS, StackedOrder, is_compiled, mixes_blocks
 from golden.checking.emulation.float_estimate import estimate, relative_noise
 from golden.checking.emulation.kernel import EmulatedKernel, Points
 from golden.checking.emulation.outcome import Outcome, spacing
@@ -164,7 +164,7 @@ def _keeps_blocks(kernel: EmulatedKernel) -> bool:
     """No sparse group is parted, and neither are the k under one scale."""
     op, every = kernel.op, kernel.schedule.promote_every
     if kernel.scales_each_run and every and kernel.ks is None:
-        return all(run.min() // every == run.max() // every for part in kernel.runs for run in part)
+        return not mixes_blocks(kernel.runs, every)
     whole = min(op.k, kernel.inseparable_k)
     order = np.array(kernel.schedule.k_order or range(whole))
     return len(order) % whole == 0 and bool((np.diff(order.reshape(-1, whole)) == 1).all())

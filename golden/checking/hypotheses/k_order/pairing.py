@@ -9,7 +9,7 @@ along K, so X covers one period. Each of the other guesses finds faults that no 
 long K, `_by_rule` exchanged index bits, `_by_swaps` a few stray k, and `_by_projections` any shuffle of a short period.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import combinations
 
 import numpy as np
@@ -23,7 +23,17 @@ LONGEST = 4096  # K, for a pairing that does not repeat
 LEFT_OVER = 0.45  # the share of the squared error that a pairing may leave
 SETTLED = 1e-3  # a share so small that no other guess is worth making
 STANDS_OUT = 4.6  # standard deviations, which the largest of a few thousand chance scores seldom reaches
+LONELIEST = 8  # k that the cheap look examines
 PASSING_STEPS, CLIMBING_STEPS, MOST_SWAPS, MOST_PROJECTIONS = 8, 4, 32, 240
+MOST_ECHO = 0.9  # past 1, message passing diverges
+DIVERGED, STALLED = 4, 0.7  # what is left of the squared error, as a multiple of what there was
+SHIFT_ROWS = 64
+LEAST_GAIN = 1 / 24  # the share of the squared error that one exchange must remove
+SHORT_PERIOD = 32  # up to which the outputs can be solved for one by one
+EQUATIONS_EACH = 12  # outputs that are then used, for each k of the period
+PROJECTION_WORK = 1 << 21  # steps, times the entries of X
+CHECK_EVERY = 16  # steps, after which the projections stop if the pairing has not changed
+Misfit = Callable[[np.ndarray], np.ndarray]  # for a change to X, what to take away so that it gives the errors
 
 
 def pairings(case: Investigation, focus: Focus) -> Iterator[np.ndarray]:
@@ -51,22 +61,26 @@ def _guesses(sample: Sample, k: int) -> Iterator[np.ndarray | None]:
         scores = sample.likeness(sample.errors) / powers
         yield _by_message_passing(sample, scores, powers)
         yield _by_rule(sample, scores, powers)
-    if sample.period == k <= 2 * LONGEST_PERIOD and len(sample.errors) == 1:
+    covers_k = sample.period == k
+    if covers_k and k <= 2 * LONGEST_PERIOD and len(sample.errors) == 1:
         yield _by_swaps(sample)
-    if sample.is_scarce and (sample.period <= 32 or sample.period == k <= LONGEST_PERIOD):
-        for end in dict.fromkeys([k, k - k % sample.period]):
+    can_project = sample.period <= SHORT_PERIOD or (covers_k and k <= LONGEST_PERIOD)
+    if sample.is_scarce and can_project:
+        for end in dict.fromkeys([k, k - k % sample.period]):  # a ragged tail may have a loop of its own
             if end:
                 yield _by_projections(sample, end)
 
 
 def _shows_strangers(sample: Sample) -> bool:
     """For a long period, a cheap look first: do the k that lack their own partners clearly have others?"""
-    if sample.period <= LONGEST_PERIOD or sample.errors.size < OUTPUTS_EACH * sample.period // 4:
+    too_few_to_tell = sample.errors.size < OUTPUTS_EACH * sample.period // 4
+    if sample.period <= LONGEST_PERIOD or too_few_to_tell:
         return sample.period <= 2 * LONGEST_PERIOD
-    a, through_b = (x.reshape(-1, sample.period) for x in (sample.a, sample.errors @ sample.b.swapaxes(1, 2)))
-    a_power, b_power = (np.sqrt(power.mean(axis=0)) + 1e-15 for power in sample.powers)
-    lonely = np.argsort(np.einsum("rk,rk->k", a, through_b) / (a_power * b_power))[:8]
-    for scores in (a[:, lonely].T @ through_b / b_power, through_b[:, lonely].T @ a / a_power):
+    a, through_b = sample.sides(sample.errors)
+    a_size, b_size = (np.sqrt(power.mean(axis=0)) + 1e-15 for power in sample.powers)
+    own_scores = np.einsum("rk,rk->k", a, through_b) / (a_size * b_size)  # very negative if a k lost its partner
+    lonely = np.argsort(own_scores)[:LONELIEST]
+    for scores in (a[:, lonely].T @ through_b / b_size, through_b[:, lonely].T @ a / a_size):
         if np.median(scores.max(axis=1) / scores.std(axis=1)) > STANDS_OUT:
             return True
     return False
@@ -75,18 +89,20 @@ def _shows_strangers(sample: Sample) -> bool:
 def _by_message_passing(sample: Sample, scores: np.ndarray, powers: np.ndarray) -> np.ndarray | None:
     """`belief` is the chance that each pair met. Each step updates it from what it leaves of the errors."""
     same, rest = np.eye(sample.period, dtype=np.float32), sample.errors
-    belief, odds, start = same, (same - 1) * np.float32(np.log(sample.period)), float(np.mean(rest**2))
+    belief, start = same, float(np.mean(rest**2))
+    prior_log_odds = (same - 1) * np.float32(np.log(sample.period))  # even for a k's own partner, 1 / period for others
     noise = start
     for step in range(PASSING_STEPS):
         sharpness = powers / np.float32(noise)
-        belief = 0.5 + 0.5 * np.tanh(((belief + scores - 0.5) * sharpness + odds) / 2)
+        log_odds = (belief + scores - 0.5) * sharpness + prior_log_odds
+        belief = 0.5 + 0.5 * np.tanh(log_odds / 2)  # the logistic function, without overflow
         # The Onsager term, without which each step would take its own last guess for evidence.
-        echo = min(0.9, float((belief * (1 - belief) * sharpness).sum()) / rest.size)
+        echo = min(MOST_ECHO, float((belief * (1 - belief) * sharpness).sum()) / rest.size)
         rest = sample.errors - sample.outputs(belief - same) + np.float32(echo) * rest
         noise = float(np.mean(rest**2))
         if noise < SETTLED * start:
             break
-        if not noise < 4 * start or (step >= 2 and noise > 0.7 * start):
+        if not noise < DIVERGED * start or (step >= 2 and noise > STALLED * start):
             return None
         scores = sample.likeness(rest) / powers
     return np.asarray(belief > 0.5)
@@ -124,8 +140,8 @@ def _bit_moves(k: np.ndarray, low: int, high: int) -> Iterator[np.ndarray]:
 
 def _by_shift(sample: Sample) -> np.ndarray:
     """The best rotation of all K, from one cross-correlation."""
-    a, through_b = (x.reshape(-1, sample.period) for x in (sample.a, sample.errors @ sample.b.swapaxes(1, 2)))
-    scores = np.fft.irfft((np.fft.rfft(a[:64]) * np.fft.rfft(through_b[:64]).conj()).sum(axis=0), sample.period)
+    a, through_b = (np.fft.rfft(side[:SHIFT_ROWS]) for side in sample.sides(sample.errors))
+    scores = np.fft.irfft((a * through_b.conj()).sum(axis=0), sample.period)
     k = np.arange(sample.period)
     return np.asarray(k[:, None] == (k + scores.argmax()) % sample.period)
 
@@ -133,13 +149,14 @@ def _by_shift(sample: Sample) -> np.ndarray:
 def _by_swaps(sample: Sample) -> np.ndarray:
     """Exchanges of two k, the most helpful first, for as long as they help much."""
     a, b, rest, partners = sample.a[0].copy(), sample.b[0], sample.errors[0].copy(), np.arange(sample.period)
+    # The squared distance between each two columns of A, and each two rows of B.
     a_gaps, b_gaps = (np.diag(gram)[:, None] + np.diag(gram) - 2 * gram for gram in (a.T @ a, b @ b.T))
     for _ in range(MOST_SWAPS):
         likeness = a.T @ (rest @ b.T)
         own = np.diag(likeness)
         gains = 2 * (likeness + likeness.T - own - own[:, None]) - a_gaps[partners][:, partners] * b_gaps
         p, q = np.unravel_index(gains.argmax(), gains.shape)
-        if not gains[p, q] > (rest * rest).sum() / 24:
+        if not gains[p, q] > LEAST_GAIN * (rest * rest).sum():
             break
         rest -= np.outer(a[:, q] - a[:, p], b[p] - b[q])
         a[:, [p, q]], partners[[p, q]] = a[:, [q, p]], partners[[q, p]]
@@ -156,35 +173,41 @@ def _by_projections(sample: Sample, end: int) -> np.ndarray | None:
     a.reshape(items, height, -1)[..., end:] = 0
     b = sample.b.reshape(items, -1, period, width)
     a, b = a - a.mean(axis=3, keepdims=True), b - b.mean(axis=2, keepdims=True)
-    same = np.eye(period, dtype=np.float32)
     if items == a.shape[2] == 1:
-        left, right = a[0, :, 0], b[0, 0]
-        undo_left, undo_right = (np.linalg.pinv(x, rtol=1e-4) for x in (left, right))
-        wanted, keep_left, keep_right = undo_left @ sample.errors[0] @ undo_right, undo_left @ left, right @ undo_right
-
-        def misfit(change: np.ndarray) -> np.ndarray:
-            return np.asarray(keep_left @ change @ keep_right - wanted)
-    elif period <= 32:
-        some = np.random.default_rng(0).permutation(sample.errors.size)[: 12 * period]
-        item, row, column = np.unravel_index(some, sample.errors.shape)
-        rows = (a[item, row].swapaxes(1, 2) @ b[item, :, :, column]).reshape(len(some), -1)
-        gram = (rows @ rows.T).astype(np.float64)
-        undo = np.linalg.inv(gram + (1e-5 * gram.max() + 1e-30) * np.eye(len(gram))).astype(np.float32)
-
-        def misfit(change: np.ndarray) -> np.ndarray:
-            return np.asarray(undo @ (rows @ change.ravel() - sample.errors.ravel()[some]) @ rows).reshape(same.shape)
+        misfit = _misfit_of_one_product(a[0, :, 0], b[0, 0], sample.errors[0])
+    elif period <= SHORT_PERIOD:
+        misfit = _misfit_of_some_outputs(a, b, sample.errors)
     else:
         return None
+    same = np.eye(period, dtype=np.float32)
     state, before = same, None
-    for step in range(1, 1 + min(MOST_PROJECTIONS, (1 << 21) // period**2)):
-        clipped = np.maximum(state, 0)
-        change = 2 * clipped - state - same
+    for step in range(1, 1 + min(MOST_PROJECTIONS, PROJECTION_WORK // period**2)):
+        not_negative = np.maximum(state, 0)
+        change = 2 * not_negative - state - same  # the state's reflection, as a change to the right pairing
         change = change - change.mean(axis=0)
-        change -= change.mean(axis=1, keepdims=True)
-        state = state + change - misfit(change) + same - clipped
-        if step % 16 == 0:
-            partners = clipped.argmax(axis=0)
+        change -= change.mean(axis=1, keepdims=True)  # now X sums to 1 both ways
+        state = state + change - misfit(change) + same - not_negative
+        if step % CHECK_EVERY == 0:
+            partners = not_negative.argmax(axis=0)
             if before is not None and (partners == before).all():
                 break
             before = partners
     return np.asarray(np.arange(period)[:, None] == state.argmax(axis=0))
+
+
+def _misfit_of_one_product(a: np.ndarray, b: np.ndarray, errors: np.ndarray) -> Misfit:
+    """Where the errors are a @ change @ b, each side can be undone by itself."""
+    undo_a, undo_b = np.linalg.pinv(a, rtol=1e-4), np.linalg.pinv(b, rtol=1e-4)
+    wanted, seen_by_a, seen_by_b = undo_a @ errors @ undo_b, undo_a @ a, b @ undo_b
+    return lambda change: seen_by_a @ change @ seen_by_b - wanted
+
+
+def _misfit_of_some_outputs(a: np.ndarray, b: np.ndarray, errors: np.ndarray) -> Misfit:
+    """Where they are a sum of such products, one for each period, each output is an equation of its own."""
+    some = np.random.default_rng(0).permutation(errors.size)[: EQUATIONS_EACH * a.shape[-1]]
+    item, row, column = np.unravel_index(some, errors.shape)
+    equations = (a[item, row].swapaxes(1, 2) @ b[item, :, :, column]).reshape(len(some), -1)
+    gram = (equations @ equations.T).astype(np.float64)
+    undo = np.linalg.inv(gram + (1e-5 * gram.max() + 1e-30) * np.eye(len(gram))).astype(np.float32)
+    wanted = errors.ravel()[some]
+    return lambda change: (undo @ (equations @ change.ravel() - wanted) @ equations).reshape(change.shape)

@@ -17,7 +17,7 @@ MOST_STAGES = 4  # of a pipeline
 
 
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
-    (item, row, column), k = (index[:SAMPLE] for index in focus.probe), case.kernel.k
+    item, row, column = (index[:SAMPLE] for index in focus.probe)
     errors = case.residual[item, row, column].astype(np.float64)
     a, b = case.estimate.a[item, row].astype(np.float64), case.estimate.b[item, :, column].astype(np.float64)
     if not (np.isfinite(errors).all() and case.gross[item, row, column].any() and case.outputs_vary):
@@ -26,16 +26,23 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     if not case.kernel.op.sparsity:  # a sparse A is not stored k by k
         suspects.insert(0, ("A", "B", a, b))
     for name, other, stalled, steady in suspects:
-        padded, seen = np.pad(stalled, [(0, 0), (0, 1)]), set()
-        for size in (size for size in BLOCKS if size < k):
-            for ks, words in (*_every_block(k, size), *_one_block(stalled, steady, errors, size)):
-                if ((ks == np.arange(k)) | (ks >= k)).all():
-                    continue  # only padding is read amiss, which is a missing k
-                change = np.einsum("pk,pk->p", padded[:, np.minimum(ks, k)] - stalled, steady)
-                if np.sum((errors - change) ** 2) <= LEFT_OVER * np.sum(errors**2) and ks.tobytes() not in seen:
-                    seen.add(ks.tobytes())
-                    message = f"{name}'s k did not keep step with {other}'s: {words}"
-                    yield ChangedKernel(kind="k-mismatch", message=message, inject=partial(reordered, name.lower(), ks))
+        for ks, words in _readings_that_fit(stalled, steady, errors):
+            message = f"{name}'s k did not keep step with {other}'s: {words}"
+            yield ChangedKernel(kind="k-mismatch", message=message, inject=partial(reordered, name.lower(), ks))
+
+
+def _readings_that_fit(stalled: np.ndarray, steady: np.ndarray, errors: np.ndarray) -> list[tuple[np.ndarray, str]]:
+    """`stalled` and `steady` are the two factors of some outputs, as [outputs, K]."""
+    k, padded = stalled.shape[1], np.pad(stalled, [(0, 0), (0, 1)])
+    found: dict[bytes, tuple[np.ndarray, str]] = {}
+    for size in (size for size in BLOCKS if size < k):
+        for ks, words in (*_every_block(k, size), *_one_block(stalled, steady, errors, size)):
+            if ((ks == np.arange(k)) | (ks >= k)).all():
+                continue  # only padding is read amiss, which is a missing k
+            change = np.einsum("pk,pk->p", padded[:, np.minimum(ks, k)] - stalled, steady)
+            if np.sum((errors - change) ** 2) <= LEFT_OVER * np.sum(errors**2):
+                found.setdefault(ks.tobytes(), (ks, words))
+    return list(found.values())
 
 
 def _every_block(k: int, size: int) -> Iterator[tuple[np.ndarray, str]]:

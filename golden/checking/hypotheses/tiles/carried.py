@@ -36,7 +36,10 @@ def propose(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
         flat = found.ravel()
         cells = np.flatnonzero(flat >= 0)
         mutual = cells[flat[flat[cells]] == cells]
-        yield from _sharing_faults(case, found, mutual) if len(mutual) else _carrying_faults(case, found)
+        if len(mutual):
+            yield from _sharing_faults(case, found, mutual)
+        else:
+            yield from _carrying_faults(case, found)
 
 
 def _sharing_faults(case: Investigation, found: np.ndarray, mutual: np.ndarray) -> Iterator[FaultyResult]:
@@ -102,6 +105,7 @@ def _depths(sources: np.ndarray) -> np.ndarray:
 def _moves(case: Investigation, found: np.ndarray, cells: np.ndarray) -> Iterator[tuple[Points, Points]]:
     """Rectangles of outputs among these cells, each with its source's."""
     offsets = np.subtract(np.unravel_index(found.ravel()[cells], found.shape), np.unravel_index(cells, found.shape))
+    # One number for each offset, so that cells that moved alike can be grouped.
     keys = np.ravel_multi_index(tuple(offsets + np.array(found.shape)[:, None]), [2 * size for size in found.shape])
     for at in np.sort(np.unique(keys, return_index=True)[1]):
         for rectangle in rectangles(cells[keys == keys[at]], found.shape):

@@ -1,7 +1,8 @@
 """The right values stand in the wrong places. Each way of inferring the map suits another sort of fault."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -30,8 +31,15 @@ def propose(case: Investigation, focus: Focus) -> Iterator[Proposal]:
         yield from _before_epilogue(case, focus)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class _Sums(Investigation):
     """The same case with the epilogue undone, as far as it can be."""
+
+    slack: np.ndarray
+
+    @cached_property
+    def tolerance(self) -> np.ndarray:
+        return self.slack
 
     def as_real(self, values: np.ndarray) -> np.ndarray:
         return np.asarray((super().as_real(values) - self.kernel.arrays.get("bias", 0)) / last_scale(self.kernel))
@@ -40,9 +48,9 @@ class _Sums(Investigation):
 def _before_epilogue(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
     """The sums are misplaced, and then get the scales and bias of the places where they land."""
     kernel = case.kernel
-    sums = _Sums(kernel=kernel, outcome=case.outcome, expected=case.expected, batch=case.batch)
     slack = (case.tolerance + spacing(case.theirs, kernel.output)) / np.abs(last_scale(kernel))
-    vars(sums)["tolerance"] = slack + np.median(slack[focus.probe])  # in the place of the cached property
+    slack = slack + np.median(slack[focus.probe])  # for the source's own error, wherever it is
+    sums = _Sums(kernel=kernel, outcome=case.outcome, expected=case.expected, batch=case.batch, slack=slack)
     raw = cache(lambda: kernel.bare().compute_all().astype(kernel.plain_sum_format.dtype))
 
     def result(move: Move) -> np.ndarray:
