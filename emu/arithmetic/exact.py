@@ -50,11 +50,15 @@ ZERO = Term(1, 0, 0, 0)
 @lru_cache(maxsize=1 << 16)
 def decode(format: Format, bits: int) -> Term:
     sign = -1 if bits & format.sign_bit else 1
-    magnitude = (bits & ~format.sign_bit & ((1 << format.bits) - 1)) >> format.ignored_bits << format.ignored_bits
+    below_sign = (1 << (format.bits - format.signed)) - 1
+    ignored = (1 << format.ignored_bits) - 1
+    magnitude = bits & below_sign & ~ignored
     if not format.is_float:
-        number = magnitude - (bits & format.sign_bit)
+        number = magnitude - (bits & format.sign_bit)  # two's complement
         return Term(sign, abs(number), 0, 0)
-    if magnitude > format.largest_bits or (format.specials == "zero_nan" and sign < 0 and not magnitude):
+    if format.specials == "zero_nan" and sign < 0 and not magnitude:
+        return Term(sign, 0, 0, 0, "nan")
+    if magnitude > format.largest_bits:
         infinite = format.specials == "ieee" and magnitude == format.exponent_mask
         return Term(sign, 0, 0, 0, "inf" if infinite else "nan")
     field, fraction = divmod(magnitude >> format.ignored_bits, 1 << format.fraction_bits)
@@ -86,11 +90,12 @@ def to_grid(value: int, grid: int, rounding: Rounding) -> int:
     unit = power(grid)
     below = value & -unit
     rest = value - below
-    if rounding in TO_NEAREST and 2 * rest != unit:
+    is_tie = 2 * rest == unit
+    if rounding in TO_NEAREST and not is_tie:
         step_up = 2 * rest > unit
     elif rounding == "nearest_even":
         step_up = bool(below & unit)
-    else:
+    else:  # a directed rounding, or a tie of nearest_away
         step_up = {"down": False, "up": True, "toward_zero": value < 0, "nearest_away": value > 0}[rounding]
     return below + unit if rest and step_up else below
 

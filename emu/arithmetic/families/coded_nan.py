@@ -53,10 +53,12 @@ class CodedNanSum(Family):
             trace.add("special", "a factor is NaN")
             return FACTOR_NAN[format]
         special = ieee_special(products, format, self.invalid_nan, trace)
-        if special != self.invalid_nan and c.kind == "nan":
+        if special == self.invalid_nan:  # the products' own NaN outranks one in c
+            return self.invalid_nan
+        if c.kind == "nan":
             trace.add("special", "c is NaN")
             return c_bits | format.quiet_bit
-        if special != self.invalid_nan and c.kind == "inf":
+        if c.kind == "inf":
             special = ieee_special(products | {"c": c}, format, self.invalid_nan, trace)
         if special is not None:
             return special

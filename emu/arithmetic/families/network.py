@@ -194,8 +194,10 @@ class _PlainNetwork:
             both = a_scale.times(b_scale)
             return self.rounded(x.times(both if self.unit.scales == E8M0 else self.rounded(both, "the scales")), node)
         bits = self.bits(x, F32, F32.exponent_mask | F32.quiet_bit)
-        field = (bits >> 23 & 255) + sum(self.scales[k - k % self.unit.scale_span]) - 2 * E8M0.bias
-        result = x if x.is_zero else exact.decode(F32, bits & ~F32.exponent_mask | field % 256 << 23)
+        shift = sum(self.scales[k - k % self.unit.scale_span]) - 2 * E8M0.bias
+        field = ((bits & F32.exponent_mask) >> F32.point) + shift
+        wrapped = (bits & ~F32.exponent_mask) | (field % 256) << F32.point
+        result = x if x.is_zero else exact.decode(F32, wrapped)
         self.trace.add("scale" if x.is_zero or 0 < field < 255 else "wrap", str(node), x.value, result.value)
         return result
 

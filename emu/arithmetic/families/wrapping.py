@@ -139,9 +139,9 @@ class WrappingSum(Family):
         offset, restore = QUAD_OFFSETS[self.scales]
         if self.scales == E8M0:
             offset, gain = offset + sum(scales), 1
-        else:  # the sign is ignored, and there is always a hidden bit
-            offset += sum(byte >> 3 & 15 for byte in scales)
-            gain = (8 + scales[0] % 8) * (8 + scales[1] % 8)
+        else:
+            (a_field, a_significand), (b_field, b_significand) = map(_e4m3_fields, scales)
+            offset, gain = offset + a_field + b_field, a_significand * b_significand
         live = [(p.sign, p.significand * gain, p.exponent + offset) for p in products.values() if p.significand]
         if self.exponents_wrap and any(not 0 <= exponent < QUAD_MODULUS for _, _, exponent in live):
             trace.add("wrap", f"an exponent in {'+'.join(products)}")
@@ -242,8 +242,8 @@ class WrappingSum(Family):
         if self.scales == E8M0:
             shift, gain = a_scale + b_scale + offset, a_scale.like(1)
         else:
-            shift = ((a_scale >> 3) & 15) + ((b_scale >> 3) & 15) + offset
-            gain = ((a_scale & 7) + 8) * ((b_scale & 7) + 8)
+            (a_field, a_significand), (b_field, b_significand) = _e4m3_fields(a_scale), _e4m3_fields(b_scale)
+            shift, gain = a_field + b_field + offset, a_significand * b_significand
         products, exponents = [], []
         for k in range(start, start + 4):
             (a, b), own = step.factors(k), step.top_exponent([k])
@@ -255,6 +255,11 @@ class WrappingSum(Family):
         merged = floats.total([p.to("i32") for p in aligned])
         value = merged.to("f64") * floats.power(top - restore - PAIR_BITS, "f64")
         return value, where(merged == 0, DEAD, top - restore)
+
+
+def _e4m3_fields(byte: Any) -> tuple[Any, Any]:
+    """A scale's exponent field and significand. The sign is ignored, and there is always a hidden bit."""
+    return (byte >> 3) & 0b1111, (byte & 0b111) | 0b1000
 
 
 def _finite(x: Vector) -> Vector:

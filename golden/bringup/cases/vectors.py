@@ -136,12 +136,12 @@ class Vectors:
         return bits.view(get_format(self.header["instruction"]["formats"][name]).dtype)
 
 
-def _array(name: str) -> Any:
+def _bits_property(name: str) -> Any:
     """A property that gives one of the arrays as bits, or None if the case has no such operand."""
     return property(lambda self: self.arrays.get(name))
 
 
-def _values(name: str) -> Any:
+def _values_property(name: str) -> Any:
     """The same, as values of the operand's format."""
     return property(lambda self: self._values(name, self.arrays[name]) if name in self.arrays else None)
 
@@ -150,7 +150,7 @@ class Dots(Vectors):
     """`d == op.dot(a, b, c)`. a and b are [count, k], c and d are [count], and any scales [count, blocks]."""
 
     kind = "dots"
-    a, b, c, d, a_scale, b_scale = map(_values, ("a", "b", "c", "d", "a_scale", "b_scale"))
+    a, b, c, d, a_scale, b_scale = map(_values_property, ("a", "b", "c", "d", "a_scale", "b_scale"))
 
     def outputs(self, which: Any = slice(None)) -> outputs.DotBatch:
         return outputs.of_dots({name: array[which] for name, array in self.arrays.items()})
@@ -166,7 +166,8 @@ class Case(Vectors):
     """
 
     kind = "tiles"
-    a_regs, b_regs, c_regs, d_regs, index, a_scale, b_scale = map(_array, (*"abcd", "index", "a_scale", "b_scale"))
+    a_regs, b_regs, c_regs, d_regs = map(_bits_property, ("a", "b", "c", "d"))
+    index, a_scale, b_scale = map(_bits_property, ("index", "a_scale", "b_scale"))
 
     @property
     def extras(self) -> dict[str, np.ndarray]:

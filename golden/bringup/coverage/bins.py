@@ -37,7 +37,8 @@ def catalogue(profile: UnitProfile) -> dict[str, str | None]:
     return {name: why for name, why in bins.items() if not name.startswith(TRACED)}
 
 
-def _unless(possible: object, reason: str) -> str | None:
+def _unreachable_unless(possible: object, reason: str) -> str | None:
+    """What `catalogue` holds for a bin."""
     return None if possible else reason
 
 
@@ -45,18 +46,21 @@ def _inputs(profile: UnitProfile) -> Bins:
     for side in "abc":
         format = profile.op.operands[side].format
         yield f"input: {side} is the largest", None
-        yield f"input: {side} is the most negative", _unless(format.signed, f"{format} has no sign")
+        yield f"input: {side} is the most negative", _unreachable_unless(format.signed, f"{format} has no sign")
         if not format.is_float:
             yield f"input: {side} is 0", None
             continue
         yield f"input: {side} is +0", None
-        yield f"input: {side} is -0", _unless(format.specials != "zero_nan", f"{format} has no -0")
+        yield f"input: {side} is -0", _unreachable_unless(format.specials != "zero_nan", f"{format} has no -0")
         yield f"input: {side} is subnormal", None
         places = ["c"] if side == "c" else [f"{side}{k}" for k in range(profile.depth)]
         for place in places:
             for value in ("+Inf", "-Inf"):
-                yield f"special: {value} in {place}", _unless(format.specials == "ieee", f"{format} has no Inf")
-            yield f"special: NaN in {place}", _unless(format.nan_bits, f"{format} has no NaN")
+                yield (
+                    f"special: {value} in {place}",
+                    _unreachable_unless(format.specials == "ieee", f"{format} has no Inf"),
+                )
+            yield f"special: NaN in {place}", _unreachable_unless(format.nan_bits, f"{format} has no NaN")
     if profile.scale_format:
         yield "special: NaN in a scale", None
 
@@ -65,7 +69,7 @@ def _integers(profile: UnitProfile) -> Bins:
     may_be_negative = profile.op.a.format.signed or profile.op.b.format.signed
     for result in ("0", "positive", "negative", "the largest", "the most negative", "past the largest"):
         yield f"result: {result}", None
-    yield "result: past the most negative", _unless(may_be_negative, "no product is negative")
+    yield "result: past the most negative", _unreachable_unless(may_be_negative, "no product is negative")
     yield f"event: {'saturate' if profile.datapath.saturates else 'wrap'}", None
 
 
@@ -77,7 +81,8 @@ def _floats(profile: UnitProfile) -> Bins:
     widest, last = max(profile.reach.high, c.max_exponent) - lowest, last_distance(profile)
     for distance in range(last + 2):
         name = f"distance: {distance}" if distance <= last else f"distance: over {last}"
-        yield name, _unless(distance <= widest or name in reached, f"no two terms are more than {widest} apart")
+        is_possible = distance <= widest or name in reached
+        yield name, _unreachable_unless(is_possible, f"no two terms are more than {widest} apart")
     if profile.datapath.aligns_terms:
         for how in ("kept whole", "a positive term is cut", "a negative term is cut"):
             yield f"alignment: {how}", None
@@ -94,10 +99,10 @@ def _floats(profile: UnitProfile) -> Bins:
         "result: NaN from 0 * Inf",
         "result: NaN from Inf - Inf",
     ):
-        yield name, _unless(name in reached, "these formats and this unit never give it")
+        yield name, _unreachable_unless(name in reached, "these formats and this unit never give it")
     extremes = EXTREME if profile.datapath.floor is None else (*EXTREME, BELOW_FLOOR)
     for name in extremes:
-        yield name, _unless(name in reached, "not even the most extreme inputs cause it in this unit")
+        yield name, _unreachable_unless(name in reached, "not even the most extreme inputs cause it in this unit")
 
 
 def _number(format: Format, exponent: int, *, negative: bool = False, all_ones: bool = False) -> int:

@@ -1,5 +1,6 @@
 """What a set of vectors made a unit do, and what it left out."""
 
+import math
 from collections import Counter
 from dataclasses import asdict, dataclass
 from itertools import groupby
@@ -90,15 +91,22 @@ def sample_size(outputs_each: int) -> int:
     return min(SAMPLE_STEPS, max(1, SAMPLE_OUTPUTS // outputs_each))
 
 
+def _sampled_outputs(shape: tuple[int, ...], count: int) -> np.ndarray:
+    """Places in a flattened [items, m, n]. Items take turns, since each has its own recipe."""
+    items, m, n = shape
+    visit, item = np.divmod(np.arange(count), items)
+    # A stride of more than a row, with no factor in common with m * n, visits all rows and columns alike.
+    stride = n + 1
+    while math.gcd(stride, m * n) != 1:
+        stride += 1
+    return np.asarray(item * m * n + (visit + item) * stride % (m * n))
+
+
 def measure(op: Instruction, outputs: DotBatch, total: int) -> Coverage:
     """`outputs` are the first of `total`."""
     profile = UnitProfile.of_one_step(op)
-    items, m, n = outputs.c.shape
     wanted = max(1, SAMPLE_STEPS * profile.depth // outputs.factors.a.shape[2])
-    # Each item in turn, since each has its own recipe; an odd stride then visits all rows and columns alike.
-    rounds, item = np.divmod(np.arange(min(wanted, outputs.c.size)), items)
-    stride = next(step for step in range(n + 1, 2 * m * n + 3) if np.gcd(step, m * n) == 1)
-    numbers = item * m * n + (rounds + item) * stride % (m * n)
+    numbers = _sampled_outputs(outputs.c.shape, min(wanted, outputs.c.size))
     hits = Counter(name for number in numbers.tolist() for name in bins_of(profile, outputs.dot(number)))
     bins = [Bin(name, hits[name], None if hits[name] else reason) for name, reason in catalogue(profile).items()]
     groups = list(dict.fromkeys(each.group for each in bins))

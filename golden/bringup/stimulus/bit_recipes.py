@@ -89,8 +89,9 @@ def _special_factors(
     own_positions, partner_positions = (ks, ks + profile.k) if name == "a" else (ks + profile.k, ks)
     turn, line, each_line = rng.turns[:, None, None], np.arange(lines)[:, None], (lines, 1)
     chosen = (line + turn) % min(lines, SPECIAL_LINE_EVERY) == 0
-    kind, position = np.divmod((turn + line // SPECIAL_LINE_EVERY) % (SPECIAL_KINDS * positions), positions)
-    kind = (kind + position) % SPECIAL_KINDS
+    # Turns sweep the positions, and each sweep gives every position the next kind.
+    sweep, position = np.divmod(turn + line // SPECIAL_LINE_EVERY, positions)
+    kind = (sweep + position) % SPECIAL_KINDS
 
     meets_zero = (position == partner_positions) & rng.chance(25, each_line)
     bits = np.where(meets_zero, 0, bits)

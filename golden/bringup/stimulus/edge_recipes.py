@@ -55,7 +55,11 @@ def _near_boundary(
     kept: Any,
     anchored: Any = True,
 ) -> Operands:
-    """One large term, perhaps half a unit in its last place, and a far smaller term that tips the rounding or not."""
+    """One large term, perhaps half a unit in its last place, and a far smaller term that tips the rounding or not.
+
+    They are the anchor, at the exponent `top` and only where `anchored`; the half, for a result of `kept` fraction
+    bits; and the probe, at the exponent `probe_at`.
+    """
     anchor, half, probe, other = (roles == role for role in (ANCHOR, HALF, PROBE, OTHER))
     halved = rng.chance(25 if profile.datapath.rounds_one_way else 90) | ~np.asarray(anchored)
     style = rng.pick([Style.EVEN] * 5 + [Style.POWER] * 4 + [Style.ONES, Style.NEAR_ONES])
@@ -99,9 +103,11 @@ def floored(profile: UnitProfile, rng: CounterRng) -> Operands:
     floor = format.min_exponent if profile.floor is None else profile.floor
     top = rng.between(min(profile.results.low + 2, floor - 2), floor - 1)
     top = np.where(rng.chance(10), top + 2, top)  # now and then, just above the floor
-    roles = assign_roles(
-        profile, rng, rng.pick([ANCHOR, NO_ROLE] if profile.floor is None else [ANCHOR] + [NO_ROLE] * 9)
-    )
-    probe_at = (top if profile.floor is None else np.maximum(top, floor)) - choose_distance(rng, profile.widths)
+    if profile.floor is None:
+        c_roles, aligned_to = [ANCHOR, NO_ROLE], top
+    else:  # a c that is not zero lies above the floor and hides it, so c seldom takes part
+        c_roles, aligned_to = [ANCHOR] + [NO_ROLE] * 9, np.maximum(top, floor)
+    roles = assign_roles(profile, rng, rng.pick(c_roles))
+    probe_at = aligned_to - choose_distance(rng, profile.widths)
     anchored = rng.chance(95 if profile.datapath.rounds_one_way else 50)
     return _near_boundary(profile, rng, plan, roles, top, probe_at, profile.precision, anchored)

@@ -18,6 +18,8 @@ from emu.internal import Factors
 from golden.bringup.stimulus.counter_rng import CounterRng, Shape
 from golden.bringup.stimulus.unit_profile import UnitProfile, span_of
 
+B_IS_ZERO, A_IS_ZERO, BOTH_ZERO = range(3)  # the ways in which a product is zero
+
 
 class Style(IntEnum):
     """What a significand looks like."""
@@ -150,6 +152,7 @@ class _Side(NamedTuple):
 
 
 def _side(rng: CounterRng, format: Format, lines: int, plan: _SidePlan, *, even_bits: int, strays_every: int) -> _Side:
+    """`lines` rows of A or columns of B that follow one plan. In every `strays_every`-th, single factors stray."""
     negative, exponent, style, live = plan
     shape = (lines, exponent.shape[2])
     flipped, shift = np.zeros((1, 1, 1), bool), np.zeros((1, 1, 1), np.int32)
@@ -172,12 +175,11 @@ def realise(profile: UnitProfile, rng: CounterRng, plan: TermPlan) -> Operands:
     # A zero product keeps a factor of any size, which must have no say in the alignment.
     product = np.where(live, np.minimum(wanted, profile.products.high), rng.between(*profile.products, along_k))
     style = np.where(live, style, Style.RANDOM)
-    only_b, only_a, both = range(3)  # which factors of a zero product are zero
-    zeroed = np.where(rng.chance(40), both, rng.between(only_b, both, along_k))
+    zeroed = np.where(rng.chance(40), BOTH_ZERO, rng.between(B_IS_ZERO, BOTH_ZERO, along_k))
     b_negative = rng.chance(50, along_k)
     share = _a_exponents(rng, a_format, b_format, product, plan.subnormal)
-    a_plan = _SidePlan(negative[..., :-1] ^ b_negative, share, style, live | (zeroed == only_b))
-    b_plan = _SidePlan(b_negative, product - share, style, live | (zeroed == only_a))
+    a_plan = _SidePlan(negative[..., :-1] ^ b_negative, share, style, live | (zeroed == B_IS_ZERO))
+    b_plan = _SidePlan(b_negative, product - share, style, live | (zeroed == A_IS_ZERO))
     a = _side(rng, a_format, profile.m, a_plan, even_bits=min(profile.precision - 1, 4), strays_every=2)
     b = _side(rng, b_format, profile.n, b_plan, even_bits=0, strays_every=4)
     if plan.mirror:
@@ -195,7 +197,7 @@ def realise(profile: UnitProfile, rng: CounterRng, plan: TermPlan) -> Operands:
 
 
 def _mirror(bits: np.ndarray, format: Format, source: np.ndarray, copy: np.ndarray, negate: bool) -> None:
-    """A `source` past the last product means that this vector has no such pair."""
+    """In each vector, copy the factor at k = `source` to k = `copy`. A `source` past the last product means none."""
     vectors = np.flatnonzero(source < bits.shape[2])
     values = bits[vectors, :, source.ravel()[vectors]]
     if negate:

@@ -14,8 +14,10 @@ SECOND_REACH = neighbours.REACH // 2  # its steps
 
 def explanations(device: Device, unit: Family, failures: list[SeenOutput], passes: list[SeenOutput]) -> list[Neighbour]:
     """Every single change that explains all results or, if there is none, the pairs of changes that were found to."""
-    if only_nan := device.confirmed(Neighbour("", unit, {}), failures + passes):
-        return [only_nan]
+    unchanged = Neighbour(behaviour="", unit=unit, changes={})
+    if with_devices_nan := device.confirmed(unchanged, failures + passes):
+        return [with_devices_nan]
+    # Failures that the device's NaN accounts for say nothing more. The refusal above left a counterexample that does.
     failures = [seen for seen in device.counterexamples + failures if not device.agrees(unit, seen)]
     sample = failures + passes
     near = neighbours.single_changes(unit)
