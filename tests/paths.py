@@ -9,6 +9,7 @@ import emu
 import golden
 from emu.arithmetic.chain import Factors, chain_plainly
 from emu.arithmetic.loops import sweep
+from emu.arithmetic.loops.arrays import ArrayRunner
 from emu.catalog import TARGETS
 
 
@@ -105,8 +106,8 @@ def hard_bits(rng, format, shape, regime):
 REGIMES = ("any", "finite", "narrow", "wide", "ties", "carries", "zeros", "tiny", "root", "huge", "specials")
 
 
-def assert_routes_agree(unit, seed, rows=2):
-    """Two chained steps, in every regime, through the plain definition and both compiled routes."""
+def assert_routes_agree(unit, seed, rows=2, compiled=True):
+    """Two chained steps, in every regime, through the plain definition, the twin on arrays and both compiled routes."""
     rng = np.random.default_rng(seed)
     k, n = 2 * unit.depth, 8
     pairs = [(regime, regime) for regime in REGIMES] + [("narrow", "tiny"), ("zeros", "finite"), ("root", "tiny")]
@@ -116,6 +117,9 @@ def assert_routes_agree(unit, seed, rows=2):
     largest = REGIMES.index("carries")  # one output whose terms are all as large as they can be, and of one sign
     for bits, format in ((a[largest, 0], unit.a), (b[largest, :, 0], unit.b), (c[largest, 0, :1], unit.accumulator)):
         bits[...] = (format.bias + 1 << format.point) - 1
+    if unit.a.is_float and unit.a.specials != "zero_nan":  # outputs whose terms are all -0, and all but c
+        zeros = REGIMES.index("zeros")
+        a[zeros, 0], b[zeros, :, :2], c[zeros, 0, :2] = unit.a.sign_bit, 0, (unit.accumulator.sign_bit, 0)
     if not unit.accumulator.is_float:
         c[::2] = rng.integers(-20000, 20000, c[::2].shape) + (1 << 31)
     factors = Factors(a, b)
@@ -126,6 +130,9 @@ def assert_routes_agree(unit, seed, rows=2):
         )
         factors = factors._replace(a_scale=a_scale, b_scale=b_scale)
     expected = chain_plainly(unit, factors, c)
+    assert_same_bits(ArrayRunner(factors, c).through(unit), expected, f"{unit}, on arrays")
+    if not compiled:
+        return
     for large in {False, unit.has_ordinary_route}:
         assert_same_bits(sweep.run(unit, factors, c, large), expected, f"{unit}, ordinary route {large}")
 

@@ -25,7 +25,10 @@ def size_of(kind: Kind) -> int:
 
 
 class Emitter:
-    """Where instructions go, and how many lanes a Vector has there."""
+    """Where instructions go, and how many lanes a Vector has there.
+
+    A back end without LLVM overrides `constant`, and the six methods from `operation` to `intrinsic`.
+    """
 
     def __init__(self, builder: ir.IRBuilder, lanes: int) -> None:
         self.builder = builder
@@ -58,7 +61,37 @@ class Emitter:
     def float_operation(self, name: str, left: "Vector", right: "Vector") -> ir.Value:
         return getattr(self.builder, f"f{name}")(left.value, right.value)
 
+    def operation(self, name: str, left: "Vector", right: "Vector") -> "Vector":
+        """add, sub or mul; or on integers and_, or_, xor, shl or ashr."""
+        if left.is_float:
+            return Vector(self, self.float_operation(name, left, right), left.kind)
+        return Vector(self, getattr(self.builder, name)(left.value, right.value), left.kind)
+
+    def compare(self, symbol: str, left: "Vector", right: "Vector") -> "Vector":
+        """With a NaN, only != holds."""
+        on_floats = self.builder.fcmp_unordered if symbol == "!=" else self.builder.fcmp_ordered
+        emit = on_floats if left.is_float else self.builder.icmp_signed
+        return Vector(self, emit(symbol, left.value, right.value), "bool")
+
+    def convert(self, name: str, vector: "Vector", kind: Kind) -> "Vector":
+        """fpext, fptrunc, fptosi, sitofp, zext, sext, trunc or bitcast."""
+        return Vector(self, getattr(self.builder, name)(vector.value, self.type(kind)), kind)
+
+    def select(self, mask: "Vector", chosen: "Vector", otherwise: "Vector") -> "Vector":
+        return Vector(self, self.builder.select(mask.value, chosen.value, otherwise.value), chosen.kind)
+
+    def unless_any(self, mask: "Vector", usual: "Vector", careful: Callable[[], "Vector"]) -> "Vector":
+        entry = self.builder.block
+        with self.builder.if_then(self.any(mask), likely=False):
+            replacement = careful()
+            detour = self.builder.block
+        merged = self.builder.phi(usual.value.type)
+        merged.add_incoming(usual.value, entry)
+        merged.add_incoming(replacement.value, detour)
+        return Vector(self, merged, usual.kind)
+
     def intrinsic(self, name: str, *operands: "Vector") -> "Vector":
+        """fabs, copysign, fma, or a rounding to a whole number: rint, round, trunc, floor or ceil."""
         kind = operands[0].kind
         symbol = f"llvm.{name}.{'' if self.lanes == 1 else f'v{self.lanes}'}{kind}"
         module = self.builder.module
@@ -81,19 +114,14 @@ class Emitter:
 def _arithmetic(name: str, flipped: bool = False) -> Callable[["Vector", "Vector | float"], "Vector"]:
     def operate(self: "Vector", other: "Vector | float") -> "Vector":
         left, right = (self.like(other), self) if flipped else (self, self.like(other))
-        if self.is_float:
-            return Vector(self.emitter, self.emitter.float_operation(name, left, right), self.kind)
-        return Vector(self.emitter, getattr(self.emitter.builder, name)(left.value, right.value), self.kind)
+        return self.emitter.operation(name, left, right)
 
     return operate
 
 
 def _comparison(symbol: str) -> Callable[["Vector", Any], Any]:
     def compare(self: "Vector", other: Any) -> "Vector":
-        builder = self.emitter.builder
-        on_floats = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
-        emit = on_floats if self.is_float else builder.icmp_signed
-        return Vector(self.emitter, emit(symbol, self.value, self.like(other).value), "bool")
+        return self.emitter.compare(symbol, self, self.like(other))
 
     return compare
 
@@ -145,10 +173,10 @@ class Vector:
             name = "sitofp"
         else:
             name = ("zext" if unsigned else "sext") if wider else "trunc"
-        return Vector(self.emitter, getattr(self.emitter.builder, name)(self.value, self.emitter.type(kind)), kind)
+        return self.emitter.convert(name, self, kind)
 
     def view(self, kind: Kind) -> "Vector":
-        return Vector(self.emitter, self.emitter.builder.bitcast(self.value, self.emitter.type(kind)), kind)
+        return self.emitter.convert("bitcast", self, kind)
 
     @property
     def bits(self) -> "Vector":
@@ -173,8 +201,7 @@ class Vector:
 def where(mask: Vector, chosen: Vector | float, otherwise: Vector | float) -> Vector:
     """`chosen` in the lanes where the mask is set. At least one of the two choices must be a Vector."""
     model: Any = chosen if isinstance(chosen, Vector) else otherwise
-    value = mask.emitter.builder.select(mask.value, model.like(chosen).value, model.like(otherwise).value)
-    return Vector(mask.emitter, value, model.kind)
+    return mask.emitter.select(mask, model.like(chosen), model.like(otherwise))
 
 
 def maximum(first: Vector, *rest: Vector | float) -> Vector:
@@ -191,12 +218,4 @@ def fma(a: Vector, b: Vector, c: Vector) -> Vector:
 
 def unless_any(mask: Vector, usual: Vector, careful: Callable[[], Vector]) -> Vector:
     """`usual`, or if the mask is set in any lane, `careful()`, which must be right for all of them."""
-    builder = mask.emitter.builder
-    entry = builder.block
-    with builder.if_then(mask.emitter.any(mask), likely=False):
-        replacement = careful()
-        detour = builder.block
-    merged = builder.phi(usual.value.type)
-    merged.add_incoming(usual.value, entry)
-    merged.add_incoming(replacement.value, detour)
-    return Vector(mask.emitter, merged, usual.kind)
+    return mask.emitter.unless_any(mask, usual, careful)
