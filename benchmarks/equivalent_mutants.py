@@ -7,7 +7,7 @@ vector exposes a mutant that is claimed here.
 from functools import cache
 
 from emu import Instruction
-from emu.arithmetic import Family, GroupedSum, RoundedNetwork, WidenedSum, WrappingSum
+from emu.arithmetic import Family, GroupedSum, RoundedNetwork, WrappingSum
 from emu.arithmetic.families.order import Node, parse
 from emu.formats import E4M3, E8M0, F32
 from golden.bringup.coverage.bins import catalogue
@@ -35,8 +35,6 @@ def reason(op: Instruction, mutant: Neighbour) -> str | None:
     if name == "floor" and max(new, unit.floor) - unit.fraction_bits <= products.low:
         return EXACT if max(new, unit.floor) <= unit.accumulator.min_exponent else None
     if name == "marks_invalid" and "ieee" not in (unit.a.specials, unit.b.specials):
-        return NEVER_ARISES
-    if name == "flush_result" and isinstance(unit, WidenedSum) and products.low >= unit.accumulator.min_exponent:
         return NEVER_ARISES
     for family, rules in ((GroupedSum, _grouped), (RoundedNetwork, _network), (WrappingSum, _wrapping)):
         if isinstance(unit, family):

@@ -137,9 +137,19 @@ FORMATS = {
         *(S32, S8, U8, S4, U4),
     )
 }
-_BY_DTYPE = {known.dtype: known for known in reversed(FORMATS.values())}  # float32 means f32, not tf32
+# For users' own units. No target has them, so no search suspects them.
+OTHER_FORMATS = {
+    known.name: known
+    for known in (
+        _float("e4m3_inf", ml_dtypes.float8_e4m3, 4, 3, "ieee"),
+        _float("e3m4", ml_dtypes.float8_e3m4, 3, 4, "ieee"),
+        _float("e4m3b11fnuz", ml_dtypes.float8_e4m3b11fnuz, 4, 3, "zero_nan", bias=11),
+    )
+}
+_BY_DTYPE = {known.dtype: known for known in reversed((FORMATS | OTHER_FORMATS).values())}  # float32 is f32, not tf32
 _SPELLINGS = (
     FORMATS
+    | OTHER_FORMATS
     | {dtype.name: known for dtype, known in _BY_DTYPE.items()}
     | {"fp64": F64, "double": F64, "fp32": F32, "float": F32, "fp16": F16, "half": F16, "e4m3fn": E4M3}
     | {"fp4": E2M1, "ue8m0": E8M0, "i32": S32, "i8": S8, "i4": S4}

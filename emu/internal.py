@@ -11,6 +11,7 @@ from emu.arithmetic.built_in import as_built_in, is_compiled
 from emu.arithmetic.chain import Factors, chain, plain_steps
 from emu.arithmetic.families import order
 from emu.arithmetic.family import datapath_of, terms_of
+from emu.arithmetic.float_family import FloatFamily
 from emu.arithmetic.parameters import parameter_of
 from emu.arithmetic.trace import Event, Trace
 from emu.catalog import get_target

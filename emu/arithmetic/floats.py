@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Literal
 
 from emu.compiled.vector import Kind, Rounding, Vector, maximum, minimum, unless_any, where
-from emu.formats import BF16, F32, F64, Format
+from emu.formats import F32, F64, Format
 
 INF = float("inf")
 NO_MIN_EXPONENT = -900  # below every product, and yet far from where f64 underflows
@@ -56,11 +56,6 @@ def encode(format: Format, x: Vector) -> Vector:
         code = where(abs(x) < 2.0**format.min_exponent, (abs(x) + anchor).bits - anchor.bits, normal)
     code = minimum(code, format.exponent_mask >> format.ignored_bits).to("i32") << format.ignored_bits
     return code | (x.bits >> (wide.bits - format.bits)).to("i32") & format.sign_bit
-
-
-def encode_upper_half(x: Vector) -> Vector:
-    """bf16 by truncation of the f32."""
-    return (encode(F32, x) >> (F32.bits - BF16.bits)) & 0xFFFF
 
 
 def unsigned_zero(format: Format, bits: Vector) -> Vector:

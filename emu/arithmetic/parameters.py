@@ -62,9 +62,9 @@ def choice(words: Any, default: Any = MISSING, **facts: Any) -> Any:
     return Parameter(kind="choice", choices=get_args(words), **facts).as_field(default)
 
 
-def switch(*, on: str, off: str) -> Any:
-    """A parameter that is off by default, with the wording for each setting."""
-    return Parameter(kind="switch", wording_for={True: on, False: off}).as_field(False)
+def switch(*, on: str, off: str, default: bool = False) -> Any:
+    """A parameter that is true or false, with the wording for each setting."""
+    return Parameter(kind="switch", wording_for={True: on, False: off}).as_field(default)
 
 
 def format_field(default: Any = MISSING) -> Any:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from emu import Error
 from emu.arithmetic import Arithmetic, ExactSum, Family, RoundedNetwork, TruncatingSum
-from emu.internal import parameter_of
+from emu.internal import FloatFamily, parameter_of
 from golden.suspects.orders import nearby_orders
 from golden.suspects.rule_changes import RULES, Altered, flushed
 
 REACH = 8  # steps of one parameter, which spans the widths of all known units
+LIKE_RULES = ("flush_inputs", "flush_result", "zero_sign", "overflow")  # as mutants, the rules stand for these
 
 
 class Neighbour(NamedTuple):
@@ -83,7 +84,7 @@ def giving_nan(neighbour: Neighbour, nan: int) -> Neighbour:
     if neighbour.behaviour:
         behaviour = f"{neighbour.behaviour}, and {behaviour}"
     is_parameter_change = bool(neighbour.changes) or not neighbour.behaviour
-    if isinstance(unit, TruncatingSum) and is_parameter_change:
+    if isinstance(unit, FloatFamily) and is_parameter_change:
         return Neighbour(behaviour, replace(unit, nan=nan), neighbour.changes | {"nan": nan})
     assert isinstance(unit, Family | Altered)
     altered = unit if isinstance(unit, Altered) else Altered(unit)
@@ -92,7 +93,8 @@ def giving_nan(neighbour: Neighbour, nan: int) -> Neighbour:
 
 def mutants(unit: Family) -> list[Neighbour]:
     """Every change of one parameter or one rule by the least step."""
-    return [*parameter_steps(unit), *rule_changes(unit)]
+    steps = (each for each in parameter_steps(unit) if each.changes.keys().isdisjoint(LIKE_RULES))
+    return [*steps, *rule_changes(unit)]
 
 
 def single_changes(unit: Family) -> list[Neighbour]:

@@ -1,10 +1,13 @@
 """Two families that keep more of c than of the products, and whose NaN says where it came from. See docs/amd.md."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
-from emu.arithmetic.family import Family, Scales, align, consecutive_groups, ieee_special, read, round_result, terms_of
+from emu.arithmetic.family import Scales, align, consecutive_groups, ieee_special, round_result, terms_of
+from emu.arithmetic.float_family import FloatFamily, term_signs
 from emu.arithmetic.parameters import C_BITS, FRACTION_BITS, Datapath, number, saturation_switch
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import Step
@@ -13,12 +16,14 @@ from emu.compiled.vector import Vector, maximum, minimum, unless_any, where
 from emu.formats import BF16, F16, F32, Format
 
 FACTOR_NAN = {F32: 0xFFC00A3D, F16: 0xFE3D, BF16: 0xFFFD}
-INVALID_NAN = {F32: 0xFFC00000, F16: 0xFE00, BF16: 0xFFC0}
 
 
 @dataclass(frozen=True, kw_only=True)
-class CodedNanSum(Family):
-    """The special values and the last rounding. Subclasses give the sum of finite terms."""
+class CodedNanSum(FloatFamily):
+    """The special values and the last rounding. Subclasses give the sum of finite terms.
+
+    If `nan` is given, it stands for every one of the NaNs.
+    """
 
     fraction_bits: int = number(1, 40, 24, wording=FRACTION_BITS)  # kept below the largest product's exponent
     c_bits: int = number(1, 40, 26, wording=C_BITS)  # kept below c's exponent
@@ -32,11 +37,19 @@ class CodedNanSum(Family):
 
     @property
     def datapath(self) -> Datapath:
-        return Datapath(term_widths=(self.fraction_bits, self.c_bits), aligns_terms=True, saturates=self.saturate)
+        widths = (self.fraction_bits, self.c_bits)
+        return Datapath(
+            term_widths=widths, aligns_terms=True, rounds_one_way=self.rounds_one_way, saturates=self.saturate
+        )
 
     @property
-    def invalid_nan(self) -> int:
-        return (FACTOR_NAN if self.marks_invalid else INVALID_NAN)[self.accumulator]
+    def usual_nan(self) -> int:
+        """Of Inf * 0 and Inf - Inf."""
+        return FACTOR_NAN[self.accumulator] if self.marks_invalid else super().usual_nan
+
+    @cached_property
+    def c_reading(self) -> Reading:
+        return self.reading(self.accumulator)
 
     def finite_sum(self, products: dict[str, Term], c: Term, trace: Trace) -> int:
         raise NotImplementedError
@@ -47,32 +60,32 @@ class CodedNanSum(Family):
 
     def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
         format = self.accumulator
-        products = terms_of(a, b, read(self.reading(format), c_bits, "c", trace), trace)
-        c = products.pop("c")
+        terms = terms_of(a, b, self.read_c(c_bits, trace), trace)
+        products, c = {name: term for name, term in terms.items() if name != "c"}, terms["c"]
         if any(factor.kind == "nan" for factor in a + b):
             trace.add("special", "a factor is NaN")
-            return FACTOR_NAN[format]
-        special = ieee_special(products, format, self.invalid_nan, trace)
-        if special == self.invalid_nan:  # the products' own NaN outranks one in c
-            return self.invalid_nan
+            return self.nan or FACTOR_NAN[format]
+        special = ieee_special(products, format, self.nan_bits, trace)
+        if special == self.nan_bits:  # the products' own NaN outranks one in c
+            return self.nan_bits
         if c.kind == "nan":
             trace.add("special", "c is NaN")
-            return c_bits | format.quiet_bit
+            return self.nan or c_bits | format.quiet_bit
         if c.kind == "inf":
-            special = ieee_special(products | {"c": c}, format, self.invalid_nan, trace)
+            special = ieee_special(terms, format, self.nan_bits, trace)
         if special is not None:
             return special
-        return self._rounded(self.finite_sum(products, c, trace), trace)
+        return self._rounded(self.finite_sum(products, c, trace), terms.values(), trace)
 
-    def _rounded(self, total: int, trace: Trace) -> int:
+    def _rounded(self, total: int, terms: Iterable[Term], trace: Trace) -> int:
         """An f16 result is rounded directly. A bf16 result is the upper half of the f32."""
         format = self.accumulator
         if format != F16:
-            single = exact.unsigned_zero(F32, round_result(F32, total, trace))
+            single = self.round_sum(F32, total, terms, trace)
             if format == BF16 and (wide := exact.decode(F32, single)).kind == "finite":
                 round_result(BF16, wide.value, trace, "toward_zero")
             return single >> (F32.bits - format.bits)
-        bits = exact.unsigned_zero(F16, round_result(F16, total, trace))
+        bits = self.round_sum(F16, total, terms, trace)
         if self.saturate and exact.decode(F16, bits).kind == "inf":
             trace.add("saturate", "the result", total, exact.decode(F16, bits - 1).value)
             return bits - 1
@@ -81,40 +94,48 @@ class CodedNanSum(Family):
     @property
     def has_ordinary_route(self) -> bool:
         fits_i32 = (self.depth << (self.fraction_bits + 2)) + (2 << self.c_bits) < 1 << 31
-        return self.products_fit_f32 and fits_i32 and 8 <= self.fraction_bits <= self.c_bits <= 28
+        has_usual_widths = fits_i32 and 8 <= self.fraction_bits <= self.c_bits <= 28
+        return self.products_fit_f32 and has_usual_widths and self.rounds_as_processors_do
 
     def vector_step(self, step: Step) -> Vector:
         format = self.accumulator
         if step.ordinary:
             total = self.vector_finite_sum(step, step.c.view("f32"), step.c_exponent(F32, step.c))
             return (total + 0).bits  # adding 0 turns -0 into +0
-        c = self.reading(format).value(step.c).to("f64")
+        c = self.c_reading.value(step.c).to("f64")
         total = self.vector_finite_sum(step, c, step.c_exponent(format, step.c))
         finite = minimum(abs(total), F16.largest).with_sign_of(total) if self.saturate else total
 
         def with_specials() -> Vector:
             products = floats.total([step.product(k) for k in step.ks])  # not finite only if a factor is not
             result = where((products + c).is_finite, finite, products + c)
-            bits = where(result.is_nan, self.invalid_nan, self._vector_bits(result))
+            bits = where(result.is_nan, self.nan_bits, self._vector_rounded(step, result, c))
+            if self.nan:
+                return bits
             bits = where(c.is_nan & ~products.is_nan, step.c | format.quiet_bit, bits)
             # Magnitudes cannot cancel, so only a NaN factor makes their sum a NaN.
             magnitudes = floats.total([abs(factor) for k in step.ks for factor in step.factors(k)])
             return where(magnitudes.is_nan, FACTOR_NAN[format], bits)
 
-        return unless_any(~total.is_finite, self._vector_bits(finite), with_specials)
+        return unless_any(~total.is_finite, self._vector_rounded(step, finite, c), with_specials)
 
-    def _vector_bits(self, total: Vector) -> Vector:
+    def _vector_rounded(self, step: Step, total: Vector, c: Vector) -> Vector:
+        signs = term_signs(step, step.ks, c)
         if self.accumulator == BF16:
-            return floats.encode_upper_half(total.to("f32") + 0)
-        return floats.unsigned_zero(self.accumulator, floats.encode(self.accumulator, total))
+            return (self.vector_round_sum(F32, total, signs) >> (F32.bits - BF16.bits)) & 0xFFFF
+        return self.vector_round_sum(self.accumulator, total, signs)
 
 
 @dataclass(frozen=True, kw_only=True)
 class OnesComplementSum(CodedNanSum):
-    """Terms whose sign differs from c's are negated without the final +1, zeros included."""
+    """Terms whose sign differs from c's are negated without the final +1, zeros included.
+
+    Whatever its parameters, it flushes the subnormals of formats that have f32's exponents.
+    """
 
     def reading(self, format: Format) -> Reading:
-        return Reading(format=format, flush="keep_sign" if format.exponent_bits == F32.exponent_bits else "none")
+        flushes = self.flush_inputs or format.exponent_bits == F32.exponent_bits
+        return Reading(format=format, flush="keep_sign" if flushes else "none")
 
     def finite_sum(self, products: dict[str, Term], c: Term, trace: Trace) -> int:
         live = (p.exponent - self.fraction_bits for p in products.values() if p.significand)

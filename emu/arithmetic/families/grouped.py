@@ -10,19 +10,19 @@ from dataclasses import dataclass
 
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
-from emu.arithmetic.family import Family, Scales, align, consecutive_groups, ieee_special, round_result, terms_of
+from emu.arithmetic.family import Scales, align, consecutive_groups, ieee_special, terms_of
+from emu.arithmetic.float_family import FloatFamily, term_signs
 from emu.arithmetic.parameters import C_BITS, FRACTION_BITS, SUM_BITS, Datapath, format_field, number, saturation_switch
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
-from emu.compiled.vector import Vector, maximum, minimum, where
+from emu.compiled.vector import Vector, maximum, where
 from emu.formats import E8M0, F32, Format
 
-NAN = 0xFFC00000
 OVERFLOW_EXPONENT = 128  # a product that f32 could not hold counts as Inf
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupedSum(Family):
+class GroupedSum(FloatFamily):
     groups: int = number(1, 16, 1, kind="divisor")
     interleaved: bool = False  # groups take every n-th k, not consecutive runs
     fraction_bits: int = number(1, 30, 24, wording=FRACTION_BITS)  # of a product, below its group's largest exponent
@@ -48,6 +48,7 @@ class GroupedSum(Family):
             term_widths=(self.fraction_bits, self.merge_bits, self.c_bits),
             other_widths=tuple(other_widths),
             aligns_terms=True,
+            rounds_one_way=self.rounds_one_way,
             saturates=self.saturate,
         )
 
@@ -58,7 +59,7 @@ class GroupedSum(Family):
         return consecutive_groups(self.depth, self.groups)
 
     def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
-        bits = self.add(terms_of(a, b, exact.decode(F32, c_bits), trace), scales, trace)
+        bits = self.add(terms_of(a, b, self.read_c(c_bits, trace), trace), scales, trace)
         if self.saturate and (kind := exact.decode(F32, bits).kind) != "finite":
             bits = 0 if kind == "nan" else bits - 1
             trace.add("saturate", "the result", after=exact.decode(F32, bits).value)
@@ -70,7 +71,7 @@ class GroupedSum(Family):
                 terms[name] = Term(term.sign, 0, 0, 0, "inf")
         if scales and E8M0.nan_bits in scales[0]:
             terms["a scale"] = Term(1, 0, 0, 0, "nan")
-        special = ieee_special(terms, F32, NAN, trace)
+        special = ieee_special(terms, F32, self.nan_bits, trace)
         if special is not None:
             return special
         c = terms["c"]
@@ -82,7 +83,7 @@ class GroupedSum(Family):
         total += align("the products' sum", products, top - self.sum_bits, "down", trace)
         trace.add("sum", "the products and c", after=total)
         total = align("the total", total, max(exact.lg(total), F32.min_exponent) - self.total_bits, "down", trace)
-        return exact.unsigned_zero(F32, round_result(F32, total, trace))
+        return self.round_sum(F32, total, terms.values(), trace)
 
     def _group_sums(self, terms: dict[str, Term], trace: Trace) -> list[tuple[int, int]]:
         """The sum and the largest exponent of each group that has a non-zero product."""
@@ -116,7 +117,8 @@ class GroupedSum(Family):
     @property
     def has_ordinary_route(self) -> bool:
         fits_i32 = self.depth << (max(self.fraction_bits, self.merge_bits) + 2) <= 1 << 31
-        return self.products_fit_f32 and not self.scales and fits_i32 and 8 <= self.fraction_bits <= self.merge_bits
+        has_usual_widths = fits_i32 and 8 <= self.fraction_bits <= self.merge_bits
+        return self.products_fit_f32 and not self.scales and has_usual_widths and self.rounds_as_processors_do
 
     def vector_step(self, step: Step) -> Vector:
         return self._vector_add_c(step, *self._vector_products(step))
@@ -141,7 +143,8 @@ class GroupedSum(Family):
 
     def _vector_add_c(self, step: Step, products: Vector, top_product: Vector) -> Vector:
         """The total is counted in units of 2**(top - sum_bits) until the last rounding."""
-        c, c_exponent = floats.decode(F32, step.c), step.c_exponent(F32, step.c)
+        c, c_exponent = self.c_reading.value(step.c), step.c_exponent(F32, step.c)
+        signs = term_signs(step, step.ks, c)
         top = maximum(top_product, c_exponent)
         if self.drops_c_past is not None:
             far = c_exponent < top - self.drops_c_past
@@ -156,10 +159,11 @@ class GroupedSum(Family):
             total = floats.cut(total, self.total_bits, "down")
             return (total.to("f32") * floats.power(top - self.sum_bits, "f32") + 0).bits
         total = total * floats.power(top - self.sum_bits, "f64")
-        result = floats.to_precision(total, self.total_bits, "down", F32.min_exponent).to("f32") + 0
+        total = floats.to_precision(total, self.total_bits, "down", F32.min_exponent)
+        bits = self.vector_round_sum(F32, total, signs)
         if self.saturate:
-            return where(result.is_nan, 0, minimum(abs(result), F32.largest).with_sign_of(result)).bits
-        return where(result.is_nan, NAN, result.bits)
+            return where(total.is_nan, 0, where(bits.view("f32").is_finite, bits, bits - 1))
+        return where(total.is_nan, self.nan_bits, bits)
 
     @staticmethod
     def _product(step: Step, k: int) -> Vector:

@@ -12,13 +12,13 @@ from typing import Any, Literal
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
 from emu.arithmetic.families.order import Node, parse
-from emu.arithmetic.family import Family, Scales, read, terms_of
+from emu.arithmetic.family import Scales, terms_of
+from emu.arithmetic.float_family import FloatFamily, ZeroSign, zero_sign_field
 from emu.arithmetic.parameters import (
     Datapath,
     Parameter,
     choice,
     format_field,
-    nan_field,
     number,
     scale_span_field,
     switch,
@@ -33,8 +33,8 @@ NarrowingRule = Literal["last", "each", "each_twice"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class RoundedNetwork(Family):
-    """Every product and addition is rounded to nearest even in f32, or in f64 if that is the accumulator."""
+class RoundedNetwork(FloatFamily):
+    """Every product and addition is rounded in f32, or in f64 if that is the accumulator."""
 
     # With scales: scale(...) scales a partial sum, and without one the factors are scaled.
     order: str = Parameter(kind="order", wording="adds in the order {new}").as_field()
@@ -45,7 +45,7 @@ class RoundedNetwork(Family):
     short_first_level: bool = False  # in `p + p`, the smaller is first rounded to odd
     # For a narrow accumulator: after which additions the f32 is rounded to it. each_twice rounds subnormals again.
     narrowing: NarrowingRule = choice(NarrowingRule, "last")
-    nan: int | None = nan_field(64)  # by default, positive and quiet with no payload
+    zero_sign: ZeroSign = zero_sign_field("ieee")
     passes_nan: bool = False  # one fused f64 step gives back a NaN operand, quieted: b, else c, else a
     subnormal_shift: int = number(0, 4, 0)  # subnormal inputs are read 2**shift times too large
     ieee_like_inputs: bool = False  # the top exponent of any input format is read as Inf or NaN
@@ -72,12 +72,25 @@ class RoundedNetwork(Family):
             not self.passes_nan or (self.working == F64 and self.depth == 1), "passes NaN on only in one f64 step"
         )
         self.require(self.narrowing == "last" or self.accumulator != self.working, "has nothing to narrow")
-        is_nan = exact.is_nan(self.result, self.nan_bits)
-        self.require(is_nan, f"has nan={self.nan_bits:#x}, which is no {self.accumulator} NaN")
+        self.require(
+            self.has_native_operations or not (self.working == F64 or self.scales or self.short_first_level),
+            'with f64, scales or short_first_level rounds only to nearest_even, and has no zero_sign="underflow"',
+        )
+
+    @property
+    def has_native_operations(self) -> bool:
+        """Whether each product and addition is one that processors have."""
+        return self.rounding == "nearest_even" and self.zero_sign != "underflow"
+
+    @property
+    def flushes_results(self) -> bool:
+        return self.flush or self.flush_result
 
     @property
     def datapath(self) -> Datapath:
-        return Datapath(aligns_terms=self.short_first_level, scale_span=self.scale_span)
+        return Datapath(
+            aligns_terms=self.short_first_level, rounds_one_way=self.rounds_one_way, scale_span=self.scale_span
+        )
 
     @cached_property
     def tree(self) -> Node:
@@ -93,8 +106,8 @@ class RoundedNetwork(Family):
         return self.accumulator.ieee_like()
 
     @property
-    def nan_bits(self) -> int:
-        return self.result.exponent_mask | self.result.quiet_bit if self.nan is None else self.nan
+    def usual_nan(self) -> int:
+        return self.result.exponent_mask | self.result.quiet_bit
 
     @property
     def scales_factors(self) -> bool:
@@ -103,13 +116,13 @@ class RoundedNetwork(Family):
     def reading(self, format: Format) -> Reading:
         return Reading(
             format=format.ieee_like() if self.ieee_like_inputs else format,
-            flush="positive" if self.flush else "none",
+            flush=self.c_reading.flush,
             subnormal_shift=self.subnormal_shift,
         )
 
     @cached_property
     def c_reading(self) -> Reading:
-        return Reading(format=self.accumulator, flush="positive" if self.flush else "none")
+        return Reading(format=self.accumulator, flush="positive") if self.flush else super().reading(self.accumulator)
 
     @property
     def scaled_together(self) -> list[Sequence[int]]:
@@ -141,7 +154,7 @@ class RoundedNetwork(Family):
 
     @property
     def has_ordinary_route(self) -> bool:
-        return self.products_fit_f32 and not self.scales
+        return self.products_fit_f32 and not self.scales and self.has_native_operations
 
     def vector_step(self, step: Step) -> Vector:
         return _VectorNetwork(self, step).result()
@@ -150,10 +163,11 @@ class RoundedNetwork(Family):
 class _PlainNetwork:
     def __init__(self, unit: RoundedNetwork, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace):
         self.unit, self.a, self.b, self.scales, self.trace = unit, a, b, scales, trace
-        self.terms = terms_of(a, b, read(unit.c_reading, c_bits, "c", trace), trace)
+        self.terms = terms_of(a, b, unit.read_c(c_bits, trace), trace)
 
     def result(self) -> int:
-        return self.narrowed(self.evaluate(self.unit.tree))
+        bits = self.narrowed(self.evaluate(self.unit.tree))
+        return exact.unsigned_zero(self.unit.result, bits) if self.unit.zero_sign == "positive" else bits
 
     def evaluate(self, node: Node) -> Term:
         """Below the root, a narrowed sum is read back as the next accumulator would be."""
@@ -215,21 +229,27 @@ class _PlainNetwork:
             self.trace.add("align", "the smaller product", smaller, odd, grid)
             smaller = odd
         total = larger + smaller
-        sign = -1 if total < 0 or (not total and x.sign == y.sign == -1) else 1
-        return Term(sign, abs(total), 0, exact.POINT)
+        is_negative = total < 0 if total else self.unit.zero_is_negative([x.sign, y.sign])
+        return Term(-1 if is_negative else 1, abs(total), 0, exact.POINT)
 
     def rounded(self, x: Term, name: object) -> Term:
         if x.kind != "finite":
             return x
         format = self.unit.working
         grid = max(exact.lg(x.value), format.min_exponent) - format.fraction_bits
+        kept = exact.to_grid(x.value, grid, self.unit.rounding)
         if self.trace is not SILENT:  # naming a node takes longer than the arithmetic
-            self.trace.add("round", str(name), x.value, exact.to_grid(x.value, grid, "nearest_even"), grid)
-        result = exact.decode(format, exact.encode(format, x.value, x.sign))
-        if self.unit.flush and result.is_subnormal:
+            self.trace.add("round", str(name), x.value, kept, grid)
+        result = exact.decode(format, exact.encode(format, kept, x.sign))
+        if self.unit.flushes_results and result.is_subnormal:
             self.trace.add("flush", str(name), result.value, 0)
             return result._replace(significand=0)
-        return result
+        return exact.decode(format, self.written(format, kept, x)) if result.kind == "inf" else result
+
+    def written(self, format: Format, kept: int, x: Term) -> int:
+        """The bits of x, which has been rounded to `kept`. A zero already has its sign."""
+        bits = exact.encode(format, kept, x.sign)
+        return self.unit.conform(format, bits, x.value, (), self.trace) if x.value else bits
 
     def narrowed(self, x: Term) -> int:
         format = self.unit.result
@@ -240,11 +260,11 @@ class _PlainNetwork:
         elif format != self.unit.working:
             value = x.value
             if self.unit.narrowing == "each_twice":
-                value = exact.to_precision(value, format.fraction_bits, "nearest_even")
+                value = exact.to_precision(value, format.fraction_bits, self.unit.rounding)
             grid = max(exact.lg(x.value), format.min_exponent) - format.fraction_bits
-            kept = exact.to_grid(value, grid, "nearest_even")
+            kept = exact.to_grid(value, grid, self.unit.rounding)
             self.trace.add("round", f"the {self.unit.accumulator} result", x.value, kept, grid)
-            return exact.encode(format, value, x.sign)
+            return self.written(format, kept, x)
         return self.bits(x, format, self.unit.nan_bits)
 
     @staticmethod
@@ -265,6 +285,8 @@ class _VectorNetwork:
 
     def result(self) -> Vector:
         bits = self.narrowed(self.evaluate(self.unit.tree))
+        if self.unit.zero_sign == "positive":
+            bits = floats.unsigned_zero(self.unit.result, bits)
         if self.unit.passes_nan:
             a, b = self.step.factors(0)
             for operand in (a, self.c, b):
@@ -273,6 +295,8 @@ class _VectorNetwork:
 
     def evaluate(self, node: Node) -> Vector:
         if node.kind == "p":
+            if not self.unit.has_native_operations:
+                return self.rounded(self.written(F32, self.step.product(node.ks[0])).view("f32"))
             a, b = self.factors(node.ks[0])
             return self.rounded(a * b)
         if node.kind == "scale":
@@ -281,7 +305,10 @@ class _VectorNetwork:
             return self.c if node.kind == "c" else self.c.like(0)
         left, right = node.operands
         x = self.evaluate(left)
-        if self.unit.short_first_level and left.kind == right.kind == "p":
+        if not self.unit.has_native_operations:
+            y = self.step.product(right.ks[0]) if self.fused and right.kind == "p" else self.evaluate(right).to("f64")
+            total = self.add_in_f64(x.to("f64"), y)
+        elif self.unit.short_first_level and left.kind == right.kind == "p":
             a, b = self.factors(right.ks[0])
             y = a.to("f64") * b.to("f64") if self.fused else self.evaluate(right).to("f64")
             total = self.short_add(x.to("f64"), y)
@@ -317,6 +344,18 @@ class _VectorNetwork:
         exponent_field = (bits + (shift << F32.point)) & F32.exponent_mask
         return where(x == 0, x, (bits & ~F32.exponent_mask | exponent_field).view("f32"))
 
+    def add_in_f64(self, x: Vector, y: Vector) -> Vector:
+        total = floats.odd_total([x, y])
+        bits = self.unit.vector_round_sum(F32, total, [x.bits < 0, y.bits < 0])
+        return where(total.is_nan, float("nan"), bits.view("f32"))
+
+    def written(self, format: Format, x: Vector) -> Vector:
+        """The bits of x, rounded to this format. A zero already has its sign."""
+        bits = self.unit.vector_round_sum(format, x, [x.bits < 0])
+        if self.unit.zero_sign != "ieee":
+            bits = where(x == 0, where(x.bits < 0, bits.like(format.sign_bit), 0), bits)
+        return where(x.is_nan, format.exponent_mask | format.quiet_bit, bits)
+
     @staticmethod
     def short_add(x: Vector, y: Vector) -> Vector:
         larger, smaller = where(abs(x) < abs(y), y, x), where(abs(x) < abs(y), x, y)
@@ -327,7 +366,9 @@ class _VectorNetwork:
         return (larger + (where(cut == count, cut, cut + 0.5) * coarse).with_sign_of(smaller)).to("f32")
 
     def rounded(self, x: Vector) -> Vector:
-        return floats.flush(x, 2.0**self.unit.working.min_exponent) if self.unit.flush and not self.step.ordinary else x
+        if self.step.ordinary or not self.unit.flushes_results:
+            return x
+        return floats.flush(x, 2.0**self.unit.working.min_exponent)
 
     def narrowed(self, x: Vector) -> Vector:
         format = self.unit.result
@@ -335,7 +376,7 @@ class _VectorNetwork:
             return x.bits
         if format == self.unit.working:
             return where(x.is_nan, self.unit.nan_bits, x.bits)
-        rounded = x
+        rounded = x if self.unit.has_native_operations else x.to("f64")
         if self.unit.narrowing == "each_twice":
-            rounded = floats.to_precision(x.to("f64"), format.fraction_bits, "nearest_even").to("f32")
-        return where(x.is_nan, self.unit.nan_bits, floats.encode(format, rounded))
+            rounded = floats.to_precision(x.to("f64"), format.fraction_bits, self.unit.rounding)
+        return where(x.is_nan, self.unit.nan_bits, self.written(format, rounded))

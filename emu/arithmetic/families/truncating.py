@@ -5,12 +5,12 @@ leaves 1.5 and 0.125, so their sum is 1.625. Only then is it rounded to the accu
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
-from emu.arithmetic.family import Family, Scales, align, ieee_special, read, round_result, terms_of
-from emu.arithmetic.parameters import FRACTION_BITS, ROUNDING, Datapath, choice, nan_field, number, switch
+from emu.arithmetic.family import Scales, align, ieee_special, round_result, terms_of
+from emu.arithmetic.float_family import FloatFamily, rounding_field, term_signs
+from emu.arithmetic.parameters import FRACTION_BITS, Datapath, choice, number
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
@@ -19,32 +19,27 @@ from emu.formats import BF16, F16, F32, Format
 
 
 @dataclass(frozen=True, kw_only=True)
-class TruncatingSum(Family):
+class TruncatingSum(FloatFamily):
     fraction_bits: int = number(1, 300, wording=FRACTION_BITS)
     floor: int = number(-300, 127, -300, wording="aligns to an exponent of at least {new}, not {old}")
     alignment: Rounding = choice(Rounding, "toward_zero", wording="cuts each term with the rounding {new}, not {old}")
-    rounding: Rounding = choice(Rounding, "toward_zero", wording=ROUNDING)
+    rounding: Rounding = rounding_field("toward_zero")
     result_bits: int | None = number(
         1, 23, None, wording="keeps {new} fraction bits in the result, not {old}", none_means="kept_bits"
     )
-    flush_inputs: bool = switch(on="reads subnormal inputs as zero", off="keeps subnormal inputs")  # c too
-    flush_result: bool = switch(on="flushes subnormal results to zero", off="keeps subnormal results")
-    nan: int | None = nan_field(32)  # by default, every bit but the sign
 
     accumulators = (F32, F16, BF16)
 
     def validate(self) -> None:
         self.require(self.kept_bits <= self.accumulator.fraction_bits, f"has more result_bits than {self.accumulator}")
-        is_nan = exact.is_nan(self.accumulator, self.nan_bits)
-        self.require(is_nan, f"has nan={self.nan_bits:#x}, which is no {self.accumulator} NaN")
 
     @property
     def kept_bits(self) -> int:
         return self.result_bits or self.accumulator.fraction_bits
 
     @property
-    def nan_bits(self) -> int:
-        return self.accumulator.sign_bit - 1 if self.nan is None else self.nan
+    def usual_nan(self) -> int:
+        return self.accumulator.sign_bit - 1
 
     @property
     def datapath(self) -> Datapath:
@@ -52,19 +47,12 @@ class TruncatingSum(Family):
             term_widths=(self.fraction_bits,),
             result_bits=self.result_bits,
             aligns_terms=True,
-            rounds_one_way=self.rounding not in exact.TO_NEAREST,
+            rounds_one_way=self.rounds_one_way,
             floor=self.floor,
         )
 
-    def reading(self, format: Format) -> Reading:
-        return Reading(format=format, flush="keep_sign" if self.flush_inputs else "none")
-
-    @cached_property
-    def c_reading(self) -> Reading:
-        return TruncatingSum.reading(self, self.accumulator)
-
     def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
-        return self.add(terms_of(a, b, read(self.c_reading, c_bits, "c", trace), trace), trace)
+        return self.add(terms_of(a, b, self.read_c(c_bits, trace), trace), trace)
 
     def add(self, terms: dict[str, Term], trace: Trace) -> int:
         special = ieee_special(terms, self.accumulator, self.nan_bits, trace)
@@ -75,16 +63,14 @@ class TruncatingSum(Family):
         grid = top - self.fraction_bits
         total = sum(align(name, term.value, grid, self.alignment, trace) for name, term in terms.items())
         trace.add("sum", "the aligned terms", after=total)
-        bits = round_result(self.accumulator, total, trace, self.rounding, self.kept_bits)
-        if self.flush_result and (result := exact.decode(self.accumulator, bits)).is_subnormal:
-            trace.add("flush", "the result", result.value, 0)
-            return 0
-        return exact.unsigned_zero(self.accumulator, bits)
+        return self.round_sum(self.accumulator, total, terms.values(), trace, self.kept_bits)
 
     @property
     def has_ordinary_route(self) -> bool:
         # Aligned terms must fit an i32, and the floor must lie below every ordinary term.
-        return self.products_fit_f32 and 8 <= self.fraction_bits <= 28 and self.floor < -100
+        return (
+            self.products_fit_f32 and 8 <= self.fraction_bits <= 28 and self.floor < -100 and self.zero_sign != "ieee"
+        )
 
     def vector_step(self, step: Step) -> Vector:
         return self.vector_add(step, list(step.ks), step.c)
@@ -103,15 +89,16 @@ class TruncatingSum(Family):
             total = step.truncated_total(ks, c, top - self.fraction_bits, bits)
             return floats.cut(total, self.kept_bits, "toward_zero").bits
         total = step.aligned_total(ks, c, top - self.fraction_bits, self.alignment, bits)
-        total = floats.to_precision(total, self.kept_bits, self.rounding, format.min_exponent)
-        if self.flush_result:
-            total = floats.flush(total, 2.0**format.min_exponent)
-        return where(total.is_nan, self.nan_bits, floats.unsigned_zero(format, floats.encode(format, total)))
+        result = self.vector_round_sum(format, total, term_signs(step, ks, c), self.kept_bits)
+        return where(total.is_nan, self.nan_bits, result)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WidenedSum(TruncatingSum):
-    """Narrow inputs run as f16, in two truncating steps from zero, and c is added last by one IEEE addition."""
+    """Narrow inputs run as f16, in two truncating steps from zero, and c is added last by one IEEE addition.
+
+    The parameters describe the two steps. The last addition rounds to nearest even and flushes nothing.
+    """
 
     run: int = number(1, 64, 2, kind="divisor")  # the two steps take this many consecutive k in turn
 
@@ -129,22 +116,30 @@ class WidenedSum(TruncatingSum):
     def halves(self) -> list[list[int]]:
         return [[k for k in range(self.depth) if k // self.run % 2 == half] for half in (0, 1)]
 
+    @property
+    def _neutral_zero(self) -> int:
+        """The zero to start from, which has no say in the sign of a zero sum."""
+        return self.accumulator.sign_bit if self.zero_sign == "ieee" and self.rounding != "down" else 0
+
     def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
         format = self.accumulator
         terms = terms_of(a, b, exact.decode(format, c_bits), trace)
-        partial = exact.ZERO
+        partial = exact.decode(format, self._neutral_zero)
         for half in self.halves:
             addends = {f"p{k}": terms[f"p{k}"] for k in half} | {"the sum": partial}
             partial = self.c_reading.term(self.add(addends, trace))
         special = ieee_special({"the sum": partial, "c": terms["c"]}, format, self.nan_bits, trace)
         if special is not None:
             return special
-        trace.add("sum", "the sum and c", after=partial.value + terms["c"].value)
-        return round_result(format, partial.value + terms["c"].value, trace)
+        total = partial.value + terms["c"].value
+        trace.add("sum", "the sum and c", after=total)
+        if not total and partial.sign == terms["c"].sign == -1:
+            return format.sign_bit
+        return round_result(format, total, trace)
 
     def vector_step(self, step: Step) -> Vector:
         format = self.accumulator
-        partial = step.c.like(0)
+        partial = step.c.like(self._neutral_zero)
         for half in self.halves:
             partial = self.vector_add(step, half, partial)
         # An f32 addition is wide enough that rounding it again to 16 bits is the same as rounding once.

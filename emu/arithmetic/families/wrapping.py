@@ -5,13 +5,14 @@ exponent and keeps `sum_bits` of their sum. With fraction_bits = 24 and sum_bits
 times that power of two, so nine terms of 1.0 add up to -7.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
-from emu.arithmetic.family import Family, Scales, align, ieee_special, terms_of
+from emu.arithmetic.family import Scales, align, ieee_special, terms_of
+from emu.arithmetic.float_family import FloatFamily, ZeroSign, flush_result_field, term_signs, zero_sign_field
 from emu.arithmetic.parameters import FRACTION_BITS, SUM_BITS, Datapath, choice, format_field, number, scale_span_field
 from emu.arithmetic.reading import DEAD, Reading
 from emu.arithmetic.step import Step
@@ -19,9 +20,9 @@ from emu.arithmetic.trace import Trace
 from emu.compiled.vector import Vector, maximum, minimum, where
 from emu.formats import E2M1, E4M3, E8M0, F32, Format
 
-NAN = 0x7FC00000
 EXPONENT_OFFSET = 230  # with sum_bits, what the adder adds to every exponent; a dead term has zero
 EXPONENT_MODULUS = 1024  # of the adder's 10-bit exponents
+COUNTS_AS_TINY = EXPONENT_MODULUS // 2 - F32.bias  # a result from this exponent up, whose field is read as negative
 QUAD_MODULUS = 64  # of the quad stage's 6-bit exponents
 NO_FLOOR = -600  # below every scaled product
 AMPLE_SUM_BITS = 40  # no sum wraps
@@ -39,14 +40,16 @@ class Addend(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WrappingSum(Family):
+class WrappingSum(FloatFamily):
     packing: Packing = choice(Packing, "single")  # how many products a first stage merges into one addend
     fraction_bits: int = number(8, 30, 24, wording=FRACTION_BITS)
     sum_bits: int = number(16, 48, wording=SUM_BITS)  # the sum wraps to this many bits, two's complement
-    sticky: Sticky = choice(Sticky, "any")  # whose lost bits push a tie away from zero
+    sticky: Sticky = choice(Sticky, "any")  # whose lost bits push a tie of nearest_even away from zero
     exponents_wrap: bool = True  # modulo 64 in the quad stage, and 1024 in the adder
     scales: Format | None = format_field(None)
     scale_span: int = scale_span_field(4)
+    zero_sign: ZeroSign = zero_sign_field("underflow")
+    flush_result: bool = flush_result_field(True)
 
     def validate(self) -> None:
         size = self.stage_size
@@ -80,13 +83,23 @@ class WrappingSum(Family):
             term_widths=(self.fraction_bits,),
             other_widths=(self.sum_bits, *stage_widths),
             aligns_terms=True,
+            rounds_one_way=self.rounds_one_way,
             headroom=headroom,
             wraps_below=self.floor - headroom if self.exponents_wrap else None,
             scale_span=self.scale_span,
         )
 
     def reading(self, format: Format) -> Reading:
-        return Reading(format=format, zeros_are_dead=self.packing == "single")
+        return replace(super().reading(format), zeros_are_dead=self.packing == "single")
+
+    @property
+    def usual_nan(self) -> int:
+        return F32.exponent_mask | F32.quiet_bit
+
+    @property
+    def least_rounded(self) -> int:
+        """The exponent below which the result has fewer bits. One that is to be flushed is first rounded in full."""
+        return floats.NO_MIN_EXPONENT if self.flush_result else F32.min_exponent
 
     @property
     def scaled_together(self) -> list[Sequence[int]]:
@@ -103,8 +116,8 @@ class WrappingSum(Family):
         return found
 
     def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
-        terms = terms_of(a, b, exact.decode(F32, c_bits), trace)
-        special = ieee_special(terms, F32, NAN, trace)
+        terms = terms_of(a, b, self.read_c(c_bits, trace), trace)
+        special = ieee_special(terms, F32, self.nan_bits, trace)
         if special is not None:
             return special
         stage = {"single": self._single, "pair": self._pair, "quad": self._quad}[self.packing]
@@ -112,7 +125,7 @@ class WrappingSum(Family):
         for start in range(0, self.depth, self.stage_size):
             products = {f"p{k}": terms[f"p{k}"] for k in range(start, start + self.stage_size)}
             addends += stage(products, scales[start - start % self.scale_span] if scales else None, trace)
-        return self._add(addends, trace)
+        return self._add(addends, terms.values(), trace)
 
     def _single(self, terms: dict[str, Term], scales: tuple[int, int] | None, trace: Trace) -> list[Addend]:
         return [Addend(name, term.value, term.exponent) for name, term in terms.items() if term.significand]
@@ -152,7 +165,7 @@ class WrappingSum(Family):
         trace.add("scale", "+".join(products), sum(p.value for p in products.values()), value)
         return [Addend("+".join(products), value, top - restore)] if merged else []
 
-    def _add(self, addends: list[Addend], trace: Trace) -> int:
+    def _add(self, addends: list[Addend], terms: Iterable[Term], trace: Trace) -> int:
         grid = max([self.floor, *(addend.exponent for addend in addends)]) - self.fraction_bits
         kept = [align(name, value, grid, "toward_zero", trace) for name, value, _ in addends]
         trace.add("sum", "the aligned terms", after=sum(kept))
@@ -161,24 +174,26 @@ class WrappingSum(Family):
         if total != sum(kept):
             trace.add("wrap", "the sum", sum(kept), total)
         if not total:
-            return 0
+            return self.conform(F32, 0, total, terms, trace)
         cut = [addend.value for addend, part in zip(addends, kept, strict=True) if addend.value != part]
         pushes = {"any": cut, "same_sign": [value for value in cut if (value < 0) == (total < 0)], "none": []}
-        last = exact.lg(total) - F32.fraction_bits
-        result = exact.to_grid(total, last, "nearest_away" if pushes[self.sticky] else "nearest_even")
+        is_pushed = self.rounding == "nearest_even" and pushes[self.sticky]
+        last = max(exact.lg(total), self.least_rounded) - F32.fraction_bits
+        result = exact.to_grid(total, last, "nearest_away" if is_pushed else self.rounding)
         trace.add("round", "the f32 result", total, result, last)
-        # The exponent field is read as a signed 10-bit number, so a huge one counts as tiny.
-        if not 0 < exact.lg(result) + F32.bias < EXPONENT_MODULUS // 2:
+        is_flushed = self.flush_result and exact.lg(result) < F32.min_exponent
+        if is_flushed or exact.lg(result) >= COUNTS_AS_TINY:
             trace.add("flush", "the result", result, 0)
-            return F32.sign_bit if total < 0 else 0
-        return exact.encode(F32, result)
+            result = 0
+        return self.conform(F32, exact.encode(F32, result, -1 if total < 0 else 1), total, terms, trace)
 
     @property
     def has_ordinary_route(self) -> bool:
-        return self.products_fit_f32 and self.packing == "single" and self.sum_bits <= 30 and self.fraction_bits <= 28
+        fits_i32 = self.sum_bits <= 30 and self.fraction_bits <= 28
+        return self.products_fit_f32 and self.packing == "single" and fits_i32 and self.rounds_as_processors_do
 
     def vector_step(self, step: Step) -> Vector:
-        c = floats.decode(F32, step.c).to(step.real)
+        c = self.c_reading.value(step.c).to(step.real)
         c_exponent = where(c == 0, DEAD, step.c_exponent(F32, step.c))
         if self.packing == "single":
             values, exponents = [step.product(k) for k in step.ks], [step.top_exponent(step.ks)]
@@ -196,16 +211,24 @@ class WrappingSum(Family):
         else:
             total = total - (total * 2.0**-self.sum_bits + 0.5).rounded("down") * 2.0**self.sum_bits
         pushed = self._vector_sticky(step, terms, kept, total)
-        # Half a unit more, away from zero, breaks a tie and changes no other rounding.
-        doubled = total + total
-        doubled = where(pushed & (abs(total) >= 1 << 24), where(total < 0, doubled - 1, doubled + 1), doubled)
         if step.ordinary:
+            # Half a unit more, away from zero, breaks a tie and changes no other rounding.
+            doubled = total + total
+            doubled = where(pushed & (abs(total) >= 1 << 24), where(total < 0, doubled - 1, doubled + 1), doubled)
             return (doubled.to("f32") * floats.power(grid - 1, "f32")).bits
-        result = doubled.to("f32").to("f64") * floats.power(grid - 1, "f64") + 0
-        counts_as_tiny = abs(result) >= 2.0 ** (EXPONENT_MODULUS // 2 - F32.bias)
-        result = floats.flush(where(counts_as_tiny, result * 0, result), 2.0**F32.min_exponent)
+        bits = self._vector_rounded(total * floats.power(grid, "f64"), pushed, term_signs(step, step.ks, c))
         plain = floats.total([*map(step.product, step.ks), c])  # not finite only if a term is not
-        return where(plain.is_nan, NAN, where(plain.is_finite, result, plain).to("f32").bits)
+        return where(plain.is_nan, self.nan_bits, where(plain.is_finite, bits, plain.to("f32").bits))
+
+    def _vector_rounded(self, total: Vector, pushed: Vector, signs: Iterable[Vector]) -> Vector:
+        result = floats.to_precision(total, F32.fraction_bits, self.rounding, self.least_rounded)
+        if self.rounding == "nearest_even":
+            away = floats.to_precision(total, F32.fraction_bits, "nearest_away", self.least_rounded)
+            result = where(pushed, away, result)
+        result = where(abs(result) >= 2.0**COUNTS_AS_TINY, result * 0, result)
+        if self.flush_result:
+            result = floats.flush(result, 2.0**F32.min_exponent)
+        return self.vector_conform(F32, result.to("f32").bits, total, signs)
 
     def _vector_sticky(self, step: Step, terms: list[Vector], kept: list[Vector], total: Vector) -> Vector:
         """Where a term lost bits that push a tie away from zero."""

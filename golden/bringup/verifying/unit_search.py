@@ -31,7 +31,9 @@ def _nearest(device: Device, suspects: Iterable[Neighbour], sample: list[SeenOut
     found: dict[Hashable, Neighbour] = {}
     for suspect in suspects:
         kind = _kind_of_change(suspect)
-        if kind not in found and (confirmed := device.confirmed(suspect, sample)):
+        # A rule can say just what a parameter does, and the parameter comes first.
+        is_known = kind in found or any(each.behaviour.startswith(suspect.behaviour) for each in found.values())
+        if not is_known and (confirmed := device.confirmed(suspect, sample)):
             found[kind] = confirmed
     return list(found.values())
 
