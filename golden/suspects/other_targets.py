@@ -29,7 +29,8 @@ def other_units(
     found: dict[Family, list[Occurrence]] = {}
     for target in emu.targets():
         sizes = get_target(target).wave_sizes
-        usual = lanes if lanes is not None and lanes in sizes and len(sizes) > 2 else sizes[0]
+        is_built_to_size = len(sizes) > 2  # a GPU has one wave size, or two
+        usual = lanes if is_built_to_size and lanes is not None and lanes in sizes else sizes[0]
         for size in dict.fromkeys([usual, *sizes]):
             for op in emu.instructions(target, lanes=size, all_formats=True):
                 if accepts(op) and op.arithmetic != unit:

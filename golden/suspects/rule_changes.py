@@ -22,7 +22,7 @@ def unchanged(format: Format, bits: np.ndarray) -> np.ndarray:
 
 
 def flushed(format: Format, bits: np.ndarray) -> np.ndarray:
-    is_subnormal = (bits & format.exponent_mask == 0) & (_magnitude(format, bits) != 0)
+    is_subnormal = ((bits & format.exponent_mask) == 0) & (_magnitude(format, bits) != 0)
     sign_bit = 0 if format.specials == "zero_nan" else format.sign_bit  # there, -0 would be the NaN
     return np.where(is_subnormal, bits & sign_bit, bits)
 
@@ -33,7 +33,7 @@ def unsigned_zero(format: Format, bits: np.ndarray) -> np.ndarray:
 
 def saturated(format: Format, bits: np.ndarray) -> np.ndarray:
     is_infinite = (_magnitude(format, bits) == format.exponent_mask) & (format.specials == "ieee")
-    return np.where(is_infinite, bits & format.sign_bit | format.largest_bits, bits)
+    return np.where(is_infinite, (bits & format.sign_bit) | format.largest_bits, bits)
 
 
 def is_nan(format: Format, bits: np.ndarray) -> np.ndarray:

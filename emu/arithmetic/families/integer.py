@@ -34,10 +34,12 @@ class IntegerSum(Family):
         total = sum(term.value for term in terms_of(a, b, exact.decode(S32, c_bits), trace).values())
         trace.add("sum", "the products and c", after=total)
         limit, one = exact.power(31), exact.power(0)
-        kept = min(max(total, -limit), limit - one) if self.saturate else (total + limit) % (2 * limit) - limit
+        saturated = min(max(total, -limit), limit - one)
+        wrapped = (total + limit) % (2 * limit) - limit
+        kept = saturated if self.saturate else wrapped
         if kept != total:
             trace.add("saturate" if self.saturate else "wrap", "the result", total, kept)
-        return kept // one & 0xFFFFFFFF
+        return (kept // one) & 0xFFFFFFFF
 
     def vector_step(self, step: Step) -> Vector:
         # 128 products of 8-bit numbers stay below 2**24, so the float multiply-add units sum them exactly.

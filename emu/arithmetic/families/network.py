@@ -60,9 +60,9 @@ class RoundedNetwork(FloatFamily):
 
     def validate(self) -> None:
         self.require(isinstance(self.order, str), f"needs its order as text, not {self.order!r}")
-        complete = sorted(self.tree.ks) == list(range(self.depth)) and self.tree.count("c") == 1
+        names_each_once = sorted(self.tree.ks) == list(range(self.depth)) and self.tree.count("c") == 1
         self.require(
-            complete, f"needs an order that names c and each of p0 to p{self.depth - 1} once, not {self.order!r}"
+            names_each_once, f"needs an order that names c and each of p0 to p{self.depth - 1} once, not {self.order!r}"
         )
         self.require(self.scales in (None, E8M0, E4M3), f"takes e8m0 or e4m3 scales, not {self.scales}")
         self.require(self.scales or not self.tree.count("scale"), "has scale(...) in its order, but no scales")
@@ -127,7 +127,11 @@ class RoundedNetwork(FloatFamily):
     @property
     def scaled_together(self) -> list[Sequence[int]]:
         groups = [(k,) for k in range(self.depth)] if self.scales_factors else self.tree.scaled_products()
-        return [(ks[0] - ks[0] % self.scale_span, *ks) for ks in groups]
+        return [(self.scale_source(ks[0]), *ks) for ks in groups]
+
+    def scale_source(self, k: int) -> int:
+        """The first product of k's span, whose scales all of the span takes."""
+        return k - k % self.scale_span
 
     def repairs(self) -> dict[str, dict[str, Any]]:
         found: dict[str, dict[str, Any]] = {}
@@ -158,6 +162,14 @@ class RoundedNetwork(FloatFamily):
 
     def vector_step(self, step: Step) -> Vector:
         return _VectorNetwork(self, step).result()
+
+
+def _to_odd(value: int, grid: int) -> int:
+    """Truncate to a multiple of 2**grid, and set the last bit if anything was lost."""
+    magnitude = exact.to_grid(abs(value), grid, "toward_zero")
+    if magnitude != abs(value):
+        magnitude |= exact.power(grid)
+    return -magnitude if value < 0 else magnitude
 
 
 class _PlainNetwork:
@@ -195,7 +207,7 @@ class _PlainNetwork:
 
     def scale_values(self, k: int) -> list[Term]:
         assert self.unit.scales
-        terms = [exact.decode(self.unit.scales, byte) for byte in self.scales[k - k % self.unit.scale_span]]
+        terms = [exact.decode(self.unit.scales, byte) for byte in self.scales[self.unit.scale_source(k)]]
         if self.unit.scales != E8M0:
             return terms
         # The byte becomes an f32's exponent field, so what e8m0 calls NaN is read as Inf.
@@ -208,7 +220,7 @@ class _PlainNetwork:
             both = a_scale.times(b_scale)
             return self.rounded(x.times(both if self.unit.scales == E8M0 else self.rounded(both, "the scales")), node)
         bits = self.bits(x, F32, F32.exponent_mask | F32.quiet_bit)
-        shift = sum(self.scales[k - k % self.unit.scale_span]) - 2 * E8M0.bias
+        shift = sum(self.scales[self.unit.scale_source(k)]) - 2 * E8M0.bias
         field = ((bits & F32.exponent_mask) >> F32.point) + shift
         wrapped = (bits & ~F32.exponent_mask) | (field % 256) << F32.point
         result = x if x.is_zero else exact.decode(F32, wrapped)
@@ -224,8 +236,7 @@ class _PlainNetwork:
         larger, smaller = sorted((x.value, y.value), key=abs, reverse=True)
         if short and smaller:
             grid = exact.lg(larger) - (24 if x.sign == y.sign else 25)  # a subtraction has one more guard bit
-            cut = exact.to_grid(abs(smaller), grid, "toward_zero")
-            odd = (cut | exact.power(grid) if cut != abs(smaller) else cut) * (-1 if smaller < 0 else 1)
+            odd = _to_odd(smaller, grid)
             self.trace.add("align", "the smaller product", smaller, odd, grid)
             smaller = odd
         total = larger + smaller
@@ -328,7 +339,7 @@ class _VectorNetwork:
         return self.rounded(a * a_scale), self.rounded(b * b_scale)
 
     def scale_values(self, k: int) -> list[Vector]:
-        codes = self.step.scales(k - k % self.unit.scale_span)
+        codes = self.step.scales(self.unit.scale_source(k))
         if self.unit.scales == E8M0:
             return [where(code == 0, 1 << 22, code << 23).view("f32") for code in codes]  # 2**-127 is subnormal
         return [floats.decode(E4M3, code) for code in codes]
@@ -340,7 +351,7 @@ class _VectorNetwork:
                 return self.rounded((x.to("f64") * (a_scale.to("f64") * b_scale.to("f64"))).to("f32"))
             return self.rounded(x * (a_scale * b_scale))
         bits = where(x.is_nan, F32.exponent_mask | F32.quiet_bit, x.bits)
-        shift = floats.total(self.step.scales(k - k % self.unit.scale_span)) - 2 * E8M0.bias
+        shift = floats.total(self.step.scales(self.unit.scale_source(k))) - 2 * E8M0.bias
         exponent_field = (bits + (shift << F32.point)) & F32.exponent_mask
         return where(x == 0, x, (bits & ~F32.exponent_mask | exponent_field).view("f32"))
 

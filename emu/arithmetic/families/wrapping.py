@@ -155,12 +155,16 @@ class WrappingSum(FloatFamily):
         else:
             (a_field, a_significand), (b_field, b_significand) = map(_e4m3_fields, scales)
             offset, gain = offset + a_field + b_field, a_significand * b_significand
-        live = [(p.sign, p.significand * gain, p.exponent + offset) for p in products.values() if p.significand]
-        if self.exponents_wrap and any(not 0 <= exponent < QUAD_MODULUS for _, _, exponent in live):
+        live = [
+            p._replace(significand=p.significand * gain, exponent=p.exponent + offset)
+            for p in products.values()
+            if p.significand
+        ]
+        if self.exponents_wrap and any(not 0 <= p.exponent < QUAD_MODULUS for p in live):
             trace.add("wrap", f"an exponent in {'+'.join(products)}")
-            live = [(sign, significand, exponent % QUAD_MODULUS) for sign, significand, exponent in live]
-        top = max((exponent for _, _, exponent in live), default=0)
-        merged = sum(sign * (significand << QUAD_BITS >> (top - exponent)) for sign, significand, exponent in live)
+            live = [p._replace(exponent=p.exponent % QUAD_MODULUS) for p in live]
+        top = max((p.exponent for p in live), default=0)
+        merged = sum(p.sign * ((p.significand << QUAD_BITS) >> (top - p.exponent)) for p in live)
         value = merged * exact.power(top - restore - PAIR_BITS)
         trace.add("scale", "+".join(products), sum(p.value for p in products.values()), value)
         return [Addend("+".join(products), value, top - restore)] if merged else []
@@ -176,8 +180,7 @@ class WrappingSum(FloatFamily):
         if not total:
             return self.conform(F32, 0, total, terms, trace)
         cut = [addend.value for addend, part in zip(addends, kept, strict=True) if addend.value != part]
-        pushes = {"any": cut, "same_sign": [value for value in cut if (value < 0) == (total < 0)], "none": []}
-        is_pushed = self.rounding == "nearest_even" and pushes[self.sticky]
+        is_pushed = self.rounding == "nearest_even" and any(self._is_sticky(value, total) for value in cut)
         last = max(exact.lg(total), self.least_rounded) - F32.fraction_bits
         result = exact.to_grid(total, last, "nearest_away" if is_pushed else self.rounding)
         trace.add("round", "the f32 result", total, result, last)
@@ -186,6 +189,12 @@ class WrappingSum(FloatFamily):
             trace.add("flush", "the result", result, 0)
             result = 0
         return self.conform(F32, exact.encode(F32, result, -1 if total < 0 else 1), total, terms, trace)
+
+    def _is_sticky(self, addend: int, total: int) -> bool:
+        """Whether the bits that this addend lost push a tie away from zero."""
+        if self.sticky == "same_sign":
+            return (addend < 0) == (total < 0)
+        return self.sticky == "any"
 
     @property
     def has_ordinary_route(self) -> bool:
@@ -208,7 +217,7 @@ class WrappingSum(FloatFamily):
         total = floats.total(kept)
         if step.ordinary:
             total = (total << (32 - self.sum_bits)) >> (32 - self.sum_bits)
-        else:
+        else:  # the same wrap, in f64
             total = total - (total * 2.0**-self.sum_bits + 0.5).rounded("down") * 2.0**self.sum_bits
         pushed = self._vector_sticky(step, terms, kept, total)
         if step.ordinary:

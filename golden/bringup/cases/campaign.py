@@ -40,11 +40,11 @@ class Spool:
             file.touch()
         lines = set(self.journal.read_bytes().split())
         starts = {line.partition(b":")[0] for line in lines}
-        return [
-            shard
-            for shard in self.run.shards()
-            if b"%d" % shard.start not in starts or _line(shard, self._read(shard)) not in lines
-        ]
+
+        def is_finished(shard: Run) -> bool:
+            return b"%d" % shard.start in starts and _line(shard, self._read(shard)) in lines
+
+        return [shard for shard in self.run.shards() if not is_finished(shard)]
 
     def _offset(self, name: str, shard: Run) -> int:
         return (shard.start - self.run.start) * self.first[name].nbytes

@@ -119,8 +119,10 @@ def _all_different(rng: CounterRng, format: Format, shape: Shape) -> np.ndarray:
     size = shape[0] * shape[1]
     if format.is_float:
         largest = format.largest_bits >> format.ignored_bits
-        count = min(max(ceil_div(size, 2), min(1 << format.fraction_bits, MOST_DISTINCT)), largest)
-        first = min(max((format.bias << format.fraction_bits) - count // 2, 1), largest + 1 - count)
+        one_binade = min(1 << format.fraction_bits, MOST_DISTINCT)
+        count = min(max(ceil_div(size, 2), one_binade), largest)  # each magnitude is used with both signs
+        one = format.bias << format.fraction_bits
+        first = min(max(one - count // 2, 1), largest + 1 - count)  # centred on 1.0, if there is room
         magnitudes = (np.arange(count, dtype=format.bits_dtype) + first) << format.ignored_bits
         values = np.concatenate([magnitudes, magnitudes | format.sign_bit])
     else:

@@ -116,11 +116,12 @@ def carrying(profile: UnitProfile, rng: CounterRng) -> Operands:
     plan = TermPlan(profile, rng)
     top = choose_top(profile, rng, plan, 4, edges=20)
     # The top binade of some formats lacks the largest significand.
-    top = np.minimum(top, profile.products.high + plan.lift - 2 * rng.chance(70))
+    top = np.minimum(top, profile.products.high + plan.lift - np.where(rng.chance(70), 2, 0))
     style = rng.pick([Style.ONES, Style.ONES, Style.ONES, Style.NEAR_ONES, Style.RANDOM])
     brim = rng.chance(10)  # 1 + 1 + 1.11...1, which falls one bit short of a power of two
     plan.put(rng.chance(rng.pick([60, 100, 100, 100]), plan.shape) & ~brim, top, style, negative=False)
-    plan.put((assign_roles(profile, rng, np.zeros_like(top)) <= 2) & brim, top, Style.POWER, negative=False)
+    c_and_two_products = assign_roles(profile, rng, c_role=np.zeros_like(top)) <= 2
+    plan.put(c_and_two_products & brim, top, Style.POWER, negative=False)
     plan.put(plan.is_c, top + rng.pick([0, 1, 2, 3] + [profile.datapath.headroom] * 4), style, rng.chance(10))
     plan.put(plan.is_c & brim, top, Style.ONES, negative=False)
     plan.scale_ones = style == Style.ONES

@@ -82,10 +82,13 @@ def encode(format: Format, negative: Any, exponent: np.ndarray, fraction: np.nda
     """The bits of 1.fraction * 2**exponent, truncated if subnormal, and kept finite."""
     point = format.fraction_bits
     field = np.minimum(exponent, format.max_exponent).astype(fraction.dtype, copy=False) + format.bias
+    code = field  # a bare power of two has nothing else
     if point:
-        significand = (fraction | 1 << point) >> np.minimum(np.maximum(1 - field, 0), point + 1)
-        field = (np.maximum(field - 1, 0) << point) + significand
-    magnitude = np.minimum(np.maximum(field, 0), format.largest_bits >> format.ignored_bits) * live
+        below_normal = np.minimum(np.maximum(1 - field, 0), point + 1)
+        significand = (fraction | (1 << point)) >> below_normal
+        code = (np.maximum(field - 1, 0) << point) + significand  # the hidden bit carries into the field
+    finite = np.minimum(np.maximum(code, 0), format.largest_bits >> format.ignored_bits)
+    magnitude = np.where(live, finite, 0)
     return with_sign(format, magnitude.astype(format.bits_dtype) << format.ignored_bits, negative)
 
 
@@ -158,9 +161,10 @@ def _side(rng: CounterRng, format: Format, lines: int, plan: _SidePlan, *, even_
     flipped, shift = np.zeros((1, 1, 1), bool), np.zeros((1, 1, 1), np.int32)
     if lines > 1:  # some lines stray from the plan, to meet its neighbours
         line = np.arange(lines)[:, None]
-        flipped, shift = rng.chance(50, (lines, 1)), rng.between(-2, 2, (lines, 1)) * (line % 4 == 2)
+        flipped = rng.chance(50, (lines, 1))
+        shift = np.where(line % 4 == 2, rng.between(-2, 2, (lines, 1)), 0)
         strays = line % strays_every == strays_every - 1
-        exponent = exponent + shift + rng.pick([-1, 0, 0, 0, 0, 1], shape) * strays
+        exponent = exponent + shift + np.where(strays, rng.pick([-1, 0, 0, 0, 0, 1], shape), 0)
         style = np.where(strays & rng.chance(30, shape), rng.between(0, len(Style) - 1, shape), style)
     fraction = _fractions(rng, format, style, shape, even_bits)
     return _Side(encode(format, negative ^ flipped, exponent, fraction, live), flipped, shift)

@@ -32,8 +32,10 @@ def _nearest(device: Device, suspects: Iterable[Neighbour], sample: list[SeenOut
     for suspect in suspects:
         kind = _kind_of_change(suspect)
         # A rule can say just what a parameter does, and the parameter comes first.
-        is_known = kind in found or any(each.behaviour.startswith(suspect.behaviour) for each in found.values())
-        if not is_known and (confirmed := device.confirmed(suspect, sample)):
+        is_said = any(each.behaviour.startswith(suspect.behaviour) for each in found.values())
+        if kind in found or is_said:
+            continue
+        if confirmed := device.confirmed(suspect, sample):
             found[kind] = confirmed
     return list(found.values())
 
