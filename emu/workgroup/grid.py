@@ -100,14 +100,7 @@ class _Call:
             raise Error(f"The kernel is {kernel!r}, but must be a plain function. It waits by calling wave.barrier().")
         if not isinstance(args, tuple | list) or isinstance(args, Writable):
             raise Error(f"args is a {type(args).__name__}, but must be a tuple. For one argument, write args=(x,).")
-        try:
-            bound = inspect.signature(kernel).bind(None, *args, **kwargs)
-        except TypeError as problem:
-            raise Error(f"The kernel cannot be called as kernel(wave, *args, **kwargs): {problem}.") from None
-        parameters = bound.signature.parameters.values()
-        positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-        names = [each.name for each in positional[1:]]  # the first is the wave
-        names += [f"args[{index}]" for index in range(len(names), len(args))]
+        names = _names_of_args(kernel, args, kwargs)
         self.kernel, self.body = kernel, code_of(kernel)
         self.args = [_argument(name, given, check) for name, given in zip(names, args, strict=False)]
         self.kwargs = {name: _argument(name, given, check) for name, given in kwargs.items()}
@@ -142,6 +135,18 @@ class _Call:
             message = str(problem) if isinstance(problem, Error) else f"{type(problem).__name__}: {problem}"
             state.report(Fault(kind="exception", message=message, events=(event,)))
             raise Stopped from problem
+
+
+def _names_of_args(kernel: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
+    """What messages call each of `args`: its parameter's name, or args[3] if it goes to a starred one."""
+    try:
+        bound = inspect.signature(kernel).bind(None, *args, **kwargs)
+    except TypeError as problem:
+        raise Error(f"The kernel cannot be called as kernel(wave, *args, **kwargs): {problem}.") from None
+    parameters = bound.signature.parameters.values()
+    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    names = [each.name for each in positional[1:]]  # the first is the wave
+    return names + [f"args[{index}]" for index in range(len(names), len(args))]
 
 
 def _argument(name: str, given: Any, check: bool) -> Any:

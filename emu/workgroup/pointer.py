@@ -51,7 +51,7 @@ class Pointer(CheckedMemory):
         return self + -offset
 
     def __getitem__(self, offsets: Any) -> Any:
-        if isinstance(offsets, slice) and offsets.stop is None and offsets.step is None:
+        if isinstance(offsets, slice) and offsets.stop is None and offsets.step is None:  # p[8:] is C's &p[8]
             return self + (offsets.start or 0)
         return self.load(offsets)
 
@@ -83,7 +83,8 @@ class Pointer(CheckedMemory):
         if other is not None:
             values[...] = self._values(other, "other")
         self._read(pattern, origin, values)
-        if mask is not None and other is None and pattern.active is not None and self._wave.checked:
+        leaves_gaps = mask is not None and other is None and pattern.active is not None
+        if leaves_gaps and self._wave.checked:
             return Registers(values, self._wave, Origin("masked load with no other=", here()), active.copy())
         return values[0] if is_uniform else values
 
@@ -145,10 +146,9 @@ class Pointer(CheckedMemory):
     def _values(self, values: Any, name: str) -> np.ndarray:
         """A Python number takes the pointer's type. An array must have it already."""
         format = format_of(self.dtype)
-        if format and format.is_float:
-            if type(values) in (int, float):
-                return cast(values, format)
-        elif type(values) is int or (type(values) is float and self.dtype.kind == "c"):
+        if format and format.is_float and type(values) in (int, float):
+            return cast(values, format)
+        if type(values) is int or (type(values) is float and self.dtype.kind == "c"):
             return np.array(values, self.dtype)
         array = as_array(values, name)
         if array.dtype != self.dtype:

@@ -16,7 +16,8 @@ from emu.workgroup.wave import Wave
 __all__ = ["apply_data_layout", "apply_transpose", "coop_row_major_2d", "cooperative"]
 
 MIN_DEPTH = 4  # the fewest k that one wave can hold of a cooperative fragment
-_OTHER = {"matrix_a": "matrix_b", "matrix_b": "matrix_a", "row_major": "col_major", "col_major": "row_major"}
+_OTHER_USE = {"matrix_a": "matrix_b", "matrix_b": "matrix_a"}
+_OTHER_ORDER = {"row_major": "col_major", "col_major": "row_major"}
 
 
 def coop_row_major_2d(wave: Wave) -> tuple[int, int]:
@@ -64,7 +65,7 @@ def _transposed(kind: FragmentType) -> FragmentType:
     _require_rocwmma(kind)
     if kind.use == "accumulator":
         raise Error("An accumulator cannot be transposed in place. Store it in the other memory order instead.")
-    return _declared(kind, _OTHER[kind.use], _OTHER[str(kind.order)], kind.share)
+    return _declared(kind, _OTHER_USE[kind.use], _OTHER_ORDER[str(kind.order)], kind.share)
 
 
 @lru_cache(maxsize=1024)

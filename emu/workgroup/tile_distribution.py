@@ -116,7 +116,7 @@ class Encoding:
                 rest, values[digit] = np.divmod(rest, self._lengths[digit])
         table = np.zeros((len(rest), len(self.hs)), np.int64)
         for major, minor in sorted(values):
-            if major:
+            if major:  # a digit (0, i) only makes copies
                 table[:, major - 1] = table[:, major - 1] * self._lengths[major, minor] + values[major, minor]
         table.flags.writeable = False
         return table.reshape(*self.p_lengths, slots, len(self.hs))

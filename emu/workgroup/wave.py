@@ -44,16 +44,17 @@ class Workgroup:
         self.shared_bytes = 0
         self.waves: dict[int, WaveState] = {}
         self.exits: dict[WaveId, Site] = {}  # where each wave returned, in the order in which they did
-        self._departures = 0  # of `exits`, those that a barrier has seen
+        self._exits_reported = 0  # how many of `exits` an earlier barrier has reported
 
     def end_phase(self, waiting: list[int]) -> None:
         """Every wave has reached a barrier or returned. Those that wait go on without the others, as on AMD's GPUs."""
         for memory in self.shared.values():
             if memory.log:
                 memory.settle(self.setup.findings)
-        if waiting and len(self.exits) > self._departures:
-            self._report_early_exit(list(self.exits)[self._departures :], [self.waves[index] for index in waiting])
-            self._departures = len(self.exits)
+        if waiting and len(self.exits) > self._exits_reported:
+            newly_left = list(self.exits)[self._exits_reported :]
+            self._report_early_exit(newly_left, [self.waves[index] for index in waiting])
+            self._exits_reported = len(self.exits)
         for index in waiting:
             self.waves[index].phase += 1
 
@@ -151,7 +152,8 @@ class Wave:
             raise Error(f"op is {op!r}, but must be an instruction of {self.target} with {self.lanes} lanes.")
         words = []
         for operand, given in ((op.a, a), (op.b, b), (op.c, c)):
-            if not operand.layout or operand.right_aligned or operand.width != 8 * operand.format.dtype.itemsize:
+            fills_its_slots = operand.width == 8 * operand.format.dtype.itemsize and not operand.right_aligned
+            if not (operand.layout and fills_its_slots):
                 raise Error(f"{op.name} does not hold {operand.name} as plain {operand.format} values. Use op.execute.")
             bits = bits_of(given, operand.format, operand.name)
             shape = self.lanes, operand.layout.slots

@@ -56,7 +56,8 @@ class FileArgument:
         stored = (*shape[:-2], shape[-1], shape[-2]) if shape and self.transposed else shape
         wanted = Arrangement(where=str(self), shape=self._shape or stored, **self._storage)
         array = self.source.elements(format, wanted)
-        if self._shape is None and stored and len(stored) == 2 and array.ndim > 2:
+        has_batch_axes = self._shape is None and array.ndim > 2
+        if has_batch_axes and stored and len(stored) == 2:
             wanted = replace(wanted, shape=array.shape[:-2] + stored)
         array = wanted.apply(array)
         return array.swapaxes(-1, -2) if self.transposed and array.ndim > 1 else array

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -129,11 +130,12 @@ class ProductFiles:
         """Its exact bits, or with --round the nearest."""
         may_be_any_bits = file.format is U8 and not file.stated_format
         own = None if may_be_any_bits else file.format
-        differs = own is not None and own.dtype != format.dtype
-        if own and differs and widens(own, format):
+        if own and widens(own, format):
             note(f"{file} holds {own}, which is widened exactly to {format}")
             return emu.cast(self._exactly(file.read(own, shape)), format)
-        if self.options.round and (differs or file.dtype == np.int64):  # int64 is no format, but is NumPy's default
+        holds_another_format = own is not None and own.dtype != format.dtype
+        holds_default_integers = file.dtype == np.int64  # no format of ours, but what NumPy makes of whole numbers
+        if self.options.round and (holds_another_format or holds_default_integers):
             values = self._exactly(file.read(own, shape))
             rounded = emu.cast(values if format.is_float else to_float64(values), format)  # so as not to wrap
             note(f"{file}: rounding to {format} changed {changed(values, rounded):,} of {values.size:,} values")
@@ -168,12 +170,12 @@ class ProductFiles:
     def _number_or_file(self, name: str, text: str, working: Format) -> Any:
         if re.fullmatch(r"[-+]?[0-9]{1,9}", text):
             return int(text)
-        try:
-            return float.fromhex(text) if re.fullmatch(r"[-+]?0x.*p.*", text.lower()) else float(text)
-        except (OverflowError, ValueError):
-            if re.fullmatch(r"[-+.,0-9]+", text) and not os.path.exists(text):
-                raise Error(f"{name} is {text!r}, but must be one number, with a decimal point, or a file.") from None
-            file = self.files[name] = FileArgument(text, name)
+        is_hex_float = re.fullmatch(r"[-+]?0x.*p.*", text.lower())
+        with suppress(OverflowError, ValueError):
+            return float.fromhex(text) if is_hex_float else float(text)
+        if re.fullmatch(r"[-+.,0-9]+", text) and not os.path.exists(text):
+            raise Error(f"{name} is {text!r}, but must be one number, with a decimal point, or a file.")
+        file = self.files[name] = FileArgument(text, name)
         if file.source.format and not file.stated_format and not self.options.round:
             return file.read(None)  # the epilogue takes any dtype whose values it can hold
         if working == S32 and file.format and file.format.is_float:

@@ -40,7 +40,8 @@ class Pattern:
             return None
         order = np.argsort(self.offsets, axis=None, kind="stable")
         offsets, lanes = self.offsets.ravel()[order], self.lanes[order]
-        shared = offsets[1:][(offsets[1:] == offsets[:-1]) & (lanes[1:] != lanes[:-1])]
+        repeats_another_lane = (offsets[1:] == offsets[:-1]) & (lanes[1:] != lanes[:-1])
+        shared = offsets[1:][repeats_another_lane]
         return int(shared[0]) if len(shared) else None
 
     def cells(self, size: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from emu.workgroup.checker.races import examine
 from emu.workgroup.checker.source import Site, lines_of
 
 WAVE_BITS = 16  # more than enough to number the waves of a workgroup
+NOBODY = 0  # the owner of a cell that no wave has touched
 
 
 class Writable(NamedTuple):
@@ -97,13 +98,15 @@ class Shared(Memory):
         read = written = 0  # by the waves looked at so far
         for wave in self.reads.keys() | self.writes.keys():
             reads, writes = self.reads.pop(wave, 0), self.writes.pop(wave, 0)
-            suspects |= ((reads | writes) & written) | (writes & read)
+            suspects |= (reads | writes) & written  # this wave touches what another wrote
+            suspects |= writes & read  # or writes what another read
             read, written = read | reads, written | writes
         if suspects:
             self.examine(self._flags(suspects), self._flags(self.known), findings)
         self.known, self.early, self.log = self.known | written, 0, []
 
     def _flags(self, bits: int) -> np.ndarray:
+        """A set of bytes as a bool for each."""
         packed = np.frombuffer(bits.to_bytes(len(self.data) // 8 + 1, "little"), np.uint8)
         return np.unpackbits(packed, bitorder="little").view(bool)
 
@@ -123,7 +126,7 @@ class Global(Memory):
         if writable and given.is_output:
             self.required = _required(name, given.where, self.array.shape)
         if self.watched:
-            self.owner = np.zeros(self.data.size, np.int64)  # the last wave to touch each cell, counting from 1
+            self.owner = np.zeros(self.data.size, np.int64)  # the last wave to touch each cell, or NOBODY
             self.contested = np.zeros(self.data.size, bool)  # touched by more than one wave
             self.written = np.zeros(self.data.size, bool)
             self.early = np.zeros(self.data.size, bool)  # of an output, read before it was written
@@ -135,9 +138,10 @@ class Global(Memory):
 
     def record(self, access: Access) -> None:
         self.log.append(access)
-        cells, wave = access.cells(), (access.who.group << WAVE_BITS | access.who.wave) + 1
+        cells = access.cells()
+        wave = NOBODY + 1 + (access.who.group << WAVE_BITS | access.who.wave)  # unique in the launch
         owner = self.owner[cells]
-        self.contested[cells[(owner != 0) & (owner != wave)]] = True
+        self.contested[cells[(owner != NOBODY) & (owner != wave)]] = True
         self.owner[cells] = wave
         if access.writing:
             self.written[cells] = True

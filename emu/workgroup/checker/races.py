@@ -72,7 +72,8 @@ class Touches:
         rows = np.flatnonzero(chosen)
         key = self._statement(rows)
         if counterpart is not None:
-            key = key * (2 * len(self.accesses)) + self._statement(counterpart[rows])
+            statement_count = 2 * len(self.accesses)  # so that each pair of statements has a key of its own
+            key = key * statement_count + self._statement(counterpart[rows])
         return (rows[key == value] for value in np.unique(key))
 
     def _statement(self, rows: np.ndarray) -> np.ndarray:
@@ -124,6 +125,6 @@ def examine(
     earliest = rows.first_write()
     report_races("workgroup", rows.group, earliest)
     report_races("wave", rows.wave, rows.first_write(rows.group, rows.phase))
-    too_early = (earliest == NO_ROW) | (np.arange(len(earliest)) < earliest)
-    for found in rows.by_lines(too_early & ~known[rows.cell] & ~raced[rows.cell]):
+    before_any_store = (earliest == NO_ROW) | (np.arange(len(earliest)) < earliest)
+    for found in rows.by_lines(before_any_store & ~known[rows.cell] & ~raced[rows.cell]):
         report("uninitialized", "is read, but nothing has written it.", found, found[0])

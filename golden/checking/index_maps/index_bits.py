@@ -6,6 +6,7 @@ equal (or opposite) at every place have a dot product as large as the number of 
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,16 +17,20 @@ Bit = tuple[str, int]  # an axis, and a bit of its index
 MOST_CLAUSES = 8  # more would be harder to follow than examples
 
 
-def feeds(given: Indices, result: Indices) -> dict[Bit, tuple[list[Bit], bool]] | None:
-    """For each bit of `result`, the one or two bits of `given` whose XOR it is, and whether it is inverted.
+class Feed(NamedTuple):
+    """Where one bit comes from."""
 
-    None unless that holds at every place. A bit that never changes has no sources.
-    """
+    sources: list[Bit]  # the one or two bits whose XOR it is, or none if it never changes
+    is_inverted: bool
+
+
+def feeds(given: Indices, result: Indices) -> dict[Bit, Feed] | None:
+    """How each bit of `result` comes from the bits of `given`. None unless that holds at every place."""
     widths = {name: int(max(x.max(), result.get(name, x).max())).bit_length() for name, x in given.items()}
     names = [(name, bit) for name, width in widths.items() for bit in range(width)]
     signs = np.array([1.0 - 2 * (given[name] >> bit & 1) for name, bit in names]).reshape(len(names), -1)
     varying = [at for at in range(len(names)) if np.ptp(signs[at])]
-    found: dict[Bit, tuple[list[Bit], bool]] = {}
+    found: dict[Bit, Feed] = {}
     for name, indices in result.items():
         for bit in range(max(int(indices.max()).bit_length(), widths.get(name, 0))):
             wanted = 1.0 - 2 * (indices >> bit & 1)
@@ -34,7 +39,7 @@ def feeds(given: Indices, result: Indices) -> dict[Bit, tuple[list[Bit], bool]] 
             if sources is None:
                 return None
             is_inverted = bool(signs[sources, 0].prod() != wanted[0])
-            found[name, bit] = [names[at] for at in sources], is_inverted
+            found[name, bit] = Feed([names[at] for at in sources], is_inverted)
     return found
 
 
@@ -65,7 +70,8 @@ def bit_names(bits: list[Bit]) -> str:
 
 def crossing(places: Indices, sources: Indices) -> str | None:
     """'row bits 6 and 7 are exchanged', if each place holds its source's value by a rule of that sort."""
-    found = feeds(places, sources) if len(next(iter(places.values()))) else None
+    has_places = all(len(indices) for indices in places.values())
+    found = feeds(places, sources) if has_places else None
     if found is None:
         return None
     clauses, inverted, done = [], [], set()
@@ -76,7 +82,7 @@ def crossing(places: Indices, sources: Indices) -> str | None:
             continue
         if not given:
             clauses.append(f"{bit_name(bit)} is stuck at {int(is_inverted)}")
-        elif len(given) == 1 and given[0] in found and found[given[0]][0] == [bit]:
+        elif len(given) == 1 and given[0] in found and found[given[0]].sources == [bit]:
             clauses.append(f"{bit_names([bit, given[0]])} are exchanged")
             done.add(given[0])
         elif bit in given:

@@ -11,7 +11,7 @@ from emu.errors import listing
 from emu.internal import get_target
 from golden.checking import wording
 from golden.checking.index_maps.claims import Claim
-from golden.checking.index_maps.index_bits import Bit, bit_name, bit_names, feeds, inverted_words
+from golden.checking.index_maps.index_bits import Bit, Feed, bit_name, bit_names, feeds, inverted_words
 from golden.checking.report import Cause
 from golden.checking.schedules.candidates import catalogue
 
@@ -90,13 +90,13 @@ class MapComparison:
         if theirs is None or ours is None:
             return
 
-        def fed(found: dict[Bit, tuple[list[Bit], bool]], source: Bit) -> str:
-            return bit_names([bit for bit, (sources, _) in found.items() if source in sources]) or "nothing"
+        def fed(found: dict[Bit, Feed], source: Bit) -> str:
+            return bit_names([bit for bit, feed in found.items() if source in feed.sources]) or "nothing"
 
-        for source in sorted({bit for found in (theirs, ours) for sources, _ in found.values() for bit in sources}):
+        for source in sorted({bit for found in (theirs, ours) for feed in found.values() for bit in feed.sources}):
             if fed(theirs, source) != fed(ours, source):
                 yield f"{bit_name(source)} feeds {fed(theirs, source)}, but the hardware feeds {fed(ours, source)}"
-        if inverted := [bit for bit in theirs if bit in ours and theirs[bit][1] != ours[bit][1]]:
+        if inverted := [bit for bit in theirs if bit in ours and theirs[bit].is_inverted != ours[bit].is_inverted]:
             yield inverted_words(inverted)
 
     def cause(self, kind: str, words: str, outputs: int | None = None) -> Cause:
@@ -141,9 +141,10 @@ class MapComparison:
             yield self.cause("permuted", words, int(beyond.sum()))
 
     def _collisions(self) -> Iterator[Cause]:
-        again = np.flatnonzero((self.claim.places[1:] == self.claim.places[:-1]).all(axis=1))
+        places = self.claim.places  # sorted, so entries that share a slot are adjacent
+        again = np.flatnonzero((places[1:] == places[:-1]).all(axis=1))
         if len(again):
-            (lane, slot), both = self.claim.places[again[0]], self.claim.elements[again[0] : again[0] + 2]
+            (lane, slot), both = places[again[0]], self.claim.elements[again[0] : again[0] + 2]
             first, second = map(self.element, both)
             words = f"a collision: lane {lane}, slot {slot} is given both ({first}) and ({second})"
             if len(again) > 1:
@@ -153,8 +154,9 @@ class MapComparison:
     def _holes(self) -> Iterator[Cause]:
         kind = "unwritten" if self.name == "d" else "missing-k"
         elements = self.claim.elements[(self.claim.elements < self.shape).all(axis=1)]
-        missing, idle = np.ones(self.shape, bool), self.truth[..., 0] >= 0
+        missing = np.ones(self.shape, bool)  # elements that the map puts nowhere
         missing[tuple(elements.T)] = False
+        idle = self.truth[..., 0] >= 0  # slots that the hardware reads, and the map does not fill
         idle[tuple(self.claim.places[self.held[:, 0] >= 0].T)] = False
         if missing.any():
             count = int(missing.sum())
