@@ -57,7 +57,7 @@ class Instruction:
     def _require_shapes(self) -> None:
         if (self.sparsity is None) != (self.index is None):
             raise Error(f"{self.name} must have both a sparsity and an index operand, or neither.")
-        if len({self.a_scale is None, self.b_scale is None, self.scale_block is None}) > 1:
+        if not (self.a_scale is None) == (self.b_scale is None) == (self.scale_block is None):
             raise Error(f"{self.name} must have all of a_scale, b_scale and scale_block, or none.")
         lead = self.d.shape[:-2]
         kept, group = self.sparsity or (1, 1)
@@ -343,6 +343,8 @@ def defined_bits(bits: np.ndarray, format: Format, unknown: frozenset[str]) -> n
             mask[magnitude > format.exponent_mask] = format.exponent_mask | format.quiet_bit
         elif NAN_BITS in unknown and format.specials == "top_nan":
             mask[magnitude > format.largest_bits] = format.sign_bit - 1
-        if ZERO_SIGN in unknown or NEGATIVE_ZERO in unknown:
-            mask[magnitude == 0 if ZERO_SIGN in unknown else bits == format.sign_bit] = format.sign_bit - 1
+        if ZERO_SIGN in unknown:
+            mask[magnitude == 0] = format.sign_bit - 1
+        elif NEGATIVE_ZERO in unknown:
+            mask[bits == format.sign_bit] = format.sign_bit - 1
     return mask

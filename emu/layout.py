@@ -57,7 +57,8 @@ class Layout:
             for number, names in ((lanes, lane), (slots, slot)):
                 for bit, name in enumerate(names.split()):
                     if name != ".":
-                        index[name[0]] = index[name[0]] ^ (number >> bit & 1) << int(name[1:])
+                        axis, place = name[0], int(name[1:])
+                        index[axis] = index[axis] ^ (((number >> bit) & 1) << place)
             return tuple(index.values())
 
         for name in (lane + " " + slot).split():
@@ -83,7 +84,7 @@ class Layout:
     @cached_property
     def table(self) -> np.ndarray:
         lane, slot = np.indices((self.lanes, self.slots))
-        columns = (0, *self._formula(lane, slot))[-3:]
+        columns = (0, *self._formula(lane, slot))[-3:]  # block 0, unless the formula gives one
         table = np.stack([np.broadcast_to(column, lane.shape) for column in columns], axis=-1).astype(np.int64)
         table[(table < 0).any(axis=-1)] = -1
         table.flags.writeable = False

@@ -95,10 +95,13 @@ class ThreadEmitter(Emitter):
             return self.each_lane(f"copysign.{x.kind} $0, $2, $1;", *operands)
         if name == "round":
             whole = x.rounded("toward_zero")
-            return whole + (-(abs(x - whole) >= 0.5).to("i32")).to(x.kind).with_sign_of(x)
+            one_if_away = -(abs(x - whole) >= 0.5).to("i32")  # a mask widens to -1
+            return whole + one_if_away.to(x.kind).with_sign_of(x)
         if name == "fma":
             return self.each_lane(f"fma.rn.{x.kind} $0, $1, $2, $3;", *operands)
-        return self.each_lane(f"{'abs' if name == 'fabs' else f'cvt.{_ROUNDINGS[name]}.{x.kind}'}.{x.kind} $0, $1;", x)
+        if name == "fabs":
+            return self.each_lane(f"abs.{x.kind} $0, $1;", x)
+        return self.each_lane(f"cvt.{_ROUNDINGS[name]}.{x.kind}.{x.kind} $0, $1;", x)
 
 
 def _entry(count, b, c, d, e, f, g, h, i, j, k, m):  # type: ignore[no-untyped-def]

@@ -63,37 +63,52 @@ def legal_settings(generation: int, op: Instruction) -> dict[str, Sequence[int]]
 
 
 def modify(generation: int, op: Instruction, settings: dict[str, int]) -> Instruction:
+    """The same fields mean one thing on each sort of instruction."""
     require_settings(op, settings, legal_settings(generation, op))
-    cbsz, abid, blgp = (settings.get(name, 0) for name in ("cbsz", "abid", "blgp"))
-    changed: dict[str, Operand] = {}
     if op.index:
-        chosen = 0 if cbsz else abid
-        changed["index"] = replace(op.index, layout=maps.shifted(op.a.storage, 16, chosen * op.a.storage.slots))
-    elif op.a_scale and op.b_scale:
-        for bit, (side, operand) in enumerate((("a", op.a_scale), ("b", op.b_scale))):
-            byte = (settings.get("opsel", 0) >> bit & 1) + 2 * (settings.get("opsel_hi", 0) >> bit & 1)
-            changed[operand.name] = replace(operand, layout=maps.scale(side, op.m, byte))
-    elif op.a.format == F64:  # no lanes move: the field is what assembly spells neg:[a,b,c]
-        if blgp and "neg" in settings:
-            raise Error(f"blgp and neg are one field on {op.name}. Give only one of them.")
-        negate = blgp or settings.get("neg", 0)
-        changed = {
-            x.name: replace(x, negated=(True, True)) for bit, x in enumerate((op.a, op.b, op.c)) if negate >> bit & 1
-        }
+        chosen = 0 if settings.get("cbsz") else settings.get("abid", 0)
+        op = replace(op, index=replace(op.index, layout=maps.shifted(op.a.storage, 16, chosen * op.a.storage.slots)))
+    elif op.a_scale:
+        op = _with_scale_bytes(op, settings.get("opsel", 0), settings.get("opsel_hi", 0))
+    elif op.a.format == F64:
+        op = _negated(op, settings)
     else:
-        if abid >= 1 << cbsz:
-            raise Error(f"abid is {abid}, but with cbsz={cbsz} it must be below {1 << cbsz}. Raise cbsz or lower abid.")
-        if cbsz:
-            changed["a"] = _broadcast(op, cbsz, abid)
-        if blgp:
-            changed["b"] = replace(op.b, route=tuple(map(LANE_PATTERNS[blgp], range(maps.LANES))))
-    op = replace(op, **changed)  # type: ignore[arg-type]
-    if "fp16_ovfl" in settings:
-        known = op.arithmetic.evidence
-        grade = known if known == "assumed" else SATURATING[generation]
-        saturating = replace(op.arithmetic, saturate=True).graded(grade if op.d.format.is_float else SATURATING_INTEGER)
-        op = replace(op, arithmetic=saturating)
-    return op
+        op = _rerouted(op, settings.get("cbsz", 0), settings.get("abid", 0), settings.get("blgp", 0))
+    return _saturating(generation, op) if "fp16_ovfl" in settings else op
+
+
+def _with_scale_bytes(op: Instruction, opsel: int, opsel_hi: int) -> Instruction:
+    """Bit 0 of the two fields numbers A's byte, and bit 1 B's."""
+    a_byte, b_byte = ((opsel >> bit & 1) + 2 * (opsel_hi >> bit & 1) for bit in (0, 1))
+    return replace(
+        op,
+        a_scale=replace(op.operands["a_scale"], layout=maps.scale("a", op.m, a_byte)),
+        b_scale=replace(op.operands["b_scale"], layout=maps.scale("b", op.m, b_byte)),
+    )
+
+
+def _negated(op: Instruction, settings: dict[str, int]) -> Instruction:
+    """On f64, BLGP moves no lanes: the field is what assembly spells neg:[a,b,c]."""
+    if "blgp" in settings and "neg" in settings:
+        raise Error(f"blgp and neg are one field on {op.name}. Give only one of them.")
+    field = settings.get("blgp") or settings.get("neg", 0)
+    a, b, c = (replace(x, negated=(True, True)) if field >> bit & 1 else x for bit, x in enumerate((op.a, op.b, op.c)))
+    return replace(op, a=a, b=b, c=c)
+
+
+def _rerouted(op: Instruction, cbsz: int, abid: int, blgp: int) -> Instruction:
+    if abid >= 1 << cbsz:
+        raise Error(f"abid is {abid}, but with cbsz={cbsz} it must be below {1 << cbsz}. Raise cbsz or lower abid.")
+    a = _broadcast(op, cbsz, abid) if cbsz else op.a
+    b = replace(op.b, route=tuple(map(LANE_PATTERNS[blgp], range(maps.LANES)))) if blgp else op.b
+    return replace(op, a=a, b=b)
+
+
+def _saturating(generation: int, op: Instruction) -> Instruction:
+    known = op.arithmetic.evidence
+    grade = known if known == "assumed" else SATURATING[generation]
+    unit = replace(op.arithmetic, saturate=True).graded(grade if op.d.format.is_float else SATURATING_INTEGER)
+    return replace(op, arithmetic=unit)
 
 
 def _broadcast(op: Instruction, cbsz: int, abid: int) -> Operand:

@@ -44,7 +44,9 @@ def version_2(request: Request) -> FragmentType:
         tall, wide = request.m // 16, request.n // 16
 
         def formula(lane: np.ndarray, slot: np.ndarray) -> tuple[Any, ...]:
-            return tall * (4 * (lane // 16) + slot % 4) + slot // 4 // wide, wide * (lane % 16) + slot // 4 % wide
+            # Each four slots are one instruction's result. The instructions' rows and columns are interleaved.
+            down, across = np.divmod(slot // 4, wide)
+            return tall * (4 * (lane // 16) + slot % 4) + down, wide * (lane % 16) + across
 
         layout = Layout.from_formula(LANES, 4 * tall * wide, formula, evidence)
     return request.build(layout, _product(request, 16, lambda a: factor_map("a", 16, request.k, "row_major", evidence)))
@@ -98,11 +100,7 @@ def _require_fit(request: Request, library: str, size_fits: bool, sizes: str, si
         )
     fitting = _instructions(request, size)
     if request.role == "c":
-        formats = [
-            format
-            for format in ACCUMULATORS
-            if any(_accumulator(op.a.format, format) == op.c.format or format == op.a.format == S8 for op in fitting)
-        ]
+        formats = [format for format in ACCUMULATORS if any(_may_be_declared(format, op) for op in fitting)]
     else:
         formats = [op.operands[request.role].format for op in fitting]
     if request.format not in formats:
@@ -112,6 +110,11 @@ def _require_fit(request: Request, library: str, size_fits: bool, sizes: str, si
         )
     if request.role != "c" and request.order is None:
         raise Error(f"In {library} a {request.use} needs its memory order. Pass 'row_major' or 'col_major'.")
+
+
+def _may_be_declared(accumulator: Format, op: Instruction) -> bool:
+    """The library also has s8 accumulators, which it loads and stores but never multiplies into."""
+    return _accumulator(op.a.format, accumulator) == op.c.format or accumulator == op.a.format == S8
 
 
 def _accumulator(inputs: Format, asked: Format) -> Format:

@@ -114,12 +114,12 @@ def _row(
     new = f"{stem}_{blocks}b_{group.inputs}" if blocks > 1 else f"{stem}_{group.inputs}"
     old = stem + group.old_suffix if group.old_suffix else new
 
-    is_new = group.generations == ONLY_4
+    # Where a lane has 32 bytes of an operand, it takes half of them from each half of K.
+    a_is_halved = mixed and a.bits == 8
+    b_is_halved = (mixed and b.bits == 8) or (group.sparse and group.generations == ONLY_4)
     source = maps.GUIDE if generation == 4 else maps.CALCULATOR
-    a_map = maps.factor("a", size, stored_k, blocks, source, halves=2 if mixed and a.bits == 8 else 1)
-    b_map = maps.factor(
-        "b", size, k, blocks, source, halves=2 if (mixed and b.bits == 8) or (is_new and group.sparse) else 1
-    )
+    a_map = maps.factor("a", size, stored_k, blocks, source, halves=2 if a_is_halved else 1)
+    b_map = maps.factor("b", size, k, blocks, source, halves=2 if b_is_halved else 1)
     d_map = maps.accumulator(size, blocks, a == F64, source)
     lead = (blocks,) if blocks > 1 else ()
     unit = units.unit(generation, a, b, stored_k, lane_elements=group.lane_elements, mixed=mixed, scaled=group.scaled)

@@ -1,4 +1,8 @@
-"""The tile, its lane maps and the storage of its metadata, all of which follow from the number of lanes."""
+"""The tile, its lane maps and the storage of its metadata, all of which follow from the number of lanes.
+
+With 8 lanes, C's 8 registers hold 64 elements, so the tile is 8 x 8. One register is a block of 4 rows by 2 columns,
+which is what a micro-op computes, from 2 words of k. So there are 4 steps along n, and 4 along k.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +13,7 @@ import numpy as np
 from emu.errors import Error
 from emu.evidence import Evidence
 from emu.formats import INDEX, Format
+from emu.integers import ceil_div, round_up
 from emu.layout import Layout
 from emu.operand import Operand
 from emu.sparsity import Sparsity
@@ -19,6 +24,11 @@ RUN = Evidence(
 REGISTERS = 8  # of C, and of a dense A
 
 
+def _shorter_side(area: int) -> int:
+    """Of the squarest rectangle whose sides are powers of two."""
+    return 1 << ((area.bit_length() - 1) // 2)
+
+
 @dataclass(frozen=True)
 class Geometry:
     lanes: int
@@ -26,7 +36,7 @@ class Geometry:
     @property
     def n(self) -> int:
         """Columns of the tile, and also its depth in 32-bit words."""
-        return 1 << (((REGISTERS * self.lanes).bit_length() - 1) // 2)
+        return _shorter_side(REGISTERS * self.lanes)
 
     @property
     def m(self) -> int:
@@ -35,7 +45,7 @@ class Geometry:
     @property
     def words(self) -> int:
         """Words of k in one micro-op, and also its columns."""
-        return 1 << ((self.lanes.bit_length() - 1) // 2)
+        return _shorter_side(self.lanes)
 
     @property
     def rows(self) -> int:
@@ -53,9 +63,8 @@ class Geometry:
 
         def formula(lane: np.ndarray, slot: np.ndarray) -> tuple[Any, ...]:
             band, step = np.divmod(slot // packed, steps)
-            return band * self.rows + lane // self.words, (
-                step * self.words + lane % self.words
-            ) * packed + slot % packed
+            word = step * self.words + lane % self.words
+            return band * self.rows + lane // self.words, word * packed + slot % packed
 
         return Layout.from_formula(self.lanes, self.m // self.rows * steps * packed, formula, RUN)
 
@@ -72,14 +81,15 @@ class Geometry:
     def mask_map(self, packed: int) -> Layout:
         """One row of bits, one for each element of the full A."""
         span = 2 * self.words * packed  # the k of one micro-op
-        needed = 4 * -(-self.rows * span // 32)
-        bits = 32 * (needed + -needed % self.lanes)
+        banks = 4  # one for each band of rows and step along k; their words are interleaved
+        bits = 32 * round_up(banks * ceil_div(self.rows * span, 32), self.lanes)
 
         def formula(lane: np.ndarray, slot: np.ndarray) -> tuple[Any, ...]:
             row, k = np.indices((self.m, self.n * packed))
             word = k % span // packed
             place = row % self.rows * span + (word // 2 + self.words * (word % 2)) * packed + k % packed
-            at = 32 * (4 * (place // 32) + row // self.rows * (self.steps // 2) + k // span) + place % 32
+            bank = row // self.rows * (self.steps // 2) + k // span
+            at = 32 * (banks * (place // 32) + bank) + place % 32
             table = np.full((2, bits), -1)
             table[:, at] = row, k
             return tuple(table[:, slot])

@@ -40,7 +40,8 @@ def octet_map(role: str, lanes: int, slots: int, evidence: Evidence, whole: bool
         place = {
             "a": (down + line, slot),
             "b": (slot, across + line),
-            "c": (down + (line & 5) + (slot & 2), across + (line & 2) + (slot & 5)),
+            # As A's row and the slot for a column, but with bit 1 of the two exchanged.
+            "c": (down + (line & 0b101) + (slot & 0b010), across + (line & 0b010) + (slot & 0b101)),
         }[role]
         return place if whole else (block, *place)
 

@@ -4,6 +4,7 @@ A name is wmma_INPUTS_RESULT, in the words of ENCODINGS, and then _sparse if it 
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from emu.arithmetic import Family, IntegerSum
@@ -23,8 +24,8 @@ class UpstreamFormat(NamedTuple):
     """One of upstream's formats, with its id in the instruction word."""
 
     format: Format
-    id_3: int
-    id_2: int | None = None
+    id_3: int  # in generation 3.0
+    id_2: int | None = None  # in 2.3, if it has the format
     scales: Format | None = None
     block: int = 32
 
@@ -149,16 +150,16 @@ def _row(target: str, lanes: int, name: str, result_name: str, sparse: bool, nar
             for side, size in (("a_scale", tile.m), ("b_scale", tile.n))
         }
         extras["scale_block"] = encoding.block
-    factor = {"format": format, "right_aligned": format == TF32}
-    total = {"format": result, "right_aligned": result == TF32, "shape": (tile.m, tile.n), "slot_bits": 32}
+    factor = partial(Operand, format=format, right_aligned=format == TF32)
+    total = partial(Operand, format=result, right_aligned=result == TF32, shape=(tile.m, tile.n), slot_bits=32)
     return Instruction(
         name=f"wmma_{name}_{result_name}_sparse" if sparse else f"wmma_{name}_{result_name}",
         opcode="wmma",
         target=target,
-        a=Operand(name="a", shape=(tile.m, stored_k), layout=tile.a_map(packed, sparse), **factor),  # type: ignore[arg-type]
-        b=Operand(name="b", shape=(k, tile.n), layout=tile.b_map(packed, sparse), **factor),  # type: ignore[arg-type]
-        c=Operand(name="c", layout=tile.a_map(1, False), **total),  # type: ignore[arg-type]
-        d=Operand(name="d", layout=tile.a_map(1, False), **total),  # type: ignore[arg-type]
+        a=factor(name="a", shape=(tile.m, stored_k), layout=tile.a_map(packed, sparse)),
+        b=factor(name="b", shape=(k, tile.n), layout=tile.b_map(packed, sparse)),
+        c=total(name="c", layout=tile.a_map(packed=1, sparse=False)),
+        d=total(name="d", layout=tile.a_map(packed=1, sparse=False)),
         arithmetic=unit.graded(_evidence(back_end, name, sparse, narrow)),
         **extras,
     )

@@ -89,6 +89,7 @@ def unit(generation: int, row: Row, a: Format, b: Format, stored_k: int) -> Fami
 
 
 def factor_map(generation: int, side: str, format: Format, k: int, lanes: int) -> Layout:
+    """On RDNA4 the two half-waves take runs of k in turn, and in wave64 lanes 32 to 63 take over the later slots."""
     half = k // 2  # what a lane holds in wave32 on RDNA4
     is_split = lanes == 64 and half * format.bits > 32  # one register is not shared out further
     slots = k if generation == 3 else half // 2 if is_split else half
@@ -98,7 +99,8 @@ def factor_map(generation: int, side: str, format: Format, k: int, lanes: int) -
         depth = slot  # on RDNA3 each half-wave holds a whole copy
         if generation == 4:
             place = slot + lane // 32 * slots
-            depth = np.where(place < half, 2 * run * (place // run) + run * (lane // 16 % 2) + place % run, -1)
+            turn, within = np.divmod(place, run)
+            depth = np.where(place < half, run * (2 * turn + lane // 16 % 2) + within, -1)
         return (lane % SIZE, depth) if side == "a" else (depth, lane % SIZE)
 
     return Layout.from_formula(lanes, slots, formula, CALCULATOR)
@@ -172,6 +174,7 @@ def legal_settings(op: Instruction) -> dict[str, Sequence[int]]:
 def modify(generation: int, op: Instruction, settings: dict[str, int]) -> Instruction:
     require_settings(op, settings, legal_settings(op))
     neg, neg_hi, opsel = (settings.get(name, 0) for name in ("neg", "neg_hi", "opsel"))
+    # Bits 0, 1 and 2 are for A, B and C. NEG negates a factor's even slots and NEG_HI its odd ones; on C, that is abs.
     a, b = (replace(x, negated=(bool(neg >> bit & 1), bool(neg_hi >> bit & 1))) for bit, x in enumerate((op.a, op.b)))
     op = replace(op, a=a, b=b, c=replace(op.c, negated=(bool(neg & 4),) * 2, absolute=bool(neg_hi & 4)))
     if op.index:

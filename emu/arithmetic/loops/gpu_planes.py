@@ -16,6 +16,7 @@ from emu.arithmetic.step import ORDINARY_INPUTS
 from emu.compiled.compiler import Emit
 from emu.compiled.gpu import ThreadEmitter
 from emu.compiled.vector import Emitter, Kind, Vector, minimum, where
+from emu.integers import round_up
 
 PANEL = 64
 FRACTION = 0x7FFFFF
@@ -38,8 +39,13 @@ def panels(lines: Vector) -> Vector:
     return divide(lines + (PANEL - 1), PANEL)[0]
 
 
+def whole_pairs(k: Vector) -> Vector:
+    """Rounded up to an even number: the rows of a panel."""
+    return (k + 1) & -2
+
+
 def plane_size(batch: int, lines: int, k: int) -> int:
-    return batch * (lines + -lines % PANEL) * (k + k % 2)
+    return batch * round_up(lines, PANEL) * round_up(k, 2)
 
 
 def decoder(reading: Reading, plane: str, depth: int) -> Emit:
@@ -55,10 +61,11 @@ def decoder(reading: Reading, plane: str, depth: int) -> Emit:
         )
         scalar, both = at.emitter, ThreadEmitter(builder, 2)
         row, inside = divide(at, PANEL)
-        panel, k = divide(row, (count + 1) & -2)
+        panel, k = divide(row, whole_pairs(count))
         item, band = divide(panel, panels(lines))
         start = item * item_stride + minimum(band * PANEL + inside, lines - 1) * line_stride
         opens_step = divide(k, depth)[1] == 0
+        # Lane 0 is this element, and lane 1 the one before it in its step, whose sign the flip is taken against.
         places = (start + minimum(each, count - 1) * k_stride for each in (k, where(opens_step, k, k - 1)))
         stored = (scalar.load(source.value, place.value, bits_kind(reading.format)) for place in places)
         values = reading.value(both.join([x.to(bits, unsigned=True).value for x in stored], bits))
@@ -109,17 +116,18 @@ class Planes(NamedTuple):
     ) -> "Planes":
         """`shape` is (batch, lines, K)."""
         batch, lines, count = shape
-        rows, (band, inside) = (count + 1) & -2, divide(line, PANEL)
+        rows = whole_pairs(count)
+        band, inside = divide(line, PANEL)
         panel = item * panels(lines) + band
         return cls(
-            emitter,
-            buffer,
-            batch * panels(lines) * rows * PANEL,
-            panel * rows,
-            inside,
-            panel * PANEL + inside,
-            places,
-            turn,
+            emitter=emitter,
+            buffer=buffer,
+            size=batch * panels(lines) * rows * PANEL,
+            first_row=panel * rows,
+            inside=inside,
+            line=panel * PANEL + inside,
+            places=places,
+            turn=turn,
         )
 
     def _read(self, name: str, row: Vector, further: int, kind: Kind) -> Vector:
@@ -153,5 +161,6 @@ class Planes(NamedTuple):
         self.emitter.prefetch(start + further * PANEL * 4)
 
     def number(self, name: str, k: Vector) -> Vector:
+        """The signed 16-bit number at any k: its half of the word is moved to the top, and back down with its sign."""
         shift = (16 - (k & 1) * 16).to("i32")
         return (self.pairs(name, k) << self.emitter.join([shift.value] * self.emitter.lanes, "i32")) >> 16

@@ -46,7 +46,9 @@ class _Outputs:
         band, across = divide(block, divide(n + (wide - 1), wide)[0])
         self.item, down = divide(band, divide(m + (high - 1), high)[0])
         # A warp is 8 threads down and 4 across: the 8 whose loads are served together then share one cache line.
-        inner_row, inner_column = inside >> 2 & 7 | inside >> 6 << 3, inside & 3 | (inside >> 5 & 1) << 2
+        lane, warp = inside & 31, inside >> 5
+        inner_row = (lane >> 2) + 8 * (warp >> 1)
+        inner_column = (lane & 3) + 4 * (warp & 1)
         self.turns = inner_column, inner_row & 7
         self.row, self.column = down * high + inner_row * tile.rows, across * wide + inner_column * tile.columns
 

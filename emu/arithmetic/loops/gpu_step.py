@@ -10,6 +10,7 @@ from emu.arithmetic.loops.routines import WORD, carried, loop, wide_kinds
 from emu.arithmetic.reading import DEAD
 from emu.arithmetic.step import Step
 from emu.compiled.vector import Vector, maximum
+from emu.formats import F32
 
 XOR = "lop3.b32 $0, $1, $2, $3, 0x96;"  # of three words
 ADD_MAX = "{ .reg .b32 t; add.s16x2 t, $1, $2; max.s16x2 $0, t, $3; }"  # the assembler makes one instruction of it
@@ -80,16 +81,19 @@ class ThreadStep(Step):
                 planes.prefetch("flip", planes.first_row + self.start, further)
             if 2 * further < len(ks):
                 planes.prefetch("exponent", (planes.first_row + self.start + len(ks)) >> 1, further)
-        get, put = carried(self.c.like((2 * DEAD & 0xFFFF) * 0x10001))
+        least = 2 * DEAD & 0xFFFF
+        get, put = carried(self.c.like(least << 16 | least))  # each half is the maximum over every other k
         self._pipelined(["exponent"], 2, lambda a, b: put(self.emitter.each_lane(ADD_MAX, a, b, get())))
         return maximum(get(), get() << 16) >> 16
 
     def truncated_total(self, ks: Sequence[int], c: Vector, grid: Vector, bits: int) -> Vector:
-        if (len(ks) + 1) << bits > 1 << 22 or not self._is_whole(ks):
+        fits_half_a_fraction = (len(ks) + 1) << bits <= 1 << (F32.fraction_bits - 1)
+        if not fits_half_a_fraction or not self._is_whole(ks):
             return super().truncated_total(ks, c, grid, bits)
         # The sum lives in the fraction of a float whose last bit is worth 2**grid, so a multiply-add that rounds toward
         # zero adds a truncated magnitude. Inverting the fraction negates the sum: we do so wherever the sign changes.
-        middle = (grid * (1 << 23) + ((127 + 23 << 23) + (1 << 22))).view("f32")
+        # It starts from `middle`, which is 1.5 * 2**(grid + 23), so that there is room on either side.
+        middle = (grid * (1 << F32.point) + (((F32.bias + F32.point) << F32.point) | F32.quiet_bit)).view("f32")
         beside_c = middle.with_sign_of(c)
         get, put = carried((self.emitter.each_lane("add.rz.f32 $0, $1, $2;", c, beside_c) - beside_c + middle).bits)
 

@@ -19,6 +19,7 @@ from emu.compiled.vector import Emitter, Kind, Vector
 from emu.formats import F64, Format
 
 WORD = ir.IntType(64)
+DECODED_AT_ONCE = 8
 
 
 def bits_kind(format: Format) -> Kind:
@@ -75,8 +76,8 @@ def decoder(reading: Reading) -> int:
         # Runs that follow each other in both the source and the planes are one run.
         joined = builder.and_(*(builder.icmp_signed("==", length, each) for each in (source_stride, stride)))
         runs, length = builder.select(joined, WORD(1), runs), builder.select(joined, builder.mul(runs, length), length)
-        bulk = builder.and_(length, WORD(-8))
-        widths = [(Emitter(builder, 8), WORD(0), bulk), (Emitter(builder, 1), bulk, length)]
+        bulk = builder.and_(length, WORD(-DECODED_AT_ONCE))  # the rest of a run goes one element at a time
+        widths = [(Emitter(builder, DECODED_AT_ONCE), WORD(0), bulk), (Emitter(builder, 1), bulk, length)]
         flags = [carried(emitter.constant(0, "i32")) for emitter, _, _ in widths]
         with loop(builder, WORD(0), runs) as run:
             for (emitter, start, stop), (get, put) in zip(widths, flags, strict=True):
@@ -108,16 +109,16 @@ def tile(unit: Family, columns: int, ordinary: bool, sparsity: tuple[int, int] |
     kinds: dict[str, Kind] = {"value": real, "exponent": "i16", "scale": "i16"}
 
     def emit(builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> ir.Value:
-        a_planes, b_planes = (dict(zip(kinds, arguments[at : at + 3], strict=True)) for at in (0, 4))
-        indices, (d, rows, count, d_stride) = arguments[3], arguments[7:11]
+        a_values, a_exponents, a_scales, indices, b_values, b_exponents, b_scales, *rest = arguments
+        d, rows, count, d_stride, *_ = rest
+        a_planes = {"value": a_values, "exponent": a_exponents, "scale": a_scales}
+        b_planes = {"value": b_values, "exponent": b_exponents, "scale": b_scales}
         emitter = Emitter(builder, columns)
         if ordinary:
             get, put = carried(emitter.constant(0, "i32"))
             with loop(builder, WORD(0), rows) as row:
-                put(
-                    get()
-                    | is_unusual(emitter.load(d, builder.mul(row, d_stride), real), ORDINARY_ACCUMULATORS).to("i32")
-                )
+                accumulators = emitter.load(d, builder.mul(row, d_stride), real)
+                put(get() | is_unusual(accumulators, ORDINARY_ACCUMULATORS).to("i32"))
             with builder.if_then(emitter.any(get() != 0), likely=False):
                 builder.ret(WORD(0))
         with loop(builder, WORD(0), rows) as row:

@@ -32,7 +32,8 @@ def fragment_type(request: Request) -> FragmentType:
     m, n, k, format = request.m, request.n, request.k, request.format
     present = {op.a.format for op in request.dense()}
     inputs = {a: accumulators for a, accumulators in SHAPES.get((m, n, k), {}).items() if a in present}
-    if format not in ([c for each in inputs.values() for c in each] if request.role == "c" else inputs):
+    legal = [c for accumulators in inputs.values() for c in accumulators] if request.role == "c" else list(inputs)
+    if format not in legal:
         shapes = ("x".join(map(str, shape)) + f" ({listing(formats)})" for shape, formats in SHAPES.items())
         raise Unavailable(
             f"CUDA WMMA has no {m}x{n}x{k} {format} {request.use} on {request.target.name}. "
@@ -45,9 +46,8 @@ def fragment_type(request: Request) -> FragmentType:
         if a != b:
             raise Error(f"a is {a} and b is {b}, but CUDA WMMA needs one format for both.")
         deepest = 4 if a == TF32 else k  # the compiler issues two k = 4 instructions, not one of 8
-        return Product(
-            request.among(sorted((op for op in request.dense() if op.k <= deepest), key=lambda op: -op.k), a, b, c)
-        )
+        deepest_first = sorted((op for op in request.dense() if op.k <= deepest), key=lambda op: -op.k)
+        return Product(request.among(deepest_first, a, b, c))
 
     lane, slot, transposed = _bits(request)
     if transposed:
@@ -57,6 +57,7 @@ def fragment_type(request: Request) -> FragmentType:
 
 
 def _bits(request: Request) -> tuple[str, str, bool]:
+    """The lane bits and slot bits for `Layout.from_bits`, and whether their rows and columns are to be exchanged."""
     if request.role == "c":
         slot = {8: "c0", 16: "c0 r3 c3", 32: "c0 r3 r4"}[max(request.m, request.n)]
         return "c1 c2 r0 r1 r2", slot, request.n > request.m
