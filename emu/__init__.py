@@ -15,6 +15,7 @@ from emu.matmul import Epilogue, Schedule, gemm
 from emu.matmul.defect_search import defects
 from emu.matmul.in_place import gemm_into
 from emu.operand import Operand
+from emu.sparsity import untile_scales
 from emu.threads import get_threads, set_threads
 from emu.values import cast, from_bits, to_bits
 
@@ -51,6 +52,7 @@ __all__ = [
     "store_matrix_sync",
     "targets",
     "to_bits",
+    "untile_scales",
     "vortex",
     "workgroup",
 ]

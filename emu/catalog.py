@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emu.errors import Error, flag, listing, require_choice, suggestion, whole_number
-from emu.formats import F32, F64, S32, Format, get_format
+from emu.formats import E4M3, F32, F64, S32, SCALED_NAMES, UE4M3, Format, get_format
 from emu.fragments import ORDERS, Fragment, FragmentType
 from emu.isa import Instruction
 from emu.mfma import targets as cdna
@@ -22,6 +22,10 @@ MODIFIERS = tuple(dict.fromkeys(name for target in TARGETS.values() for name in 
 SHORTEST_FAMILY = 4  # letters, below which a word would be found in too many descriptions
 FORMS_SHOWN = 5  # in a message
 LARGEST_FRAGMENT = 4096
+LEFT_OUT = dict.fromkeys(
+    ("gfx1250", "gfx1251", "cdna5", "mi400", "mi450", "mi455x"),
+    "wavemu does not model gfx1250 (CDNA5): nobody has published how its matrix unit rounds.",
+)
 _ORDER_SPELLINGS = {"mem_row_major": "row_major", "mem_col_major": "col_major", "column_major": "col_major"}
 
 
@@ -39,6 +43,8 @@ def get_target(name: Any) -> Target:
     word = min((re.sub(f"^{brand}", "", typed) for brand in _BRANDS), key=len)
     if word in _TARGET_NAMES:
         return _TARGET_NAMES[word]
+    if word in LEFT_OUT:
+        raise Error(LEFT_OUT[word])
     family = [each.name for each in TARGETS.values() if word in _squeezed(f"{each.name} {each.description}")]
     if len(family) > 1 and len(word) >= SHORTEST_FAMILY:
         raise Error(f"The target {name!r} leaves the bits open. Say {listing(family)}.")
@@ -88,12 +94,15 @@ def _named(target: Target, name: Any, lanes: int | None) -> list[Instruction]:
     for size in target.wave_sizes if lanes is None else [_wave_size(target, lanes)]:
         if forms := _forms_named(target, name, size):
             return forms
+    for pattern, omission in target.omissions.items():
+        if re.search(pattern, str(name).lower()):
+            raise Error(f"wavemu has no instruction {name!r} on {target.name}. {omission}")
     others = [other.name for other in TARGETS.values() if _forms_named(other, name, other.wave_sizes[0])]
     at_lanes = f" at {lanes} lanes" if lanes else ""
     elsewhere = f" It exists on {listing(others, 'and')}." if others and target.name not in others else ""
     nearest = suggestion(name, [op.name for op in instructions(target.name)])
     raise Error(
-        f"{target.name} has no instruction {name!r}{at_lanes}.{elsewhere}{nearest} "
+        f"wavemu has no instruction {name!r} on {target.name}{at_lanes}.{elsewhere}{nearest} "
         f"`wavemu list {target.name}` shows them all."
     )
 
@@ -101,7 +110,7 @@ def _named(target: Target, name: Any, lanes: int | None) -> list[Instruction]:
 def _spelt(target: Target, name: Any) -> tuple[Format, Format | None]:
     """A format as this target means it, and any scales that the name implies."""
     word = name.strip().lower() if isinstance(name, str) else ""
-    return target.spellings[word] if word in target.spellings else (get_format(name), None)
+    return target.spellings.get(word) or SCALED_NAMES.get(word) or (get_format(name), None)
 
 
 def _formats(op: Instruction) -> str:
@@ -126,7 +135,10 @@ class _Wanted(NamedTuple):
         return self._replace(accumulator=self.accumulator or usual, sparse=bool(self.sparse))
 
     def is_met_by(self, op: Instruction) -> bool:
-        own = (op.a.format, op.b.format, op.d.format, op.a_scale and op.a_scale.format, op.sparse)
+        scales = op.a_scale and op.a_scale.format
+        if scales == UE4M3 and self.scales == E4M3:  # the dtype that such scales are held in
+            scales = E4M3
+        own = (op.a.format, op.b.format, op.d.format, scales, op.sparse)
         return all(wanted is None or wanted == has for wanted, has in zip(self, own, strict=True))
 
     def __str__(self) -> str:
@@ -146,12 +158,14 @@ def _wanted(target: Target, inputs: Any, accumulator: Any, scales: Any, sparse: 
     pair = inputs if isinstance(inputs, tuple | list) else (inputs, inputs)
     if len(pair) != 2:
         raise Error(f"inputs is {inputs!r}, but must be one format or a pair of them, for A and B.")
-    (a, implied_scales), (b, _) = ((None, None) if each is None else _spelt(target, each) for each in pair)
+    (a, a_scales), (b, b_scales) = ((None, None) if each is None else _spelt(target, each) for each in pair)
+    if a_scales and b_scales and a_scales != b_scales:
+        raise Error(f"inputs is {inputs!r}, with {a_scales} and {b_scales} scales, but A and B must share that format.")
     return _Wanted(
         a=a,
         b=b,
         accumulator=None if accumulator is None else _spelt(target, accumulator)[0],
-        scales=implied_scales if scales is None else get_format(scales),
+        scales=(a_scales or b_scales) if scales is None else get_format(scales),
         sparse=None if sparse is None else flag("sparse", sparse),
     )
 
@@ -178,14 +192,14 @@ def instruction(
         wanted = _wanted(found, inputs, accumulator, scales, sparse)
         fitting = [op for op in forms if wanted.is_met_by(op)]
         if not fitting:
-            raise Error(_none_fits(found, f"{forms[0].name} on {found.name} has no form", forms, wanted))
+            raise Error(_none_fits(found, f"no form of {forms[0].name}", forms, wanted))
         op = _selected(found, fitting, settings)
     elif inputs is not None:
         forms = list(found.forms(_wave_size(found, lanes)))
         wanted = _wanted(found, inputs, accumulator, scales, sparse).with_defaults()
         fitting = [op for op in forms if wanted.is_met_by(op) and (wanted.scales or not op.a_scale)]
         if not fitting:
-            raise Error(_none_fits(found, f"{found.name} has no instruction", forms, wanted))
+            raise Error(_none_fits(found, "no instruction", forms, wanted))
         op = _selected(found, [max(fitting, key=found.preference)], settings)
     else:
         raise Error(f"Name an instruction, or give its inputs, as in emu.instruction({found.name!r}, inputs='f16').")
@@ -219,7 +233,7 @@ def _none_fits(target: Target, subject: str, forms: list[Instruction], wanted: _
     if wanted.sparse and not any(op.sparse for op in near or forms):
         has += ", none of them sparse"
     hint = target.hints.get(wanted.accumulator, "") if wanted.accumulator else ""
-    return f"{subject} with {wanted}. It has {has}. {hint}".strip()
+    return f"On {target.name}, wavemu models {subject} with {wanted}. It has {has}. {hint}".strip()
 
 
 def fragment(

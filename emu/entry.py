@@ -18,7 +18,7 @@ import numpy as np
 from emu.arithmetic import Family
 from emu.arithmetic.loops.sweep import BYTES, CACHE_LINE, as_bytes, prepare, sweep
 from emu.compiled.compiler import addressed, call, inlined, kernel
-from emu.compiled.pointers import Record, accessor, address_of, copy_bytes, fill_bytes, new, read, record
+from emu.compiled.pointers import Record, accessor, address_of, copy_bytes, fill_bytes, new, read, record, write
 from emu.compiled.transfers import Transfer, transfer
 from emu.integers import round_up
 from emu.operand import Operand
@@ -35,6 +35,7 @@ class InputPlan:
     copies: int  # a TransferPlan from the slots that repeat others, or 0 if none does
     originals: int  # the same from the slots that they repeat
     copied_bytes: int
+    meanings: int  # the address of a table from each byte gathered to the index that it stands for, or 0
 
 
 @record
@@ -74,6 +75,7 @@ class Entry:
         self._by_register = by_register
         self._sweep = prepare(unit, m, d.shape[-1], stored_k, sparsity, large)
         self._transfers: list[Transfer] = []  # the plans hold only their addresses
+        self._meanings = operands["index"].meanings if sparsity else None
         self._inputs = new(InputPlan, len(INPUTS))
         used = 0
         for plan, name in zip(self._inputs, INPUTS, strict=True):
@@ -135,6 +137,11 @@ class Entry:
             size = operand.format.dtype.itemsize
             places, matrix_bytes = 8 * size * np.arange(lane.size), lane.size * size
         sign = np.uint64(operand.format.sign_bit).astype(np.int64)
+        flips = np.array(operand.negated)[slot % 2] * sign
+        if name == "index" and self._meanings is not None:
+            plan["meanings"] = self._meanings.ctypes.data
+            turn = np.indices(lane.shape)[-1] % len(self._meanings)  # among the elements that share a slot
+            flips = turn << operand.width  # which makes the byte a place in the table
         gather = Transfer(
             self._offsets(name, operand, lane, slot),
             places,
@@ -142,7 +149,7 @@ class Entry:
             size=size,
             shift=operand.format.ignored_bits if operand.right_aligned else 0,
             keep=int(~sign) if operand.absolute else -1,
-            flips=np.array(operand.negated)[slot % 2] * sign,
+            flips=flips,
         )
         plan["gather"] = self._keep(gather)
         slot_bytes = max(1, operand.width // 8)
@@ -186,6 +193,12 @@ def _copies_agree(plan: Record, words: int, spare: int) -> bool:
 
 
 @inlined
+def _look_up(codes: int, count: int, table: int) -> None:
+    for at in range(count):
+        write(codes + at, 1, read(table + read(codes + at, 1), 1))
+
+
+@inlined
 def _indices_rise(plan: Record, indices: int) -> bool:
     for first in range(0, plan.index_count, plan.kept):
         previous = -1
@@ -209,6 +222,8 @@ def run_instruction(
             if operand.copies and not _copies_agree(operand, given[at], spare):
                 return UNDEFINED
             transfer(operand.gather, scratch + operand.matrix, given[at])
+            if operand.meanings:
+                _look_up(scratch + operand.matrix, plan.index_count, operand.meanings)
     a_matrix, b_matrix, total = _matrix(plan, scratch, 0), _matrix(plan, scratch, 1), _matrix(plan, scratch, 2)
     indices, a_scales, b_scales = _matrix(plan, scratch, 3), _matrix(plan, scratch, 4), _matrix(plan, scratch, 5)
     if indices and not _indices_rise(plan, indices):

@@ -21,6 +21,7 @@ class Format:
     bias: int = 0
     signed: bool = True
     ignored_bits: int = 0  # tf32 lives in a float32 whose low bits nothing reads
+    unread_sign: bool = False  # an unsigned format that keeps the place of a sign, which nothing reads
     # ieee: the top exponent is Inf or NaN. top_nan: only the all-ones magnitude is NaN. zero_nan: -0 is the NaN.
     specials: Literal["ieee", "top_nan", "zero_nan", "none"] = "none"
 
@@ -32,7 +33,7 @@ class Format:
 
     @cached_property
     def bits(self) -> int:
-        return self.signed + self.exponent_bits + self.fraction_bits + self.ignored_bits
+        return self.signed + self.unread_sign + self.exponent_bits + self.fraction_bits + self.ignored_bits
 
     @cached_property
     def bits_dtype(self) -> np.dtype:
@@ -50,6 +51,11 @@ class Format:
     @property
     def sign_bit(self) -> int:
         return self.signed << (self.bits - 1)
+
+    @property
+    def magnitude_mask(self) -> int:
+        """The exponent and the fraction."""
+        return ((1 << (self.exponent_bits + self.fraction_bits)) - 1) << self.ignored_bits
 
     @property
     def min_exponent(self) -> int:
@@ -123,6 +129,7 @@ E2M3 = _float("e2m3", ml_dtypes.float6_e2m3fn, 2, 3, "none")
 E3M2 = _float("e3m2", ml_dtypes.float6_e3m2fn, 3, 2, "none")
 E2M1 = _float("e2m1", ml_dtypes.float4_e2m1fn, 2, 1, "none")
 E8M0 = _float("e8m0", ml_dtypes.float8_e8m0fnu, 8, 0, "top_nan", signed=False)
+UE4M3 = _float("ue4m3", ml_dtypes.float8_e4m3fn, 4, 3, "top_nan", signed=False, unread_sign=True)  # NVFP4's scales
 S32 = _integer("s32", np.int32, 32, signed=True)
 S8 = _integer("s8", np.int8, 8, signed=True)
 U8 = _integer("u8", np.uint8, 8, signed=False)
@@ -133,7 +140,7 @@ INDEX = _integer("index", np.uint8, 2, signed=False)  # a sparse element's place
 FORMATS = {
     known.name: known
     for known in (
-        *(F64, F32, TF32, XF32, F16, BF16, E4M3, E5M2, E4M3FNUZ, E5M2FNUZ, E2M3, E3M2, E2M1, E8M0),
+        *(F64, F32, TF32, XF32, F16, BF16, E4M3, E5M2, E4M3FNUZ, E5M2FNUZ, E2M3, E3M2, E2M1, E8M0, UE4M3),
         *(S32, S8, U8, S4, U4),
     )
 }
@@ -156,6 +163,15 @@ _SPELLINGS = (
     | {f"{prefix}_{known.name}": known for prefix in ("fp8", "f8") for known in (E4M3, E5M2, E4M3FNUZ, E5M2FNUZ)}
 )
 OPEN_NAMES = {"fp8": (E4M3, E4M3FNUZ), "bf8": (E5M2, E5M2FNUZ), "fp6": (E2M3, E3M2)}
+# Names of an element's format together with that of its block scales.
+SCALED_NAMES = {
+    "mxfp8": (E4M3, E8M0),
+    "mxbf8": (E5M2, E8M0),
+    "mxfp4": (E2M1, E8M0),
+    "nvfp4": (E2M1, UE4M3),
+    **{f"mxfp{each.bits}_{each.name}": (each, E8M0) for each in (E4M3, E5M2, E2M3, E3M2)},
+}
+ONE_BIT = "wavemu does not model the 1-bit instructions, which count the bits of an AND or an XOR."
 
 
 def format_of(dtype: np.dtype) -> Format | None:
@@ -170,6 +186,11 @@ def get_format(name: Any) -> Format:
     word = (name.__name__ if isinstance(name, type) else str(name)).strip().lower().removeprefix("torch.")
     if word in OPEN_NAMES:
         raise Error(f"The format {word!r} leaves the bits open. Say {listing(OPEN_NAMES[word])}.")
+    if word in SCALED_NAMES:
+        elements, scales = SCALED_NAMES[word]
+        raise Error(f"{word!r} is two formats: {elements} elements, and {scales} scales for blocks of them. Say which.")
+    if word in ("b1", "u1", "i1", "int1", "uint1"):
+        raise Error(ONE_BIT)
     if word not in _SPELLINGS:
         raise Error(f"Unknown format {name!r}.{suggestion(word, _SPELLINGS)} The formats are {', '.join(FORMATS)}.")
     return _SPELLINGS[word]

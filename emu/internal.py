@@ -26,4 +26,4 @@ from emu.matmul.tiling import compute_in_blocks
 from emu.threads import completed
 from emu.values import as_array, bits_of, to_float64
 from emu.wmma.nvidia.cuda_wmma import SHAPES as CUDA_WMMA_SHAPES
-from emu.wmma.nvidia.rows import selectors as sparse_selectors
+from emu.wmma.nvidia.modifiers import legal_settings as nvidia_selectors

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -175,9 +175,18 @@ class Instruction:
             unit, entry = as_built_in(self.arithmetic), None
             if unit and all(operand.is_one_slot_each for operand in self.operands.values()):
                 rules = {"sparsity": self.sparsity, "keeps_unused": self.keeps_unused}
-                entry = entries.Entry(unit, self.operands, large=large, by_register=by_register, **rules)
+                entry = entries.Entry(*self._as_registers_are_read(unit), large=large, by_register=by_register, **rules)
             self._entries[large, by_register] = entry
         return self._entries[large, by_register]
+
+    def _as_registers_are_read(self, unit: Family) -> tuple[Family, dict[str, Operand]]:
+        """The unit and the operands, in the formats that the hardware takes the slots for, padding and all."""
+        operands = dict(self.operands)
+        for name in ("a", "b"):
+            if wider := operands[name].read_as:
+                operands[name] = replace(operands[name], format=wider, read_as=None)
+                unit = replace(unit, **{name: wider})  # type: ignore[arg-type]
+        return unit, operands
 
     @cached_property
     def _entries(self) -> dict[tuple[bool, frozenset[str]], Any]:

@@ -41,6 +41,7 @@ class Operand:
     word_bits: int = 32
     slot_bits: int | None = None  # if wider than the format; the value sits in the low bits
     right_aligned: bool = False  # the format's ignored low bits are not stored
+    read_as: Format | None = None  # a format with more fraction bits, which the hardware takes each slot for
     route: tuple[int, ...] | None = None  # a modifier: what belongs in each lane is read from this one
     absolute: bool = False
     negated: tuple[bool, bool] = (False, False)  # even slots, odd slots
@@ -54,6 +55,21 @@ class Operand:
                 f"{self.name} has slots of {self.width} bits, but they must hold {self.format}'s {self.format.bits}, "
                 "and have at most 8, or else 16, 32 or 64."
             )
+
+    @property
+    def meanings(self) -> np.ndarray | None:
+        """If its slots hold codes for indices: uint8 [elements that share a slot, codes], the index of each."""
+        return None
+
+    @property
+    def index_limit(self) -> int:
+        """If it holds indices, they are below this."""
+        return 1 << INDEX.bits
+
+    @property
+    def padding_bits(self) -> int:
+        """Below the element in its slot. `pack` makes them zero."""
+        return self.read_as.bits - self.format.bits if self.read_as else 0
 
     @property
     def mapped_shape(self) -> tuple[int, ...]:
@@ -129,7 +145,7 @@ class Operand:
         return bits.reshape(words.shape[: -len(self.packed_shape)] + self.shape).view(self.format.dtype)
 
     def matrix_bits(self, matrix: Any) -> np.ndarray:
-        bits = index_bits(matrix) if self.format is INDEX else bits_of(matrix, self.format, self.name)
+        bits = index_bits(matrix, self.index_limit) if self.format == INDEX else bits_of(matrix, self.format, self.name)
         if bits.shape[-len(self.shape) :] != self.shape:
             axes = "rows, columns" if len(self.shape) == 2 else "blocks, rows, columns"
             split_batch(bits, self.shape, self.name, f"{axes} of one instruction. For other sizes, use emu.gemm")
@@ -162,6 +178,8 @@ class Operand:
         """Bits [tiles, size] to words [tiles, all words]."""
         if self.right_aligned:
             bits = bits >> self.format.ignored_bits
+        if self.read_as:
+            bits = bits << self.padding_bits
         slots = self.storage.spread(np.ascontiguousarray(bits, self._slot))
         if self.width >= 8:
             return slots.view(self.word)
@@ -178,7 +196,20 @@ class Operand:
         bits = self.storage.collect(slots, self.name, self._advice)
         if self.right_aligned:
             bits <<= self.format.ignored_bits
+        if self.read_as:
+            bits = self._without_padding(bits)
+        if self.format.is_float and self.format.bits < 8:  # the rest of a byte is ignored
+            bits &= (1 << self.format.bits) - 1
         return bits if self.slot_bits is None else bits.astype(self.format.bits_dtype)
+
+    def _without_padding(self, slots: np.ndarray) -> np.ndarray:
+        if (padded := slots[slots & ((1 << self.padding_bits) - 1) != 0]).size:
+            raise Error(
+                f"{self.name} has a slot that holds {padded[0]:#04x}, which the hardware reads as {self.read_as}: "
+                f"{self.format} belongs {self.padding_bits} bits up, with zeros below it. Shift it up, or to see what "
+                f"these registers give, use op.execute or the instruction with {self.read_as} for {self.name}."
+            )
+        return slots >> self.padding_bits
 
     @cached_property
     def _advice(self) -> str:
@@ -194,8 +225,8 @@ class Operand:
         return (seen & ~sign if self.absolute else seen) ^ (np.array(self.negated)[slot % 2] * sign)
 
 
-def index_bits(index: Any) -> np.ndarray:
+def index_bits(index: Any, group: int) -> np.ndarray:
     array = as_array(index, "index")
-    if array.dtype.kind not in "iu" or (array.size and not 0 <= array.min() <= array.max() <= 3):
-        raise Error("index must hold integers from 0 to 3: each stored element's place in its group of k.")
+    if array.dtype.kind not in "iu" or (array.size and not 0 <= array.min() <= array.max() < group):
+        raise Error(f"index must hold integers from 0 to {group - 1}: each stored element's place in its group of k.")
     return array.astype(np.uint8)

@@ -56,7 +56,7 @@ class Request(NamedTuple):
                 return op
         known = listing(f"{op.a.format} x {op.b.format} -> {op.c.format}" for op in self.dense() if op.a.format == a)
         raise Error(
-            f"{self.target.name} has no mma_sync for {a} x {b} -> {c} at {self.m}x{self.n}x{self.k} "
+            f"wavemu models no mma_sync for {a} x {b} -> {c} at {self.m}x{self.n}x{self.k} on {self.target.name} "
             f"({self.convention}). With {a}, its instructions are {known}."
         )
 
@@ -106,6 +106,7 @@ class Target:
     uses: tuple[str, ...] = ("matrix_a", "matrix_b", "accumulator")
     spellings: Mapping[str, tuple[Format, Format | None]] = field(default_factory=dict)  # to an input and its scales
     hints: Mapping[Format, str] = field(default_factory=dict)  # for an accumulator that it lacks
+    omissions: Mapping[str, str] = field(default_factory=dict)  # from a pattern of names that we lack, to what we say
     shared_memory: int  # bytes that one workgroup can have
 
     @cache  # noqa: B019 - targets live as long as the process
@@ -131,8 +132,8 @@ def own_map(request: Request, note: str = "", **rules: Any) -> FragmentType:
     ]
     advice = "Fragments are made of dense, unscaled, single-block instructions; run others with op.execute or op.mma."
     raise Unavailable(
-        f"{target.name} has no {size} instruction with {request.format} as {request.use} at {request.lanes} lanes. "
-        + (f"Its shapes for that are {listing(shapes)}." if shapes else advice)
+        f"wavemu has no {size} fragment of {request.format} as {request.use} on {target.name} "
+        f"at {request.lanes} lanes. " + (f"Its shapes for that are {listing(shapes)}." if shapes else advice)
     )
 
 

@@ -26,13 +26,19 @@ def plain(op):
 
 @functools.cache
 def catalogue():
-    """Every instruction, in every choice of formats and wave size."""
+    """Every instruction, in every choice of formats and wave size; but for those that repeat others."""
     return [
         op
         for name, target in TARGETS.items()
         for lanes in target.wave_sizes
         for op in emu.instructions(name, lanes=lanes, all_formats=True)
+        if not repeats_another(op)
     ]
+
+
+def repeats_another(op):
+    """Wide forms whose maps and arithmetic are all met in others."""
+    return (op.target in ("sm_103", "sm_110") and op.n > 8) or (op.opcode == "wgmma" and op.sparse and op.n > 16)
 
 
 def catalogue_sample():
@@ -150,8 +156,8 @@ def assert_routes_agree_on_directed_vectors(op, count):
 
 
 def random_index(rng, sparsity, shape):
-    places = rng.random((*shape[:-1], shape[-1] // sparsity.kept, sparsity.group)).argsort()[..., : sparsity.kept]
-    return np.sort(places).reshape(shape).astype(np.uint8)
+    chosen = rng.integers(len(sparsity.choices), size=(*shape[:-1], shape[-1] // sparsity.kept))
+    return sparsity.choices[chosen].reshape(shape)
 
 
 def random_matrices(rng, op):

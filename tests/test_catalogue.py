@@ -44,7 +44,7 @@ def test_counts():
     counts = {"gfx908": 20, "gfx90a": 27, "gfx942": 46, "gfx950": 68, "gfx1100": 6, "gfx1201": 22}
     assert {target: len(emu.instructions(target)) for target in counts} == counts
     assert len(emu.instructions("gfx1201", lanes=64)) == 22
-    assert len(emu.targets()) == 25
+    assert len(emu.targets()) == 29
 
 
 def mma_sync(shape, types):
@@ -87,6 +87,14 @@ DEFAULTS = {
     ("sm_100", "f16"): mma_sync("m16n8k16", "f32.f16.f16.f32"),
     ("sm_100", "e5m2"): "tcgen05.mma.m64n8k32.f32.e5m2.e5m2",
     ("sm_120", "e4m3"): mma_sync("m16n8k32", "f32.e4m3.e4m3.f32"),
+    ("sm_120", "e2m1"): mma_sync("m16n8k32", "kind::f8f6f4.f32.e2m1.e2m1.f32"),
+    ("sm_120", "mxfp8"): mma_sync("m16n8k32", "kind::mxf8f6f4.block_scale.scale_vec::1X.f32.e4m3.e4m3.f32.ue8m0"),
+    ("sm_120", "mxfp4"): mma_sync("m16n8k64", "kind::mxf4.block_scale.scale_vec::2X.f32.e2m1.e2m1.f32.ue8m0"),
+    ("sm_121", "nvfp4"): mma_sync("m16n8k64", "kind::mxf4nvf4.block_scale.scale_vec::4X.f32.e2m1.e2m1.f32.ue4m3"),
+    ("sm_100", "s8"): mma_sync("m16n8k32", "s32.s8.s8.s32"),
+    ("sm_100", "nvfp4"): "tcgen05.mma.m128n8k64.kind::mxf4nvf4.block_scale.scale_vec::4X.f32.e2m1.e2m1.ue4m3",
+    ("gfx950", "mxfp8"): "v_mfma_scale_f32_16x16x128_f8f6f4",
+    ("gfx950", "mxfp4"): "v_mfma_scale_f32_16x16x128_f8f6f4",
     ("vortex-simx", "f16"): "wmma_fp16_fp32",
     ("vortex-tfr", "e4m3"): "wmma_fp8_fp32",
     ("vortex-tfr", "nvfp4"): "wmma_nvfp4_fp32",
@@ -142,7 +150,7 @@ def test_instructions_and_formats_as_people_type_them():
     ("arguments", "options", "message"),
     [
         (("vortex",), {"inputs": "f16"}, "leaves the bits open. Say vortex-simx, vortex-tfr"),
-        (("blackwell",), {"inputs": "f16"}, "leaves the bits open. Say sm_100 or sm_120"),
+        (("blackwell",), {"inputs": "f16"}, "leaves the bits open. Say sm_100, sm_103, sm_110, sm_120 or sm_121"),
         (("gfx9420",), {"inputs": "f16"}, "Did you mean 'gfx942'"),
         (("gfx942", "v_mfma_f32_16x16x16_f61"), {}, "Did you mean 'v_mfma_f32_16x16x16_f16'"),
         (("gfx942", "v_mfma_i32_16x16x16i8"), {}, "It exists on gfx908 and gfx90a"),
@@ -151,6 +159,13 @@ def test_instructions_and_formats_as_people_type_them():
         (("gfx942",), {}, "Name an instruction, or give its inputs"),
         (("gfx1201",), {"inputs": "f16", "lanes": 16}, "a wave on gfx1201 has 32 or 64 lanes"),
         (("sm_80",), {"inputs": "e4m3"}, "no instruction with e4m3 inputs"),
+        (("sm_90",), {"inputs": "nvfp4"}, "On sm_90, wavemu models no instruction with e2m1 inputs"),
+        (("sm_100",), {"inputs": "nvfp4", "sparse": True}, "On sm_100, wavemu models no .* none of them sparse"),
+        (("sm_120",), {"inputs": ("nvfp4", "mxfp4")}, "ue4m3 and e8m0 scales, but A and B must share"),
+        (("sm_120",), {"inputs": "nvfp4", "byte_id_a": 2}, "byte_id_a is 2, but .* takes 0"),
+        (("sm_80",), {"inputs": "b1"}, "wavemu does not model the 1-bit"),
+        (("sm_80", mma_sync("m8n8k128", "s32.b1.b1.s32.xor.popc")), {}, "wavemu does not model the 1-bit"),
+        (("gfx1250",), {"inputs": "f16"}, "wavemu does not model gfx1250"),
         (("vortex-tfr",), {"inputs": "f16", "accumulator": "f16"}, "always returns f32.*SimX"),
         (("gfx942",), {"inputs": "f16", "cbzs": 1}, "Unknown option 'cbzs'. Did you mean 'cbsz'"),
         (("gfx1100",), {"inputs": "s8", "neg": 1}, "neg=1 chooses the input formats"),

@@ -14,7 +14,7 @@ NARROW = [format for format in FORMATS.values() if format.bits <= 16]
 
 @pytest.mark.parametrize("format", NARROW, ids=str)
 def test_every_code_decodes_as_ml_dtypes_has_it_and_casts_back(format):
-    codes = np.arange(1 << format.bits)
+    codes = np.arange(1 << (format.bits - format.unread_sign))
     values = to_float64(emu.from_bits(codes, format))
     for code, value in zip(codes.tolist(), values.tolist(), strict=True):
         term = exact.decode(format, code)

@@ -1,5 +1,6 @@
 """Dot-product units, by family. Each has a plain definition and a compiled twin. See docs/architecture.md."""
 
+from emu.arithmetic.families.block_scaled import ScaledGroupSum, ScaledTruncatingSum
 from emu.arithmetic.families.coded_nan import FlooredSum, OnesComplementSum
 from emu.arithmetic.families.exact_sum import ExactSum
 from emu.arithmetic.families.grouped import GroupedSum
@@ -13,7 +14,8 @@ from emu.arithmetic.trace import Event, Trace
 FAMILIES: dict[str, type[Family]] = {
     family.__name__: family
     for family in (
-        *(TruncatingSum, WidenedSum, GroupedSum, OnesComplementSum, FlooredSum),
+        *(TruncatingSum, WidenedSum, ScaledTruncatingSum, ScaledGroupSum),
+        *(GroupedSum, OnesComplementSum, FlooredSum),
         *(ExactSum, RoundedNetwork, WrappingSum, IntegerSum),
     )
 }
@@ -29,6 +31,8 @@ __all__ = [
     "IntegerSum",
     "OnesComplementSum",
     "RoundedNetwork",
+    "ScaledGroupSum",
+    "ScaledTruncatingSum",
     "Trace",
     "TruncatingSum",
     "WidenedSum",

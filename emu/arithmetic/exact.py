@@ -50,9 +50,7 @@ ZERO = Term(1, 0, 0, 0)
 @lru_cache(maxsize=1 << 16)
 def decode(format: Format, bits: int) -> Term:
     sign = -1 if bits & format.sign_bit else 1
-    below_sign = (1 << (format.bits - format.signed)) - 1
-    ignored = (1 << format.ignored_bits) - 1
-    magnitude = bits & below_sign & ~ignored
+    magnitude = bits & format.magnitude_mask
     if not format.is_float:
         number = magnitude - (bits & format.sign_bit)  # two's complement
         return Term(sign, abs(number), 0, 0)

@@ -195,7 +195,7 @@ def _stored(op: Instruction, a: np.ndarray, index: Any) -> dict[str, np.ndarray]
     if index is None:
         padded = np.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, -a.shape[-1] % op.sparsity.group)])
         return dict(zip(("a", "index"), op.sparsity.compress(padded, op.a.format), strict=True))
-    places = index_bits(index)
+    places = index_bits(index, op.sparsity.group)
     _require_shape("index", places, *a.shape[-2:])
     op.sparsity.require_legal(places)
     return {"index": places}

@@ -26,7 +26,7 @@ WORD_BITS = 32
 Binding = dict[str, tuple[int, ...]]
 
 
-class _Form(NamedTuple):
+class _BindingKey(NamedTuple):
     """All that the choice of registers depends on."""
 
     generation: int
@@ -40,18 +40,18 @@ def _bound(*, a: Iterable[int], b: Iterable[int], c: Iterable[int]) -> Binding:
 
 # The float register of each fragment register.
 BINDINGS = {
-    _Form(generation=3, b_registers=4, sparse=False): _bound(
+    _BindingKey(generation=3, b_registers=4, sparse=False): _bound(
         a=(12, 13, 16, 17, 10, 11, 14, 15), b=(29, 31, 30, 28), c=(3, 2, 7, 6, 0, 1, 4, 5)
     ),
-    _Form(generation=3, b_registers=8, sparse=False): _bound(
+    _BindingKey(generation=3, b_registers=8, sparse=False): _bound(
         a=(12, 16, 13, 17, 11, 15, 10, 14), b=(25, 26, 29, 30, 27, 24, 31, 28), c=(2, 6, 3, 7, 0, 4, 1, 5)
     ),
-    _Form(generation=3, b_registers=4, sparse=True): _bound(a=range(10, 14), b=range(28, 32), c=range(8)),
-    _Form(generation=3, b_registers=8, sparse=True): _bound(
+    _BindingKey(generation=3, b_registers=4, sparse=True): _bound(a=range(10, 14), b=range(28, 32), c=range(8)),
+    _BindingKey(generation=3, b_registers=8, sparse=True): _bound(
         a=range(10, 14), b=(27, 25, 31, 29, 24, 26, 28, 30), c=(1, 0, 5, 4, 2, 3, 6, 7)
     ),
-    _Form(generation=2, b_registers=4, sparse=False): _bound(a=range(8), b=range(28, 32), c=range(10, 18)),
-    _Form(generation=2, b_registers=8, sparse=False): _bound(a=range(8), b=range(10, 18), c=range(24, 32)),
+    _BindingKey(generation=2, b_registers=4, sparse=False): _bound(a=range(8), b=range(28, 32), c=range(10, 18)),
+    _BindingKey(generation=2, b_registers=8, sparse=False): _bound(a=range(8), b=range(10, 18), c=range(24, 32)),
 }
 
 
@@ -99,7 +99,7 @@ def instruction_words(op: Instruction, *, use_d: bool = False) -> list[int]:
 
 def register_binding(op: Instruction) -> Binding:
     """For "a", "b" and "c", the float register that each fragment register is bound to."""
-    return dict(BINDINGS[_Form(_back_end(op).generation, op.b.registers, op.sparse)])
+    return dict(BINDINGS[_BindingKey(_back_end(op).generation, op.b.registers, op.sparse)])
 
 
 def micro_ops(op: Instruction) -> list[MicroOp]:

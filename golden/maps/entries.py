@@ -52,12 +52,13 @@ class LaneMap:
         else:
             places = self.operand.sources.reshape(-1, 2)
             elements = np.argwhere(np.ones(self.layout.shape))
-        used_bits = self.operand.format.bits
+        used_bits = self.operand.format.bits if self.operand.meanings is None else self.operand.width
         if self.operand.right_aligned:
             used_bits -= self.operand.format.ignored_bits
         found = []
         for (block, row, column), (lane, slot) in zip(elements.tolist(), places.tolist(), strict=True):
             register, low = divmod(slot * self.operand.width, REGISTER_BITS)
+            low += self.operand.padding_bits
             found.append(Placement(block, row, column, lane, slot, register, low, low + used_bits - 1))
         if by == "matrix":
             return sorted(found)
@@ -88,7 +89,7 @@ class LaneMap:
             return f"{name}[{entry.column}]{block}"
         kept, group = self.sparsity
         first = entry.column // kept * group
-        which = ("first", "second")[entry.column % kept]
+        which = ("first", "second", "third", "fourth")[entry.column % kept]
         return f"the {which} stored element of {name}[{first}..{first + group - 1}]"
 
     @staticmethod

@@ -9,8 +9,8 @@ import numpy as np
 
 import emu
 from emu import Fragment, Instruction, Layout, Operand
-from emu.formats import BF16, F16, F32, F64, S8, S32, TF32, U8, Format
-from emu.internal import CUDA_WMMA_SHAPES, sparse_selectors
+from emu.formats import BF16, E8M0, F16, F32, F64, S8, S32, TF32, U8, Format
+from emu.internal import CUDA_WMMA_SHAPES, nvidia_selectors
 from golden.probe.kernel import ProbeKernel
 
 TYPES = {
@@ -26,13 +26,16 @@ TYPES = {
 ORDERS = ("row_major", "col_major")
 ROW_BITS = 128  # load_matrix_sync needs a stride that is a multiple of this
 
-# Unswizzled, wgmma's B is made of cores of 8 columns by 4 words: 128 bytes apart along k, and 256 along n.
+# Unswizzled, wgmma's B is made of cores of 8 columns by 4 words: 128 bytes apart along k, and then along n.
 STAGE_B = """\
-__shared__ __align__(128) unsigned staged[{words}];
-for (unsigned i = lane; i < {words}; i += 128) staged[i / 64 * 64 + i % 8 / 4 * 32 + i / 8 % 8 * 4 + i % 4] = b[i];
+__shared__ __align__(128) unsigned staged[{n} * {depth}];
+for (unsigned i = lane; i < {n} * {depth}; i += 128) {{
+  unsigned column = i / {depth}, word = i % {depth};
+  staged[column / 8 * 8 * {depth} + word / 4 * 32 + column % 8 * 4 + word % 4] = b[i];
+}}
 asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 __syncthreads();
-unsigned long long descriptor = (__cvta_generic_to_shared(staged) & 0x3FFFF) >> 4 | 8ull << 16 | 16ull << 32;
+unsigned long long descriptor = (__cvta_generic_to_shared(staged) & 0x3FFFF) >> 4 | 8ull << 16 | 2ull * {depth} << 32;
 d = c;
 """
 
@@ -64,33 +67,47 @@ class Assembly:
 
 
 def variants(op: Instruction) -> Iterator[Instruction]:
-    """mma.sp runs with each selector, and under each of its spellings."""
+    """A form runs under each of its spellings, and with each value of each selector."""
+    needs_cuda_13_1 = op.a_scale and op.a_scale.format == E8M0 and op.a_scale.shape[1] == 4
+    if needs_cuda_13_1:  # one kernel that does not build would stop them all
+        return
     yield op
     yield from (replace(op, name=alias) for alias in op.aliases)
-    if op.sparse:
-        yield from (emu.instruction(op.target, op.name, selector=selector) for selector in sparse_selectors(op)[1:])
+    if op.a_scale and op.a.format != op.b.format:  # a few pairs of formats are enough to show the scales' lanes
+        return
+    for selector, values in nvidia_selectors(op).items():
+        for value in values[1:]:
+            setting: dict[str, Any] = {selector: value}
+            yield emu.instruction(op.target, op.name, **setting)
 
 
 def instruction_kernel(op: Instruction) -> ProbeKernel:
     return ProbeKernel(op, _warpgroup(op) if op.opcode == "wgmma" else _warp(op))
 
 
+def _metadata(op: Instruction, asm: Assembly) -> list[str]:
+    return [asm.scalar("r", "index.word[0]"), str(op.modifiers.get("selector", 0))] if op.sparse else []
+
+
 def _warp(op: Instruction) -> str:
     asm = Assembly()
-    operands = [asm.vector(op.d, "="), asm.vector(op.a), asm.vector(op.b), asm.vector(op.c)]
-    if op.index:
-        operands += [asm.scalar("r", "index.word[0]"), str(op.modifiers.get("selector", 0))]
+    operands = [asm.vector(op.d, "="), asm.vector(op.a), asm.vector(op.b), asm.vector(op.c), *_metadata(op, asm)]
+    if op.a_scale:
+        for side in "ab":
+            byte, thread = (op.modifiers.get(f"{selector}_{side}", 0) for selector in ("byte_id", "thread_id"))
+            operands += [asm.scalar("r", f"{side}_scale.word[0]"), f"{{{byte}, {thread}}}"]
     return asm.statement(f"{op.name} {', '.join(operands)};")
 
 
 def _warpgroup(op: Instruction) -> str:
     asm = Assembly()
-    operands = [asm.vector(op.d, "+"), asm.vector(op.a), asm.scalar("l", "descriptor"), "1"]  # 1: add to d
+    operands = [asm.vector(op.d, "+"), asm.vector(op.a), asm.scalar("l", "descriptor"), *_metadata(op, asm)]
+    operands.append("1")  # add to d
     if op.a.format.is_float:
         operands += ["1", "1"]  # negate neither A nor B
     if op.a.format.bits == 16:
         operands.append("0")  # B runs along k
-    return STAGE_B.format(words=8 * op.n) + asm.statement(
+    return STAGE_B.format(n=op.n, depth=op.b.packed_shape[1]) + asm.statement(
         "wgmma.fence.sync.aligned;",
         f"{op.name} {', '.join(operands)};",
         "wgmma.commit_group.sync.aligned;",

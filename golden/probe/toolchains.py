@@ -26,8 +26,8 @@ class Toolchain:
 
 def _nvcc_flags(architecture: str, lanes: int) -> list[str]:
     number = architecture.removeprefix("sm_")
-    if architecture == "sm_90":
-        number += "a"  # only sm_90a has wgmma
+    if int(number) >= 90:
+        number += "a"  # without it there is no wgmma, and no kind::
     return [f"-gencode=arch=compute_{number},code=sm_{number}"]
 
 

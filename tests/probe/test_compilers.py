@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import emu
-from golden.probe import selection
+from golden.probe import cuda, selection
 from golden.probe.source import program
 from golden.probe.toolchains import CUDA, HIP
 
@@ -96,30 +96,33 @@ def ptx_line(op):
         kind, count = ("%d", operand.registers // 2) if operand.format.bits == 64 else ("%r", operand.registers)
         return "{" + ", ".join(f"{kind}{i}" for i in range(count)) + "}"
 
+    metadata = ", %r0, 0" if op.sparse else ""
+    scales = ", %r0, {0, 0}, %r1, {0, 0}" if op.a_scale else ""
     if op.b.layout:
-        return f"{op.name} {', '.join(map(vector, (op.d, op.a, op.b, op.c)))}{', %r0, 0' * op.sparse};"
+        return f"{op.name} {', '.join(map(vector, (op.d, op.a, op.b, op.c)))}{metadata}{scales};"
     flags = ", 1, 1" * op.a.format.is_float + ", 0" * (op.a.format.bits == 16)
-    return f"{op.name} {vector(op.d)}, {vector(op.a)}, %descriptor, 1{flags};"
+    return f"{op.name} {vector(op.d)}, {vector(op.a)}, %descriptor{metadata}, 1{flags};"
 
 
 def assemble(target, ops):
-    ptxas, architecture = tool("ptxas"), target + "a" * (target == "sm_90")
+    ptxas, architecture = tool("ptxas"), f"{target}a" if int(target[3:]) >= 90 else target
+    version = "9.0" if target in ("sm_103", "sm_110", "sm_121") else "8.7"
     registers = ".reg .b32 %r<128>; .reg .f64 %d<8>; .reg .b64 %descriptor;"
     entries = "".join(f".entry k{i}() {{ {registers} {ptx_line(op)} }}\n" for i, op in enumerate(ops))
-    text = f".version 8.7\n.target {architecture}\n.address_size 64\n{entries}"
+    text = f".version {version}\n.target {architecture}\n.address_size 64\n{entries}"
     command = [ptxas, f"-arch={architecture}", "-o", os.devnull, "-"]
     built = subprocess.run(command, input=text, capture_output=True, text=True)
     if "for option 'gpu-name'" in built.stderr or "Unsupported .version" in built.stderr:
-        pytest.skip(f"this ptxas does not have {architecture} with PTX 8.7")
+        pytest.skip(f"this ptxas does not have {architecture} with PTX {version}")
     return built
 
 
 @pytest.mark.parametrize("target", NVIDIA)
 def test_ptxas_accepts_a_sample_of_the_catalogue(target):
-    """One form of each shape of mma, and wgmma forms at a stride that meets every format."""
-    ops = [op for op in emu.instructions(target, all_formats=True) if op.lanes]
-    shapes = {(op.m, op.k, op.a.format.bits, op.d.format, op.sparse): op for op in ops}
-    built = assemble(target, [*shapes.values(), *[op for op in ops if op.m == 64][::23]])
+    """One form of each shape and spelling, and wgmma forms at a stride that meets every format."""
+    ops = [each for op in emu.instructions(target, all_formats=True) if op.lanes for each in cuda.variants(op)]
+    shapes = {(re.sub(r"n\d+|\.(e\dm\d|[us][48])", "", op.name)): op for op in ops}
+    built = assemble(target, [*shapes.values(), *[op for op in ops if op.m == 64][::101]])
     assert built.returncode == 0, built.stderr
 
 

@@ -193,6 +193,7 @@ def test_every_form_in_registers_has_a_kernel_that_can_be_found_again(target):
     kernels = selection.every_kernel(target, every_n=True)
     assert len({kernel.name for kernel in kernels}) == len(kernels)
     forms = {(op.name, op.a.format, op.b.format) for op in emu.instructions(target, all_formats=True) if op.lanes}
-    assert forms <= {(op.name, op.a.format, op.b.format) for op, _ in kernels}
+    left_out = forms - {(op.name, op.a.format, op.b.format) for op, _ in kernels}
+    assert all(name.endswith("4X.f32.e2m1.e2m1.f32.ue8m0") for name, _, _ in left_out)  # CUDA 13.0 cannot build those
     found = selection.described(target, [*map(selection.describe, kernels)])
     assert [(each.name, each.body) for each in found] == [(each.name, each.body) for each in kernels]

@@ -5,6 +5,7 @@ leaves 1.5 and 0.125, so their sum is 1.625. Only then is it rounded to the accu
 """
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from emu.arithmetic import exact, floats
 from emu.arithmetic.exact import Term
@@ -28,7 +29,7 @@ class TruncatingSum(FloatFamily):
         1, 23, None, wording="keeps {new} fraction bits in the result, not {old}", none_means="kept_bits"
     )
 
-    accumulators = (F32, F16, BF16)
+    accumulators: ClassVar[tuple[Format, ...]] = (F32, F16, BF16)
 
     def validate(self) -> None:
         self.require(self.kept_bits <= self.accumulator.fraction_bits, f"has more result_bits than {self.accumulator}")

@@ -36,7 +36,7 @@ def fragment_type(request: Request) -> FragmentType:
     if format not in legal:
         shapes = ("x".join(map(str, shape)) + f" ({listing(formats)})" for shape, formats in SHAPES.items())
         raise Unavailable(
-            f"CUDA WMMA has no {m}x{n}x{k} {format} {request.use} on {request.target.name}. "
+            f"wavemu's model of CUDA WMMA has no {m}x{n}x{k} {format} {request.use} on {request.target.name}. "
             f"Its shapes are {listing(shapes)}."
         )
     if request.role != "c" and request.order is None:

@@ -13,8 +13,8 @@ def lanes_of(m: int) -> int:
     return 128 if m == 64 else 32
 
 
-def a_map(format: Format, m: int, k: int, evidence: Evidence) -> Layout:
-    packed, halves = max(32 // format.bits, 1), 1 if m == 8 else 2
+def a_map(slot_bits: int, m: int, k: int, evidence: Evidence) -> Layout:
+    packed, halves = max(32 // slot_bits, 1), 1 if m == 8 else 2
 
     def formula(lane: np.ndarray, slot: np.ndarray) -> tuple[Any, ...]:
         word = slot // packed
@@ -24,24 +24,31 @@ def a_map(format: Format, m: int, k: int, evidence: Evidence) -> Layout:
     return Layout.from_formula(lanes_of(m), m * k // lanes_of(m), formula, evidence)
 
 
-def b_map(format: Format, k: int, evidence: Evidence) -> Layout:
-    packed = max(32 // format.bits, 1)
+def b_map(slot_bits: int, k: int, evidence: Evidence) -> Layout:
+    packed = max(32 // slot_bits, 1)
     return Layout.from_formula(
         32, k // 4, lambda lane, slot: (packed * (4 * (slot // packed) + lane % 4) + slot % packed, lane // 4), evidence
     )
 
 
-def index_map(format: Format, stored_k: int, selector: int, evidence: Evidence) -> Layout:
-    """mma.sp's metadata, for m = 16. Four lanes serve rows g and g + 8, and the selector picks those that are read."""
-    run = 128 // format.bits  # consecutive indices of one row; the same k of the other row follow
-    suppliers = stored_k // 8
+def a_scale_map(count: int, byte_id: int, thread_id: int, evidence: Evidence) -> Layout:
+    """Of each four lanes, one pair is read: the first for row g, and the second for row g + 8."""
 
-    def formula(lane: np.ndarray, slot: np.ndarray) -> tuple[Any, ...]:
-        runs, within = np.divmod(16 * (lane % suppliers) + slot, run)
-        row = np.where(lane % 4 // suppliers == selector, lane // 4 + 8 * (runs % 2), -1)
-        return row, run * (runs // 2) + within
+    def formula(lane: np.ndarray, byte: np.ndarray) -> tuple[Any, ...]:
+        is_read = (lane % 4 // 2 == thread_id) & (byte // count == byte_id // count)
+        return np.where(is_read, lane // 4 + 8 * (lane % 2), -1), byte % count
 
-    return Layout.from_formula(32, 16, formula, evidence)
+    return Layout.from_formula(32, 4, formula, evidence)
+
+
+def b_scale_map(count: int, byte_id: int, thread_id: int, evidence: Evidence) -> Layout:
+    """Of each four lanes, one is read."""
+
+    def formula(lane: np.ndarray, byte: np.ndarray) -> tuple[Any, ...]:
+        is_read = (lane % 4 == thread_id) & (byte // count == byte_id // count)
+        return byte % count, np.where(is_read, lane // 4, -1)
+
+    return Layout.from_formula(32, 4, formula, evidence)
 
 
 def b_in_memory(n: int, k: int, evidence: Evidence) -> Layout:

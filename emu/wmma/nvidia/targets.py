@@ -2,19 +2,22 @@
 
 from functools import partial
 
-from emu.formats import E4M3, E5M2
+from emu.formats import E4M3, E5M2, ONE_BIT
 from emu.target import KIB, Convention, Target, instruction_order, unscaled
-from emu.wmma.nvidia import cuda_wmma, rows
+from emu.wmma.nvidia import cuda_wmma, modifiers, names, rows
 
-BRAND = r"(nvidia)?(geforce)?"
+BRAND = r"(nvidia)?(geforce|jetson)?"
 WARPGROUP = 128  # lanes
-_OPTIONAL_PARTS = ("sync", "aligned", "mma_async")
-
-
-def mnemonic(name: str) -> str:
-    """PTX without the parts that people leave out, and with `satfinite` last, wherever it stood."""
-    parts = [part for part in name.split(".") if part not in _OPTIONAL_PARTS]
-    return ".".join(sorted(parts, key=lambda part: part == "satfinite")).replace("row.col", "")
+OMISSIONS = {
+    r"\.b1\.": ONE_BIT,
+    r"m8n8k4\.(col\.|row\.row)|m8n8k4\..*f32\.f16\.f16\.f16": (
+        "wavemu models m8n8k4 only as .row.col, with one format for C and D."
+    ),
+    r"^tcgen05": (
+        "wavemu models only the dense tcgen05.mma, and names it by the shape and formats that PTX keeps in a "
+        "descriptor. Look it up by its inputs: M and N change no bit."
+    ),
+}
 
 
 def _target(sm: int, products: str, aliases: str, shared_kib: int) -> Target:
@@ -34,12 +37,13 @@ def _target(sm: int, products: str, aliases: str, shared_kib: int) -> Target:
         wave_sizes=(32,),
         group_sizes=(WARPGROUP,),
         rows=partial(rows.rows, sm),
-        mnemonic=mnemonic,
+        mnemonic=names.mnemonic,
         preference=rows.preference,
-        modifiers=("selector",),
-        modify=rows.modify,
+        modifiers=modifiers.NAMES,
+        modify=modifiers.modify,
         conventions=conventions,
         spellings=unscaled({"fp8": E4M3, "bf8": E5M2}),
+        omissions=OMISSIONS,
         shared_memory=shared_kib * KIB,
     )
 
@@ -49,8 +53,12 @@ TARGETS = (
     _target(75, "Turing: T4", "turing t4", shared_kib=64),
     _target(80, "Ampere: A100", "ampere a100 a30 a800", shared_kib=163),
     _target(86, "Ampere: A10, RTX 30", "a2 a10 a40 rtx3080 rtx3090", shared_kib=99),
+    _target(87, "Ampere: Jetson Orin", "orin agxorin", shared_kib=163),
     _target(89, "Ada: L40, RTX 40", "ada l4 l40 l40s rtx4080 rtx4090", shared_kib=99),
     _target(90, "Hopper: H100, H200", "hopper h100 h200 h800 gh200", shared_kib=227),
     _target(100, "Blackwell: B200", "b100 b200 gb200", shared_kib=227),
-    _target(120, "Blackwell: RTX 50", "rtx5080 rtx5090", shared_kib=99),
+    _target(103, "Blackwell: B300", "b300 gb300", shared_kib=227),
+    _target(110, "Blackwell: Jetson Thor", "thor agxthor", shared_kib=227),
+    _target(120, "Blackwell: RTX 50", "rtx5070 rtx5070ti rtx5080 rtx5090 rtxpro6000", shared_kib=99),
+    _target(121, "Blackwell: GB10", "gb10 dgxspark", shared_kib=99),
 )

@@ -1,7 +1,6 @@
 """Which recipe each vector follows, and the matrices of a range of vectors."""
 
 from collections.abc import Callable
-from itertools import combinations
 
 import numpy as np
 
@@ -95,7 +94,7 @@ def _spread_out(op: Instruction, rng: CounterRng, b: np.ndarray) -> Bits:
     """Indices, and a full B. Half of the rows select the planned elements; the others select at random."""
     assert op.sparsity
     kept, group = op.sparsity
-    choices, groups = np.array(list(combinations(range(group), kept)), np.uint8), op.k // group
+    choices, groups = op.sparsity.choices, op.k // group
     planned = rng.between(0, len(choices) - 1, (1, groups))
     chosen = np.where(rng.chance(50, (op.m, 1)), planned, rng.between(0, len(choices) - 1, (op.m, groups)))
     # The elements that the plan does not select are borrowed from other columns, so they are of like size.

@@ -90,7 +90,9 @@ def _of_instruction(op: emu.Instruction, name: str) -> LaneMap:
     require_choice(f"The operand of {op.name}", key, op.operands)
     settings = "".join(f" {modifier}={value}" for modifier, value in op.modifiers.items())
     operand = op.operands[key]
-    sparsity = op.sparsity if key in ("a", "index") else None
+    sparsity: tuple[int, int] | None = op.sparsity if key in ("a", "index") else None
+    if op.sparsity and key == "index":  # elements that are stored together share one index
+        sparsity = op.sparsity.kept // op.sparsity.together, op.sparsity.group
     stored = " (columns count stored elements)" if sparsity else ""
     return LaneMap(f"{op.target} {op.name}{settings}: {key.upper()}, {operand.format}{stored}", operand, sparsity)
 
