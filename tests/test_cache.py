@@ -5,9 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
+from types import FunctionType
+from unittest import mock
 
+import numba
 from recordings import ROOT
 
+from emu.compiled import compiler
 from emu.compiled.sources import dependencies, imports_of
 
 SCRIPT = """
@@ -40,6 +44,38 @@ def test_an_install_with_nowhere_to_cache_still_works(tmp_path):
         package.with_name("__pycache__").touch()
     (tmp_path / "home").touch()
     assert run(tmp_path, HOME=str(tmp_path / "home"), XDG_CACHE_HOME=str(tmp_path / "home")) == (32, True)
+
+
+def test_a_damaged_cache_costs_one_compilation(tmp_path):
+    def compiled():
+        """Its result, and whether it came from the cache."""
+        function = compiler.kernel(FunctionType(successor.__code__, {"__name__": compiler.__name__}))
+        return function(41), bool(function.stats.cache_hits)
+
+    def with_one_bit_flipped(data):
+        at = data.index(b"ELF") + 70  # in the machine code, which still loads
+        return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+    damages = [("*.nbi", lambda data: b""), ("*.nbi", lambda data: data[:-9]), ("*.nbc", lambda data: data[:99])]
+    with mock.patch.object(numba.config, "CACHE_DIR", str(tmp_path)):
+        assert [compiled(), compiled()] == [(42, False), (42, True)]
+        for pattern, damage in [*damages, ("*.nbc", with_one_bit_flipped)]:
+            (path,) = tmp_path.rglob(pattern)
+            path.write_bytes(damage(path.read_bytes()))
+            assert [compiled(), compiled()] == [(42, False), (42, True)]
+        path.unlink()
+        path.mkdir()  # a folder in the file's place stops even root
+        assert [compiled(), compiled()] == [(42, False), (42, False)]
+
+
+def successor(x):
+    return x + 1
+
+
+def test_the_users_own_numba_code_still_compiles():
+    namespace = {}
+    exec("def f(x): return x + 1", namespace)  # it belongs to no module, like those of sympy.lambdify
+    assert numba.njit(namespace["f"])(1) == 2
 
 
 def test_the_digest_follows_every_import_that_python_would():

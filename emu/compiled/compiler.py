@@ -16,8 +16,10 @@ from typing import Any, TypeVar
 import numba
 from llvmlite import binding, ir
 from numba.core import event
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic, register_jitable
 
+from emu.compiled.disk_cache import cache_for
 from emu.compiled.sources import source_digest
 
 Emit = Callable[[ir.IRBuilder, Sequence[ir.Value]], ir.Value]
@@ -33,8 +35,10 @@ _routines: dict[str, Any] = {}  # holding a routine keeps its machine code alive
 
 class _Announcer(event.Listener):
     def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("emu."):
-            log.info("compiling %s", started.data["dispatcher"].py_func.__name__)
+        """Numba calls this for the user's functions too, and those may belong to no module."""
+        function = getattr(started.data["dispatcher"], "py_func", None)
+        if str(getattr(function, "__module__", None)).startswith("emu."):
+            log.info("compiling %s", function.__name__)  # type: ignore[union-attr]
 
     def on_end(self, ended: Any) -> None:
         """Only the start of a wait needs announcing."""
@@ -54,7 +58,9 @@ def vector_lanes() -> int:
 def kernel(function: Callable[..., Any]) -> Any:
     """`numba.njit` for loops written in Python: cached, and free of the interpreter lock."""
     function.__qualname__ += f"_{source_digest(function.__module__)}"
-    return cached_if_possible(lambda cache: numba.njit(nogil=True, error_model="numpy", cache=cache)(function))
+    dispatcher: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher._cache = cache_for(function)
+    return dispatcher
 
 
 def subroutine(function: Function) -> Function:
@@ -77,16 +83,19 @@ def _address(key: str, source: Callable[[], Callable[..., int]]) -> int:
     with _lock:
         if key not in _routines:
             function = source()
-            signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
-            _routines[key] = cached_if_possible(lambda cache: numba.cfunc(signature, cache=cache, **_BARE)(function))
+            signature = (numba.int64,) * function.__code__.co_argcount, numba.int64
+            compiled: Any = CFunc(function, signature, locals={}, options=dict(_BARE))
+            compiled._cache = cache_for(function)  # numba.cfunc would compile before this could be set
+            compiled.compile()
+            _routines[key] = compiled
     return int(_routines[key].address)
 
 
 def cached_if_possible(build: Callable[[bool], Any]) -> Any:
-    """Numba caches beside the source or in the user's cache folder, and refuses if it can write to neither."""
+    """For a compiler with a cache of its own, such as numba-cuda's. `build` is told whether to use it."""
     try:
         return build(True)
-    except (RuntimeError, OSError):
+    except Exception:  # a damaged cache can raise anything, and any other failure will come again
         return build(False)
 
 
