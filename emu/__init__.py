@@ -17,7 +17,7 @@ from emu.matmul.in_place import gemm_into
 from emu.operand import Operand
 from emu.sparsity import untile_scales
 from emu.threads import get_threads, set_threads
-from emu.values import cast, from_bits, to_bits
+from emu.values import cast, from_bits, to_bits, to_torch
 
 if TYPE_CHECKING:
     from emu import workgroup
@@ -52,6 +52,7 @@ __all__ = [
     "store_matrix_sync",
     "targets",
     "to_bits",
+    "to_torch",
     "untile_scales",
     "vortex",
     "workgroup",

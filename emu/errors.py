@@ -22,6 +22,13 @@ def listing(choices: Iterable[object], joiner: str = "or") -> str:
     return f"{', '.join(words[:-1])} {joiner} {words[-1]}" if len(words) > 1 else "".join(words)
 
 
+def printable(text: str) -> str:
+    """With control characters spelt out, since they would act on a terminal and are illegal in XML."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def suggestion(given: object, known: Iterable[str]) -> str:
     """' Did you mean ...?', or nothing if no known name is near."""
     nearest = difflib.get_close_matches(str(given).lower()[:200], list(known), n=1, cutoff=0.5)

@@ -23,7 +23,7 @@ from emu.matmul.order import ArrayOrder, OrderOfWork
 from emu.matmul.product import Gemm, mixes_blocks
 from emu.matmul.stacked import StackedOrder
 from emu.matmul.tiling import compute_in_blocks
-from emu.threads import completed
-from emu.values import as_array, bits_of, to_float64
+from emu.threads import code_identity, completed, require_same_code
+from emu.values import as_array, bits_of, is_unlabelled, to_float64
 from emu.wmma.nvidia.cuda_wmma import SHAPES as CUDA_WMMA_SHAPES
 from emu.wmma.nvidia.modifiers import legal_settings as nvidia_selectors

@@ -1,13 +1,13 @@
 """Arrays of a format: taking them from the user, converting them, and reading their bits."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
 from emu.compiled.deferred import float_mode
 from emu.errors import Error, flag
-from emu.formats import F32, F64, Format, format_of, get_format
+from emu.formats import E8M0, F32, F64, S4, U4, Format, format_of, get_format
+from emu.tensors import as_torch, from_foreign
 
 
 def as_array(x: Any, name: str = "the array") -> np.ndarray:
@@ -18,25 +18,20 @@ def as_array(x: Any, name: str = "the array") -> np.ndarray:
         if reason := getattr(x, "open_bits", None):  # as golden.read gives for text that is too short
             raise Error(f"{name} is not known bit for bit: {reason}")
         try:
-            x = _foreign_array(x)
+            x = from_foreign(x)
         except (BufferError, RuntimeError, TypeError, ValueError) as problem:
             raise Error(f"{name} is a {type(x).__name__} that cannot be read as an array: {problem}") from None
     array: np.ndarray = x
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def _foreign_array(x: Any) -> np.ndarray:
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(x, torch.Tensor):
-        host = x.detach().resolve_neg().cpu()
-        if not host.is_floating_point():
-            return np.asarray(host.numpy())
-        # NumPy has no bf16 or fp8, so neither .numpy() nor DLPack can carry them: pass the bits.
-        bits = host.view(getattr(torch, f"int{8 * host.element_size()}")).numpy()
-        return np.asarray(bits.view(get_format(x.dtype).dtype))
-    if hasattr(x, "__cuda_array_interface__") and hasattr(x, "__dlpack__"):
-        return np.from_dlpack(x, device="cpu")
-    return np.from_dlpack(x) if hasattr(x, "__dlpack__") and not hasattr(x, "__array__") else np.asarray(x)
+def to_torch(x: Any) -> Any:
+    """A PyTorch tensor on the CPU, with a copy of the same bits.
+
+    e2m1 is packed in pairs along the last axis. PyTorch lacks the other formats below a byte, so their values are
+    widened exactly: fp6 to e4m3, s4 to int8 and u4 to uint8.
+    """
+    return as_torch(as_array(x, "x"))
 
 
 def bits_of(x: Any, format: Format, name: str) -> np.ndarray:
@@ -45,11 +40,42 @@ def bits_of(x: Any, format: Format, name: str) -> np.ndarray:
     if array.dtype != format.dtype:
         given = format_of(array.dtype)
         held = f"{array.dtype} ({given})" if given else str(array.dtype)
-        raise Error(
-            f"{name} has dtype {held}, but must be {format.dtype} ({format}). Round the values with "
-            f"emu.cast({name}, {format.name!r}), or read raw bits with emu.from_bits({name}, {format.name!r})."
-        )
+        advice = _conversion_advice(array, format, name)
+        raise Error(f"{name} has dtype {held}, but must be {format.dtype} ({format}). {advice}")
     return array.view(format.bits_dtype)
+
+
+def _conversion_advice(array: np.ndarray, format: Format, name: str) -> str:
+    """Only what is safe to follow: a cast would turn the scale codes 126, 127 and 128 into three 128s."""
+    given = format_of(array.dtype)
+    by_cast, by_bits = f"emu.cast({name}, {format.name!r})", f"emu.from_bits({name}, {format.name!r})"
+    is_integer = array.dtype.kind in "iu" or given in (S4, U4)
+    if not (is_integer or given or array.dtype.kind in "bV"):
+        return "Give real numbers of at most 64 bits."
+    if is_unlabelled(array.dtype):
+        return f"If NumPy saved {format} as plain bytes, read them with {by_bits}."
+    if not is_integer:
+        return f"Round the values with {by_cast}."
+    lowest, highest = (int(array.min()), int(array.max())) if array.size else (0, 0)
+    are_values = format.lowest <= lowest and highest <= format.largest
+    is_as_wide = array.dtype.itemsize == format.dtype.itemsize
+    are_bits = (is_as_wide and format.bits >= 8) or (lowest >= 0 and highest < 1 << format.bits)
+    if are_bits and format is E8M0:
+        return f"Read scale codes, where 127 stands for 1, with {by_bits}."
+    if are_bits and is_as_wide and format.is_float:
+        return f"Read the bits with {by_bits}. If they are values and not bits, make them floats first."
+    if are_values:
+        advice = f"Convert the values with {by_cast}."
+        return f"{advice} If they are bits and not values, use {by_bits}." if are_bits and format.is_float else advice
+    advice = f"Its values, {lowest} to {highest}, do not fit that."
+    if are_bits:
+        return f"{advice} If they are bits, read them with {by_bits}."
+    return f"{advice} If each byte packs several, unpack them." if is_as_wide else advice
+
+
+def is_unlabelled(dtype: np.dtype) -> bool:
+    """Whether these are bytes of no stated format, which is how np.load gives bf16 and fp8 back."""
+    return dtype.type is np.void and dtype.names is None
 
 
 def to_bits(x: Any) -> np.ndarray:
@@ -67,10 +93,16 @@ def from_bits(bits: Any, format: Any) -> np.ndarray:
     format = get_format(format)
     # Python integers on both sides of 2**63 would otherwise become floats.
     array = np.array(bits, object) if isinstance(bits, list | tuple | int) else as_array(bits, "bits")
+    if is_unlabelled(array.dtype) and array.dtype.itemsize == format.dtype.itemsize:
+        array = array.view(format.bits_dtype)
     if array.dtype.kind in "iu" and 8 * array.dtype.itemsize == format.bits:
         return array.view(format.dtype)
     if array.dtype.kind not in "iu" and not all(isinstance(item, int | np.integer) for item in array.flat):
-        raise Error(f"bits must be integers, but has dtype {np.asarray(bits).dtype}. To round values, use emu.cast.")
+        dtype = np.asarray(bits).dtype if array.dtype == object else array.dtype
+        raise Error(
+            f"bits must be integers, but has dtype {dtype}. To round values, use emu.cast; "
+            "to read one format's bits as another's, pass emu.to_bits of it."
+        )
     if array.size and not 0 <= int(array.min()) <= int(array.max()) < 1 << format.bits:
         worst = int(array.min()) if array.min() < 0 else int(array.max())
         raise Error(f"bits holds {worst:#x}, which does not fit the {format.bits} bits of {format}.")

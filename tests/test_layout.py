@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     "emu.errors emu.integers emu.evidence emu.threads emu.formats",
     "emu.compiled",
-    "emu.values emu.layout emu.sparsity emu.operand",
+    "emu.tensors emu.values emu.layout emu.sparsity emu.operand",
     "emu.arithmetic",
     "emu.entry emu.isa emu.fragments emu.target",
     "emu.matmul",

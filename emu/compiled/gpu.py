@@ -31,6 +31,11 @@ def runtime() -> Any:
         )
     vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 looks this up, and NumPy 2.5 no longer has it
     cuda = importlib.import_module("numba.cuda")
+    if not importlib.import_module("numba.cuda.cudadrv.nvvm").is_available():
+        raise Error(
+            "device='cuda' needs NVVM, CUDA's compiler library, and none was found. "
+            "Install wavemu's `cuda` extra, which brings it, or use 'cpu'."
+        )
     if not cuda.is_available():
         raise Error("device='cuda' needs an NVIDIA GPU and its driver, and none was found. Use device='cpu'.")
     return cuda

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from emu import Error
-from emu.errors import listing
+from emu.errors import listing, printable
 from emu.integers import ceil_div
 from golden.atomic import replacing
 
@@ -64,7 +64,7 @@ def draw(
             axis.set_major_locator(MultipleLocator(1 << max(0, (size - 1).bit_length() - 3)))
         panel.grid(color="black", alpha=0.15, linewidth=0.5)
     figure.colorbar(image, ax=panels, shrink=0.8, label="error in ulps (grey: equal; blue: NaN or unknown)")
-    wrapped = "\n".join(textwrap.fill(line, 95, max_lines=3) for line in title)
+    wrapped = "\n".join(textwrap.fill(printable(line), 95, max_lines=3) for line in title)
     figure.suptitle(wrapped, fontsize=10, x=0.02, horizontalalignment="left", parse_math=False)
     with replacing(path) as draft:
         figure.savefig(draft, dpi=150)

@@ -9,9 +9,25 @@ from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
+from rich.text import Text
 
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+from emu.errors import printable
+from golden.cli.flag_wording import in_flags
+
+
+class _PlainConsole(Console):
+    """Names come from users' files, so what is printed may hold anything."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable_lines(text), **options)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.expandtabs().split("\n")))
+
+
+out = _PlainConsole(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = _PlainConsole(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
 def print_json(document: Any) -> None:
@@ -22,8 +38,12 @@ def note(message: str) -> None:
     err.print(f"note: {message}", style="dim")
 
 
+def warn(message: str) -> None:
+    err.print(f"warning: {in_flags(message)}", style="yellow")
+
+
 def fail(message: str) -> None:
-    err.print(f"error: {message}", style="red")
+    err.print(f"error: {in_flags(message)}", style="red")
 
 
 @contextmanager
@@ -51,7 +71,7 @@ def announcing_waits() -> Iterator[None]:
     log.addHandler(notice)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: err.print(f"warning: {message}", style="yellow")
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
             yield
     finally:
         log.removeHandler(notice)

@@ -9,7 +9,7 @@ import numpy as np
 
 import emu
 from emu import Epilogue, Error, Format, Instruction
-from emu.formats import F32, F64, S32, U8
+from emu.formats import E8M0, F32, F64, S32, U8
 from emu.integers import ceil_div
 from emu.internal import to_float64
 from golden.cli.console import note
@@ -128,14 +128,20 @@ class ProductFiles:
 
     def _operand(self, file: FileArgument, format: Format, shape: Shape | None = None) -> np.ndarray:
         """Its exact bits, or with --round the nearest."""
+        holds_integers = file.dtype is not None and file.dtype.kind in "iu"
+        if format is E8M0 and (holds_integers or file.stated_format is U8):
+            # Scale codes are never rounded, which would turn 126, 127 and 128 into three 128s.
+            codes = file.read(U8 if file.stated_format is U8 else E8M0, shape)
+            return self._exactly(codes).view(format.dtype)
         may_be_any_bits = file.format is U8 and not file.stated_format
         own = None if may_be_any_bits else file.format
         if own and widens(own, format):
             note(f"{file} holds {own}, which is widened exactly to {format}")
             return emu.cast(self._exactly(file.read(own, shape)), format)
         holds_another_format = own is not None and own.dtype != format.dtype
-        holds_default_integers = file.dtype == np.int64  # no format of ours, but what NumPy makes of whole numbers
-        if self.options.round and (holds_another_format or holds_default_integers):
+        # Integers of the format's own width are its bits, unless the file names them as a format.
+        holds_whole_values = holds_integers and file.dtype is not None and file.dtype.itemsize != format.dtype.itemsize
+        if self.options.round and (holds_another_format or holds_whole_values or file.dtype == np.int64):
             values = self._exactly(file.read(own, shape))
             rounded = emu.cast(values if format.is_float else to_float64(values), format)  # so as not to wrap
             note(f"{file}: rounding to {format} changed {changed(values, rounded):,} of {values.size:,} values")

@@ -119,7 +119,7 @@ class Arrangement:
     def _misfit(self, array: np.ndarray, shape: Shape) -> Error:
         held = f"{array.size:,} elements" if array.ndim < 2 else spelt(array.shape)
         if array.ndim > 1 and (array.shape[-1], array.shape[-2]) == shape[-2:]:
-            advice = "If it is stored the other way round, add or drop :transposed after its name in a command."
+            advice = "If it is stored the other way round, add or drop :transposed after its name (in Python, use .T)."
         elif self.counts and array.size < self.counts[0]:
             advice = "It may be cut short, or the files given in the wrong order."
         else:

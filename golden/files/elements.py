@@ -4,8 +4,9 @@ import numpy as np
 
 import emu
 from emu import Error, Format
-from emu.formats import S4, S8, format_of
+from emu.formats import E8M0, S4, S8, format_of
 from emu.integers import ceil_div
+from emu.internal import is_unlabelled
 from golden.files import memh
 from golden.files.arrangement import Arrangement
 from golden.files.observed import Observed
@@ -19,7 +20,7 @@ MAX_PLAIN_DIGITS = 16  # the widest hex word that NumPy has an integer for
 def of_tensor(where: str, tensor: Tensor, format: Format | None, wanted: Arrangement) -> np.ndarray:
     array, held = tensor.array, format_of(tensor.array.dtype)
     if format is None:
-        if array.dtype.kind == "V" and held is None:
+        if is_unlabelled(array.dtype):
             example = tensor.only or {1: "e4m3", 2: "bf16"}[array.itemsize]
             raise Error(
                 f"{where} holds {array.itemsize}-byte elements but not their format. Give it, as in --format {example}."
@@ -31,23 +32,44 @@ def of_tensor(where: str, tensor: Tensor, format: Format | None, wanted: Arrange
         return emu.cast(array, format)
     if not _holds_bits_of(tensor, format):
         label = held or tensor.only or (f"{array.itemsize}-byte elements" if array.dtype.kind == "V" else array.dtype)
-        raise Error(
-            f"{where} holds {label}, but must hold {format} or its bits. Values are never converted silently: "
-            "check the format, or round them with --round in a command or emu.cast."
-        )
+        raise Error(f"{where} holds {label}, but must hold {format} or its bits. {_conversion_advice(array, format)}")
     bits = array.view(format.bits_dtype)
     if format.bits < 8 and bits.ndim and (wanted.nibbles or wanted.is_packed_in(bits.size, format.bits)):
+        if _is_packed_down_columns(where, bits, format, wanted):
+            return _unpacked(bits.swapaxes(-1, -2), format, wanted).swapaxes(-1, -2).view(format.dtype)
         return _unpacked(bits, format, wanted).view(format.dtype)
     return _one_each(where, bits, format)
+
+
+def _conversion_advice(array: np.ndarray, format: Format) -> str:
+    if is_unlabelled(array.dtype):
+        return "Check the format."
+    if array.dtype.kind in "iu" and format is E8M0:
+        return "Save scale codes, where 127 stands for 1, as uint8, and the scales themselves as floats."
+    advice = "Values are never converted silently: check the format, or round them with --round (in Python, emu.cast)."
+    if array.dtype.kind in "iu":
+        return f"If these are bits, save them as {format.bits_dtype}. {advice}"
+    return advice
+
+
+def _is_packed_down_columns(where: str, data: np.ndarray, format: Format, wanted: Arrangement) -> bool:
+    """Bytes that were saved as a transposed view hold neighbours in a column."""
+    if data.ndim < 2 or min(data.shape[-2:]) < 2 or data.strides[-2] != 1:
+        return False
+    if wanted.shape is None or len(wanted.shape) < 2:
+        raise Error(
+            f"{where} was saved transposed, so it is open along which axis its bytes pack {format}. Give its shape."
+        )
+    rows, columns = wanted.shape[-2:]
+    return columns == data.shape[-1] or rows == data.shape[-2] * 8 // format.bits
 
 
 def _holds_bits_of(tensor: Tensor, format: Format) -> bool:
     dtype = tensor.array.dtype
     if dtype.itemsize != format.dtype.itemsize or tensor.only not in (None, format):
         return False
-    is_unlabelled = dtype.kind == "V" and format_of(dtype) is None
     # int16 is no format, so it can only be bits: PyTorch's usual way to hand bf16 to NumPy.
-    return dtype.kind == "u" or dtype == np.int16 or is_unlabelled
+    return dtype.kind == "u" or dtype == np.int16 or is_unlabelled(dtype)
 
 
 def _one_each(where: str, bits: np.ndarray, format: Format) -> np.ndarray:

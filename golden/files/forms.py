@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from emu import Error
 from golden.files import memh, rocgdb
 from golden.files.opening import FilePath, opened
 from golden.files.tensors.numpy_files import NPY_MAGIC
@@ -15,17 +16,30 @@ SUFFIXES = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), "text"),
 }
 FORMS = (*dict.fromkeys(SUFFIXES.values()), "rocgdb")
+# Forms that are not read, and what to do about each.
+CURES = {
+    ".mat": "a MATLAB file. Save the matrix with fwrite, as .bin with order=col_major, or with writematrix, as .csv",
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet. Save the sheet as CSV, with every digit shown"),
+    **dict.fromkeys(
+        (".pkl", ".pickle"),
+        "a pickle, which is never loaded since it can run code. Save the array as .npy, with np.save",
+    ),
+}
 ZIP_MAGIC = b"PK\x03\x04"
 HEAD = 1 << 16  # the characters of a text file that settle its form
 
 
 def form_of(path: FilePath) -> str:
     """By its suffix. Text and unknown suffixes (.log, .dat) are told apart by how the file starts."""
-    named = SUFFIXES.get(Path(path).suffix.lower(), "text")
+    suffix = Path(path).suffix.lower()
+    named = SUFFIXES.get(suffix, "text")
     with opened(path) as file:
         start = file.read(len(NPY_MAGIC))
     if start.startswith(NPY_MAGIC):
         return "npy"
+    is_text_matrix = suffix == ".mat" and re.fullmatch(rb"[-+.,eE0-9\s]+|[#%].*", start, re.DOTALL)  # save -ascii
+    if suffix in CURES and not is_text_matrix:
+        raise Error(f"{path} is {CURES[suffix]}.")
     if start.startswith(ZIP_MAGIC) and named in ("text", "npy"):
         return "npz"
     if named != "text":

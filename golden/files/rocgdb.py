@@ -75,9 +75,7 @@ def _chosen(path: FilePath, held: list[Register], name: str | None) -> list[Regi
     holding = listing((f"{bank}{numbers[0]} to {bank}{numbers[-1]}" for bank, numbers in banks.items()), "and")
     if name is None:
         if len(banks) > 1:
-            raise Error(
-                f"{path} holds {holding}. Say which, as {path}:v0-v3 in a command or with name= in golden.read."
-            )
+            raise Error(f"{path} holds {holding}. Say which, as {path}:v0-v3 (in Python, with name=).")
         return held
     wanted = _registers_in(name)
     if not wanted:

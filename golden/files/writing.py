@@ -1,8 +1,10 @@
 """Saving a matrix so that `golden.read` gives its bits back."""
 
+import io
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -56,7 +58,8 @@ def numpy_keeps(dtype: np.dtype) -> bool:
 
 def _npy(path: Path, array: np.ndarray, name: str) -> None:
     with open(path, "wb") as file:
-        np.save(file, array if numpy_keeps(array.dtype) else emu.to_bits(array))
+        stream: Any = SimpleNamespace(write=file.write)  # given a real file, NumPy would not report every failure
+        np.save(stream, array if numpy_keeps(array.dtype) else emu.to_bits(array))
 
 
 def _npz(path: Path, array: np.ndarray, name: str) -> None:
@@ -83,15 +86,13 @@ def _pt(path: Path, array: np.ndarray, name: str) -> None:
         import torch
     except ImportError:
         raise Error("Only PyTorch can write a .pt file. Install that, or write .safetensors.") from None
-    if not hasattr(torch, array.dtype.name):
-        raise Error(f"This version of PyTorch has no {array.dtype}. Use .npz.")
-    bits = torch.from_numpy(np.array(array, order="C").view(f"i{array.itemsize}"))
-    with open(path, "wb") as file:
-        torch.save(bits.view(getattr(torch, array.dtype.name)), file)
+    content = io.BytesIO()  # PyTorch would hide why a write failed
+    torch.save(emu.to_torch(array), content)
+    path.write_bytes(content.getbuffer())
 
 
 def _raw(path: Path, array: np.ndarray, name: str) -> None:
-    join_fields(emu.to_bits(array), width_of(array.dtype)).tofile(path)
+    path.write_bytes(join_fields(emu.to_bits(array), width_of(array.dtype)).data)
 
 
 def _pieces(array: np.ndarray, columns: int) -> Iterator[np.ndarray]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 import emu
+from emu.errors import printable
 from golden.maps.grids import Grid
 
 CELL, MARGIN, LINE = 30, 34, 18  # pixels
@@ -46,7 +47,7 @@ def draw(title: str, grids: list[Grid]) -> Drawing:
     def write(text: str, bold: bool) -> None:
         nonlocal y
         font = TITLE_FONT if bold else CAPTION_FONT
-        for line in textwrap.wrap(text, int((width - 2 * INDENT) / font.character_width)):
+        for line in textwrap.wrap(printable(text), int((width - 2 * INDENT) / font.character_width)):
             y += LINE
             labels.append(Label(INDENT, y, line, font.size, centred=False, bold=bold))
 

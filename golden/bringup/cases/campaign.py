@@ -108,6 +108,7 @@ def write_vectors(
     run = Run.checked(op, count, seed, start, dots, k)
     destination.prepare()
     spool = Spool(run, destination.main_file)
+    destination.require_room(run.header(), spool.first)
     report = progress or (lambda done, total: None)
     try:
         shards = spool.unfinished()

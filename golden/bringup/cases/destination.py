@@ -1,13 +1,15 @@
 """Where vectors go: one .npz, one C header, or a folder of exports."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from emu import Error
 from emu.errors import require_choice
+from golden.atomic import all_or_none
 from golden.bringup.cases import archive, exports
 from golden.bringup.cases.archive import Header, PathLike
+from golden.bringup.cases.earlier_exports import require_none_stale
 
 CASE_FILE = "case.npz"  # in a folder of exports
 SPELLINGS = {"readmemh": "hex", "memh": "hex", "sv": "hex", "h": "c", "header": "c", "bin": "raw"}
@@ -45,12 +47,19 @@ class Destination(NamedTuple):
     def main_file(self) -> Path:
         return self.path / CASE_FILE if self.kinds else self.path
 
+    def require_room(self, header: Header, arrays: Collection[str]) -> None:
+        if self.main_file.name == CASE_FILE:
+            rewritten = [file for kind in self.kinds for file in exports.file_names(kind, self.name, arrays)]
+            require_none_stale(self.main_file, header, rewritten)
+
     def write(self, header: Header, streams: exports.Streams) -> list[Path]:
         self.prepare()
         if self.main_file.suffix.lower() == ".h":
             return exports.write_c_file(self.path, self.name, header, streams)
-        archive.write(self.main_file, header, streams)
-        written = (exports.EXPORTS[kind](self.path, self.name, header, streams) for kind in self.kinds)
+        self.require_room(header, streams)
+        with all_or_none():
+            archive.write(self.main_file, header, streams)
+            written = [exports.EXPORTS[kind](self.path, self.name, header, streams) for kind in self.kinds]
         return [self.main_file, *(file for files in written for file in files)]
 
 

@@ -4,7 +4,7 @@ import binascii
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,9 @@ Streams = Mapping[str, Stream]
 MANIFEST_VERSION = 1
 MAX_IDENTIFIER = 64  # characters
 C_WORDS_A_LINE = 8  # at most
+SIGNATURE = re.compile(
+    rb'Written by wavemu\. \d|"wavemu raw vectors"'
+)  # near the start of a package, header or manifest
 
 
 def identifier(name: str) -> str:
@@ -116,6 +119,15 @@ def write_c_file(path: Path, name: str, header: Header, streams: Streams) -> lis
 
 def write_c(folder: Path, name: str, header: Header, streams: Streams) -> list[Path]:
     return write_c_file(folder / f"{name}.h", name, header, streams)
+
+
+def file_names(kind: str, name: str, arrays: Collection[str]) -> list[str]:
+    """What an export of this kind writes."""
+    return {
+        "hex": [*(f"{array}.hex" for array in arrays), f"{name}_pkg.sv"],
+        "c": [f"{name}.h"],
+        "raw": [*(f"{array}.bin" for array in arrays), "manifest.json"],
+    }[kind]
 
 
 EXPORTS: dict[str, Callable[[Path, str, Header, Streams], list[Path]]] = {

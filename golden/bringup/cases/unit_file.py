@@ -8,7 +8,7 @@ from typing import Any
 import emu
 from emu import Error, Instruction
 from emu.arithmetic import FAMILIES
-from emu.errors import listing, require_choice
+from emu.errors import listing, printable, require_choice
 from golden.bringup.cases.archive import PathLike
 from golden.bringup.cases.bare_unit import bare_instruction
 from golden.bringup.cases.identity import build_unit, parameters_of
@@ -28,6 +28,8 @@ def read_unit(path: PathLike) -> Instruction:
     try:
         return _instruction(Path(path).stem, _flattened(tomllib.loads(text)))
     except (tomllib.TOMLDecodeError, RecursionError) as problem:
+        if "\0" in text or "\N{REPLACEMENT CHARACTER}" in text:
+            raise Error(f"{path} is not UTF-8 text, which TOML must be. Save it as UTF-8.") from None
         raise Error(
             f'{path} is not valid TOML: {problem}. Words need quotes, as in family = "TruncatingSum".'
         ) from None
@@ -53,7 +55,7 @@ def _instruction(stem: str, settings: dict[str, Any]) -> Instruction:
         if settings.keys() & {"a", "b"}:
             raise Error("inputs sets both a and b, so give either it or those.")
         settings["a"] = settings["b"] = settings.pop("inputs")
-    name, family = str(settings.pop("name", stem)), settings.pop("family", None)
+    name, family = printable(str(settings.pop("name", stem))), settings.pop("family", None)
     if family is not None:
         family = FAMILY_NAMES.get(str(family).replace("_", "").replace("-", ""), family)
         require_choice("family", family, FAMILIES)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from emu import Error, Instruction, Operand, get_format
-from emu.internal import as_array
+from emu.internal import as_array, is_unlabelled
 from golden.bringup.cases import archive, identity
 from golden.bringup.cases.archive import Header, PathLike, Stream
 from golden.bringup.cases.destination import CASE_FILE, Destination
@@ -108,7 +108,8 @@ class Vectors:
             results = np.array(results, expected.dtype)
         given = as_array(results, "results")
         format = get_format(self.header["instruction"]["formats"]["d"])
-        if given.itemsize != expected.itemsize or (given.dtype.kind not in "iu" and given.dtype != format.dtype):
+        holds_bits = given.dtype.kind in "iu" or given.dtype == format.dtype or is_unlabelled(given.dtype)
+        if given.itemsize != expected.itemsize or not holds_bits:
             raise Error(f"The results have dtype {given.dtype}, but must be the bits as {expected.dtype}.")
         if given.shape not in (expected.shape, (expected.size,), (len(self), expected.size // len(self))):
             raise Error(f"The results have shape {given.shape}, but must be {expected.shape}, or that flattened.")
@@ -119,6 +120,7 @@ class Vectors:
 
     def save(self, path: PathLike, *, compress: bool = False) -> None:
         """Write one .npz file, which `golden.load` reads."""
+        Destination(Path(path), [], "").require_room(self.header, self.streams())
         archive.write(path, self.header, self.streams(), compress)
 
     def export(self, path: PathLike, kinds: str | Sequence[str] = (), *, name: str | None = None) -> list[Path]:

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from emu import Error
-from golden.cli.console import print_json
+from golden.cli.console import print_json, printable_lines
+from golden.cli.flag_wording import PYTHON_ONLY
 from golden.cli.option_groups import grouped
 from golden.cli.options import Json, Target
 from golden.cli.product_files import ProductFiles
@@ -40,4 +41,5 @@ def run(
     if json:
         print_json(explanation.to_json())
     else:
-        print(explanation.text(steps=range(1, len(explanation.steps) + 1) if every else steps))
+        text = explanation.text(steps=range(1, len(explanation.steps) + 1) if every else steps)
+        print(printable_lines(PYTHON_ONLY.sub("", text)))

@@ -55,7 +55,7 @@ def run(
         d = emu.gemm(op, **arguments, device=device, executor=executor, progress=progress)
     write(path, d)
     if Path(path).suffix.lower() == ".npy" and not numpy_keeps(d.dtype):
-        note(f".npy cannot name {format}, so the file holds its bits: emu.from_bits(np.load(...), {format.name!r})")
+        note(f".npy cannot name {format}, so the file holds its bits. Name it {path}:format={format}, or write .npz")
     if json:
         formats = {name: op.operands[name].format.name for name in "abcd"}
         evidence = {part: str(grade) for part, grade in op.evidence._asdict().items()}

@@ -14,7 +14,7 @@ import numpy as np
 
 import emu
 from emu import Error, Format
-from emu.formats import F32, F64
+from emu.formats import E8M0, F32, F64
 from emu.internal import float_mode
 from golden.files.observed import Interval, Observed
 
@@ -24,6 +24,9 @@ NUMPY_LAST_PLACE = -8  # NumPy prints the shortest digits, but none below this
 F64_DIGITS = 17  # significant digits that fix any f64. Its shortest digits are seldom fewer than 16.
 F64_MAX_PLACE = 308  # a higher power of ten overflows
 SHORT_DIGITS = 3  # numbers with no more digits than this may differ in length by chance
+SPREADSHEET_DIGITS = 3  # Excel saves 0.0000123457 as 1.23E-05
+LEAST_ALIKE = 4  # numbers that must have equally many decimals before that is taken for a style
+UNLIKELY = 1e-4  # a chance that is taken for none
 EXACT = -30000  # the place of a hex float, which is not rounded
 Place = Callable[[int], str]  # from an element's number to where it stands in the file
 
@@ -38,6 +41,13 @@ class Printed(NamedTuple):
 
     def part(self, which: slice) -> "Printed":
         return Printed(*(field[which] for field in self))
+
+
+class Hints(NamedTuple):
+    """What the text around the numbers says of who printed them."""
+
+    brackets: bool  # NumPy, perhaps
+    capital_exponents: bool  # a spreadsheet, perhaps
 
 
 class _Interpretation(NamedTuple):
@@ -84,27 +94,30 @@ def last_looks_cut(printed: Printed) -> bool:
     return bool(is_long_fixed_point and place < printed.places[-1])
 
 
-def integers(printed: Printed, format: Format, place: Place) -> np.ndarray:
+def integers(printed: Printed, format: Format, place: Place, hints: Hints) -> np.ndarray:
     values = printed.values
     _refuse(values != np.rint(values), values, place, f"is not a whole number, but the format is {format}.")
     outside = (values < format.lowest) | (values > format.largest)
     _refuse(outside, values, place, f"is outside {format}, which holds {format.lowest:.0f} to {format.largest:.0f}.")
     rounded = (printed.places > 0) & ((printed.digits > TYPED_DIGITS) | (np.abs(values) >= 10**C_DEFAULT_DIGITS))
+    shortened = _shortened_exponent_forms(printed, format, hints)
+    rounded |= shortened & (printed.places > 0)
     if not rounded.any():
         return emu.cast(values, format)
-    interval = _around(values, _significant_places(printed, C_DEFAULT_DIGITS))
+    places = _significant_places(printed, C_DEFAULT_DIGITS)
+    interval = _around(values, _with_shortened(places, printed, shortened))
     at = int(rounded.argmax())
     why = f"{place(at)}: {values[at]:g} is printed without its last digits. Print whole numbers in full."
     return Observed(emu.cast(values, format), interval=interval, why=why)
 
 
-def floats(printed: Printed, format: Format, place: Place, *, by_numpy: bool = False) -> np.ndarray:
+def floats(printed: Printed, format: Format, place: Place, hints: Hints) -> np.ndarray:
     """The nearest values: a plain array if the text fixes every bit, otherwise an `Observed`."""
     format = F32 if format.dtype == F32.dtype else format
     with float_mode.ieee_mode(), np.errstate(all="ignore"):
-        text = _FloatText(printed, format)
+        text = _FloatText(printed, format, hints)
         text.require_in_range(place)
-        interval, unfixed, _ = text.interpret(by_numpy)
+        interval, unfixed, _ = text.interpret()
     open_nans = np.isnan(printed.values) & (format.specials != "zero_nan")  # such a format has only one NaN
     if not (unfixed | open_nans).any():
         return text.nearest
@@ -113,6 +126,11 @@ def floats(printed: Printed, format: Format, place: Place, *, by_numpy: bool = F
     if not guessed.any():
         return Observed(text.nearest, interval=interval)
     at = int(guessed.argmax())
+    if format is E8M0 and np.isin(printed.values, np.arange(256)).all():
+        raise Error(
+            f"{place(at)}: {printed.values[at]:g} is no power of two. If these are scale codes, in which 127 is 1, "
+            "add :format=u8 to the file's name (in Python, read it as u8 and pass that to emu.from_bits)."
+        )
     number, (low, high) = repr(float(printed.values[at])), interval
     if open_nans[at]:
         why = "nan does not say which NaN it is."
@@ -131,7 +149,7 @@ def digits_for(format: Format) -> int:
 class _FloatText:
     """One file's numbers, all taken to be printed in one style, which may have dropped trailing zeros."""
 
-    def __init__(self, printed: Printed, format: Format) -> None:
+    def __init__(self, printed: Printed, format: Format, hints: Hints) -> None:
         self.printed, self.format = printed, format
         values = printed.values
         self.finite = np.isfinite(values)
@@ -139,12 +157,13 @@ class _FloatText:
         self.nearest = emu.cast(np.where(self.finite | (format.nan_bits is not None), clipped, 0), format)
         self.nearest_f64 = self.nearest.astype(np.float64)
         self.has_digits = printed.digits > 0
-        # Zeros have a say in the last place only as %f prints them.
-        is_plain = self.finite & ~printed.scientific & (printed.places > EXACT)
-        places = printed.places[self.has_digits | is_plain]
+        self.is_plain = self.finite & ~printed.scientific & (printed.places > EXACT)  # decimals with no exponent
+        places = printed.places[self.is_plain]
         self.last_place = int(places.min()) if len(places) else EXACT
         has_equal_decimals = EXACT < self.last_place < 0 and self.last_place == places.max()
-        self.is_fixed_point = has_equal_decimals and not printed.scientific.any()
+        self.is_fixed_point = has_equal_decimals and (len(places) >= LEAST_ALIKE or not printed.scientific.any())
+        self.may_be_numpy = hints.brackets and self.last_place >= NUMPY_LAST_PLACE and not printed.scientific.any()
+        self.shortened = _shortened_exponent_forms(printed, format, hints)
         self.is_literal = self._spells_values_in_full()
 
     def _spells_values_in_full(self) -> bool:
@@ -153,7 +172,8 @@ class _FloatText:
         # d decimals spell a binary number in full if 2**d times it is whole. Past 15 digits, an f64 cannot show that.
         is_whole_when_scaled = np.ldexp(printed.values, -printed.places.astype(np.int32)) % 1 == 0
         has_every_decimal = is_whole_when_scaled & (printed.digits < F64_DIGITS - 1)
-        in_full = np.where(printed.places > 0, printed.digits <= TYPED_DIGITS, has_every_decimal) | ~self.has_digits
+        is_typed = (printed.digits <= TYPED_DIGITS) & ~self.shortened
+        in_full = np.where(printed.places > 0, is_typed, has_every_decimal) | ~self.has_digits
         return bool(((self.nearest_f64 == printed.values) & in_full)[self.finite].all())
 
     def require_in_range(self, place: Place) -> None:
@@ -169,13 +189,14 @@ class _FloatText:
         lacking = (np.isinf(values) & lacks_infinity) | (np.isnan(values) & lacks_nan)
         _refuse(lacking, values, place, f"is not a value of {format}.")
 
-    def interpret(self, by_numpy: bool) -> _Interpretation:
+    def interpret(self) -> _Interpretation:
         """Try the styles of printing in turn, and read the numbers by the first that accounts for them."""
         printed, all_scientific = self.printed, self.printed.scientific.all()
 
-        # %f: a fixed number of decimals.
+        # %f: a fixed number of decimals. pandas gives some columns exponents instead.
         if self.is_fixed_point:
-            return self._rounded_in(np.where(printed.places == EXACT, EXACT, self.last_place))
+            exponent_places = _significant_places(printed, 0, among=printed.scientific)
+            return self._rounded_in(np.where(printed.scientific, exponent_places, printed.places))
 
         # All the digits of an f64, or its shortest that read back.
         if self.format is F64 and printed.digits.max() >= (F64_DIGITS if all_scientific else F64_DIGITS - 1):
@@ -185,32 +206,48 @@ class _FloatText:
         if self.is_literal and not all_scientific:
             return self._rounded_in(_significant_places(printed, C_DEFAULT_DIGITS))
         places = _significant_places(printed, 0)
+        if self.may_be_numpy:
+            places = np.where(self.has_digits, np.maximum(places, NUMPY_LAST_PLACE), places)
         by_digits = self._rounded_in(places)
         if all_scientific or not by_digits.unfixed.any():
             return by_digits
 
         # round(x, n): rounding to so many decimals, and then dropping zeros, leaves small numbers fewer digits.
-        was_rounded = self.has_digits | (not printed.scientific.any())
+        was_rounded = self.is_plain & (self.has_digits | (not printed.scientific.any()))
         by_decimals = self._rounded_in(np.where(was_rounded, np.maximum(places, self.last_place), places))
         if by_digits.is_possible or by_decimals.is_possible:
             return by_decimals
 
         # Python and NumPy: each number has as few digits as read back to its value.
         if self._rounded_in(np.where(self.has_digits, printed.places, EXACT)).is_possible:
-            return self._as_shortest_digits(by_numpy)
+            return self._as_shortest_digits()
         return by_decimals
 
-    def _as_shortest_digits(self, by_numpy: bool) -> _Interpretation:
-        """Each number is its nearest value, unless NumPy may have cut it at its last place."""
-        printed = self.printed
-        cut = (printed.places == NUMPY_LAST_PLACE) & ~printed.scientific & by_numpy
-        (low, high), unfixed, _ = self._rounded_in(printed.places)
-        interval = np.where(cut, low, self.nearest_f64), np.where(cut, high, self.nearest_f64)
-        return _Interpretation(interval, unfixed & cut, True)
+    def _as_shortest_digits(self) -> _Interpretation:
+        """Each number is its nearest value, or any that was cut to it, as NumPy cuts 0.012345703 to 0.0123457."""
+        cut_place = self._cut_place()
+        hides_small_values = cut_place > NUMPY_LAST_PLACE  # by default NumPy gives those an exponent, so 0. is zero
+        places = np.where(self.is_plain & (self.has_digits | hides_small_values), cut_place, EXACT)
+        places = _with_shortened(places, self.printed, self.shortened)
+        low, high = (np.where(places > EXACT, end, self.nearest_f64) for end in _around(self.printed.values, places))
+        return self._within(np.minimum(low, self.nearest_f64), np.maximum(high, self.nearest_f64))
+
+    def _cut_place(self) -> int:
+        """Where shortest digits were cut off, or EXACT if nowhere."""
+        format, unit = self.format, 10.0**self.last_place
+        longest = self.nearest_f64[self.is_plain & self.has_digits & (self.printed.places == self.last_place)]
+        exponents = np.maximum(np.frexp(longest)[1] - 1, format.min_exponent)
+        # Where values lie closer together than the last digit's unit, only some of them need no further digit.
+        chance_that_none_does = np.minimum(2.0 ** (exponents - format.fraction_bits) / unit, 1).prod()
+        if chance_that_none_does < UNLIKELY or self.shortened.any():
+            return self.last_place
+        return NUMPY_LAST_PLACE if self.may_be_numpy else EXACT
 
     def _rounded_in(self, places: np.ndarray) -> _Interpretation:
+        return self._within(*_around(self.printed.values, _with_shortened(places, self.printed, self.shortened)))
+
+    def _within(self, low: np.ndarray, high: np.ndarray) -> _Interpretation:
         format = self.format
-        low, high = _around(self.printed.values, places)
         holds_none = self.finite & ~((low <= self.nearest_f64) & (self.nearest_f64 <= high))
         # If an interval holds a second value, it holds one next to the nearest.
         bits = self.nearest.view(format.bits_dtype)
@@ -223,10 +260,29 @@ class _FloatText:
         return _Interpretation((low, high), unfixed, not holds_none.any())
 
 
-def _significant_places(printed: Printed, least: int) -> np.ndarray:
+def _significant_places(printed: Printed, least: int, among: np.ndarray | slice = slice(None)) -> np.ndarray:
     """Where each number was rounded if all have as many significant digits as the longest. That leaves zero exact."""
-    digits = max(int(printed.digits.max()), least)
+    digits = int(printed.digits[among].max(initial=least))
     return np.where(printed.digits > 0, printed.places + printed.digits - digits, EXACT)
+
+
+def _shortened_exponent_forms(printed: Printed, format: Format, hints: Hints) -> np.ndarray:
+    """Which numbers a spreadsheet gave an exponent, and fewer digits than the rest.
+
+    Three digits are common among an f16's shortest, but not among an f32's. For narrow formats, only the E tells.
+    """
+    digits = int(printed.digits[printed.scientific].max(initial=0))
+    is_oddly_short = format.is_float and format.bits >= 32 and digits == SPREADSHEET_DIGITS
+    is_by_spreadsheet = hints.capital_exponents and SPREADSHEET_DIGITS <= digits <= C_DEFAULT_DIGITS
+    are_mixed = not printed.scientific.all()
+    return np.asarray(printed.scientific & (printed.digits > 0) & (are_mixed and (is_oddly_short or is_by_spreadsheet)))
+
+
+def _with_shortened(places: np.ndarray, printed: Printed, shortened: np.ndarray) -> np.ndarray:
+    """`places`, with the shortened numbers judged by their own longest."""
+    if not shortened.any():
+        return places
+    return np.where(shortened, _significant_places(printed, 0, among=shortened), places)
 
 
 def _around(values: np.ndarray, places: np.ndarray) -> Interval:

@@ -13,8 +13,16 @@ from emu import Error
 from golden.files.opening import MAX_AXES, FilePath, opened
 
 COMMENT = re.compile(r"(?:^|\s)(?://|%|#(?![a-z/0]+[!?]|n/a))")  # but a spreadsheet's #NUM! is a cell
-# What may stand before the first bracket, such as "x = array(", if numbers follow it.
-OPENING = re.compile(r"\s*+(?:[\w.]++\s*+=\s*+)?+(?:[\w.]++\(\s*+)?+(?=[\[{][\s\[{]*+(?:$|[-+.\d]|nan|inf))")
+_NUMBERS_FOLLOW = r"(?=[\[{][\s\[{]*+(?:$|[-+.\d]|nan|inf))"
+# What may stand before the first bracket, such as "x = array(" or "const float x[2][2] = ", if numbers follow it.
+OPENING = re.compile(rf"\s*+(?:[\w. ]++(?:\[\w*+\])*+\s*+=\s*+)?+(?:[\w.]++\(\s*+)?+{_NUMBERS_FOLLOW}")
+LABEL = re.compile(rf"([^\[\]{{}}:]*+):\s*+(?:[\w.]++\(\s*+)?+{_NUMBERS_FOLLOW}")  # as in "C : [1, 2]"
+# A type after a number, as in C's 0.5f and 0x3c00u, or around it, as in np.float32(0.5). An f may be a hex digit.
+SUFFIXED = re.compile(
+    r"(?<![\w.])(?:((?:\d++\.\d*+|\.\d++|\d++(?=e))(?:e[-+]?\d++)?|0x[\da-f.]++p[-+]?\d++)f|(0x[\da-f]++|\d++)ul{0,2})\b"
+)
+WRAPPED = re.compile(r"np\.(?:float|u?int)\d++\(([^()]*+)\)")
+RULE = re.compile(r"\|[-:| ]*+")  # under the header of a Markdown table
 CLOSING = re.compile(r"[\s,;)]*+(?:\w++\s*+=.*)?")  # such as ", dtype=float16)"
 OPENERS, CLOSERS = ("[", "{"), ("]", "}")
 NumberedLine = tuple[int, str]
@@ -23,8 +31,12 @@ NumberedLine = tuple[int, str]
 class PrintedText:
     """Iterate for each row's text, in lower case, with the number of its line. Afterwards it knows the brackets."""
 
-    def __init__(self, path: FilePath) -> None:
-        self.path = path
+    def __init__(self, path: FilePath, *, labelled_lists: bool = False) -> None:
+        """A line such as "shape: [2, 3]" is a title, unless `labelled_lists` says that such lines are the data."""
+        self.path, self._labelled_lists = path, labelled_lists
+        self.skipped_a_list = False
+        self._label: str | None = None
+        self.has_capital_exponents = False  # as spreadsheets write them
         self.bracketed = False
         self.ends_abruptly = False  # a digit is the last thing in the file
         self._list_lengths: dict[int, int] = {}  # by depth of brackets, for lists of lists
@@ -43,8 +55,8 @@ class PrintedText:
         line = bracket_line = 0
         for line, text in self._without_comments():
             if not self._open:
-                opening = OPENING.match(text) if "[" in text or "{" in text else None
-                if not opening or self._is_title(text):
+                opening = self._opening(line, text)
+                if not opening:
                     yield line, text
                     continue
                 self.bracketed = True
@@ -75,11 +87,35 @@ class PrintedText:
                         line, "this is not UTF-8 text. Save it as UTF-8, or if it is raw binary, name it .bin."
                     )
                 self.ends_abruptly = text[-1].isdigit()
+                self.has_capital_exponents |= "E-" in text or "E+" in text
                 text = text.lower().replace("\N{MINUS SIGN}", "-").replace("nan(ind)", "nan")
                 if ("#" in text or "/" in text or "%" in text) and (comment := COMMENT.search(text)):
                     text = text[: comment.start()]
-                if text.strip().strip(',;|"\t '):
+                if "np." in text:
+                    text = WRAPPED.sub(r"\1", text)
+                if "f" in text or "u" in text:
+                    text = SUFFIXED.sub(r"\1\2", text)
+                if text.strip().strip(',;|"\t ') and not RULE.fullmatch(text.strip()):
                     yield line, text.rstrip()
+
+    def _opening(self, line: int, text: str) -> re.Match[str] | None:
+        """What stands before the brackets, if this line opens a list of numbers."""
+        if ("[" not in text and "{" not in text) or self._is_title(text):
+            return None
+        if opening := OPENING.match(text):
+            return opening
+        labelled = LABEL.match(text)
+        if not labelled:
+            return None
+        is_one_flat_list = sum(map(text.count, OPENERS)) == sum(map(text.count, CLOSERS)) == 1
+        if is_one_flat_list and not self._labelled_lists:
+            self.skipped_a_list = True
+            return None
+        label = re.sub(r"[\d\s]", "", labelled[1])  # "row 0" and "row 1" belong together
+        if self._label not in (None, label):
+            raise self.refusal(line, f"{labelled[1].strip()[:40]!r} starts a second list. Keep one matrix in a file.")
+        self._label = label
+        return labelled
 
     def _is_title(self, text: str) -> bool:
         """Such as "[0] result", above the numbers."""

@@ -14,7 +14,7 @@ import math
 import re
 from array import array
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 
 from emu import Error
 from golden.files.opening import FilePath, Shape
@@ -43,7 +43,7 @@ class Table:
         self.decimal_commas = False
         self._separator: str | None = None
         self._margin = 0  # empty columns before the numbers
-        self._labelled = False  # each row starts with a data frame's index
+        self.has_index = False  # each row starts with a data frame's index
 
     @property
     def shape(self) -> Shape:
@@ -71,10 +71,9 @@ class Table:
             yield batch
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        lines = iter(self.text)
-        first_row = self._skip_title(lines)
+        lines = self._from_first_row()
         below: NumberedLine | None = None  # the first line of words after the numbers
-        for line, text in chain([first_row], lines):
+        for line, text in lines:
             cells = self._cells(text)
             if not NUMBERS.fullmatch("\n".join(cells)):
                 if self.columns == 1 or _starts_like_data(text) or self._is_damaged_row(text):
@@ -92,18 +91,25 @@ class Table:
                 raise self.text.refusal(line, f"a number is past the limit of {MAX_CELL} characters.")
             yield line, cells
 
-    def _skip_title(self, lines: Iterator[NumberedLine]) -> NumberedLine:
-        """Read up to the first row of numbers, and return it."""
+    def _from_first_row(self) -> Iterator[NumberedLine]:
+        """Read past the title and any header."""
+        lines = iter(self.text)
         above_line, above = 0, ""
-        for line, text in lines:
-            if self._find_separator(text, above):
+        ahead = list(islice(lines, 1))  # a header of numbers is known by the line below it
+        while ahead:
+            (line, text), ahead = ahead[0], list(islice(lines, 1))
+            is_header = bool(ahead) and _counts_up(text) and _heads_all_but_the_first(text, ahead[0][1])
+            if not is_header and self._find_separator(text, above):
                 self.columns = len(self._cells(text))
-                if above_line and self._is_damaged_row(above):
+                if above_line and not self.has_index and self._is_damaged_row(above):
                     raise self._damaged(above_line, above)
-                return line, text
-            if _starts_like_data(text):
+                return chain([(line, text)], ahead, lines)
+            if not is_header and _starts_like_data(text):
                 raise self._damaged(line, text)
             above_line, above = line, text
+        if self.text.skipped_a_list:
+            self.text = PrintedText(self.path, labelled_lists=True)
+            return self._from_first_row()
         seen = f" Line {above_line} reads {above.strip()[:60]!r}." if above_line else ""
         raise Error(f"{self.path} has no row made only of numbers.{seen} If it holds hex words, name it .hex.")
 
@@ -113,15 +119,20 @@ class Table:
             self._separator = separator
             cells, header = self._split(text), self._split(above)
             self._margin = next((at for at, cell in enumerate(cells) if cell), 0)
-            self._labelled = not self._margin and len(header) == len(cells) > 1 and not header[0]
+            if separator:
+                self.has_index = not self._margin and len(header) == len(cells) > 1 and not header[0]
+            else:
+                self.has_index = _heads_all_but_the_first(above, text)
             if separator and _is_frame_header(cells):
                 break
             if NUMBERS.fullmatch("\n".join(self._cells(text))):
                 return True
-        self._margin, self._labelled = 0, False
+        self._margin, self.has_index = 0, False
         return False
 
     def _split(self, text: str) -> list[str]:
+        if self._separator == "|":
+            text = text.lstrip().removeprefix("|")  # the border of a Markdown table
         if '"' in text and self._separator and len(text) <= csv.field_size_limit():
             cells = next(csv.reader([text], delimiter=self._separator, skipinitialspace=True))
         else:
@@ -133,7 +144,7 @@ class Table:
 
     def _cells(self, text: str) -> list[str]:
         cells = self._split(text)
-        if self._labelled:
+        if self.has_index:
             cells = cells[1:]
         elif self._margin and not any(cells[: self._margin]):
             cells = cells[self._margin :]
@@ -172,9 +183,28 @@ class Table:
 def _starts_like_data(text: str) -> bool:
     """Whether a line that is not all numbers is more likely a damaged row than a title."""
     bare = text.replace('"', "")
-    is_header = any(_is_frame_header(bare.split(mark)) for mark in ",;")
+    splits = ([cell.strip() for cell in bare.strip("|").split(mark)] for mark in ",;|")
+    is_header = any(map(_is_frame_header, splits))
     first = re.split(r"[\s,;|]", bare.strip(",;| \t"), maxsplit=1)[0]
     return bool(NUMERIC_START.match(first)) and not (is_header or COUNTING_TITLE.match(bare))
+
+
+def _counts_up(text: str) -> bool:
+    """Whether the line is consecutive whole numbers, as a data frame's columns are."""
+    words = text.split()
+    if not all(re.fullmatch(r"\d{1,9}", word) for word in words):
+        return False
+    return all(int(word) == int(words[0]) + at for at, word in enumerate(words))
+
+
+def _heads_all_but_the_first(header: str, row: str) -> bool:
+    """Whether, with white space between cells, `header` leaves a gap above a data frame's index."""
+    if not header[:1].isspace() or len(header.split()) != len(row.split()) - 1:
+        return False
+    if header.startswith("\t") or _counts_up(header):
+        return not row[0].isspace()
+    header_ends, row_ends = ([word.end() for word in re.finditer(r"\S+", text)] for text in (header, row))
+    return header_ends == row_ends[1:]  # pandas aligns them on the right
 
 
 def _is_frame_header(cells: list[str]) -> bool:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from emu import Error, get_format
+from emu import Error
 from emu.internal import as_array
 from golden.files.opening import MAX_BYTES, FilePath, opened, require_sane, size_of
-from golden.files.raw import split_bytes
 from golden.files.tensors.tensor import Choice, Tensor
 
 MAX_NESTING = 100  # well within Python's limit on recursion
@@ -32,8 +31,6 @@ def read_pt(path: FilePath, choice: Choice) -> Tensor:
     tensor = tensors[name]
     where = f"{path}:{name}" if name else str(path)
     require_sane(where, tuple(tensor.shape), tensor.element_size())
-    if str(tensor.dtype) == "torch.float4_e2m1fn_x2" and tensor.dim():
-        return Tensor(split_bytes(tensor.view(torch.uint8).numpy(), 4).view(get_format("e2m1").dtype), name)
     return Tensor(as_array(tensor, where), name or None)
 
 

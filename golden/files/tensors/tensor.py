@@ -39,7 +39,7 @@ class Choice(NamedTuple):
         if len(likely) != 1:
             raise Error(
                 f"{path} holds {len(names):,} arrays: {_listed(names)}. "
-                f"Say which, as {path}:NAME in a command or with name= in golden.read."
+                f"Say which, as {path}:NAME (in Python, with name=)."
             )
         return likely[0]
 

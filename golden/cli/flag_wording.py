@@ -1,0 +1,36 @@
+"""The library words its refusals for Python. A command says the same in flags.
+
+    Look one up with sparse=True or scales=...      Look one up with --sparse or --scales
+    split_k is 0, but must be ...                   --split-k is 0, but must be ...
+
+Advice that has no flag is written as "(in Python, ...)" before a full stop, and is left out here.
+"""
+
+import re
+
+# Keywords that have a flag of the same name. `shape`, `order` and `ld` are not here: they are settings of a file.
+KEYWORDS = (
+    "accumulator count device index lanes saturate scales seed sparse start "
+    "a_scale b_scale c_last k_order partial_format promote_every remainder_first scale_a scale_b scale_block "
+    "scale_order bias_first split_interleaved split_k split_order split_unit total_format"
+)
+FLAGS = {keyword: "--" + keyword.replace("_", "-") for keyword in KEYWORDS.split()} | {"inputs": "--format"}
+_ANY = "|".join(FLAGS)
+_UNLIKE_ENGLISH = "|".join(keyword for keyword in FLAGS if "_" in keyword)
+_START = r"(?<![\w./:'\"-])"  # not inside a path, a quotation or an array's name
+PYTHON_ONLY = re.compile(r" \(in Python, .*?\)(?=\.(?:\s|$))")
+CONSTRUCTOR = re.compile(r"(?:emu\.)?(?:Schedule|Epilogue)\(([^()]*)\)")
+ASSIGNMENT = re.compile(rf"{_START}({_ANY})=(?:True|\.\.\.|'?([\w-]+)'?)?")
+BARE_KEYWORD = re.compile(rf"{_START}({_UNLIKE_ENGLISH})(?![\w/=-]|[.:]\w)")
+PHRASES = {
+    r"Round it with emu\.cast\(.*?\)\.": "Round it with --round.",
+    r"or use 'cpu'": "or use --device cpu",
+}
+
+
+def in_flags(message: str) -> str:
+    message = CONSTRUCTOR.sub(r"\1", PYTHON_ONLY.sub("", message))
+    for pattern, words in PHRASES.items():
+        message = re.sub(pattern, words, message)
+    message = ASSIGNMENT.sub(lambda found: f"{FLAGS[found[1]]} {found[2] or ''}".strip(), message)
+    return BARE_KEYWORD.sub(lambda found: FLAGS[found[1]], message)
