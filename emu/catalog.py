@@ -86,7 +86,8 @@ def _by_name(target: Target, lanes: int) -> dict[str, list[Instruction]]:
 
 
 def _forms_named(target: Target, name: Any, lanes: int) -> list[Instruction]:
-    return _by_name(target, lanes).get(_mnemonic(target, name), [])
+    listed = _by_name(target, lanes).get(_mnemonic(target, name))
+    return listed or target.unlisted(target.mnemonic(str(name).strip().lower()))
 
 
 def _named(target: Target, name: Any, lanes: int | None) -> list[Instruction]:

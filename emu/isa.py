@@ -224,7 +224,7 @@ class Instruction:
         """
         self.require_unmodified("dot")
         given = self.present(a=a, b=b, a_scale=a_scale, b_scale=b_scale)
-        bits = {name: bits_of(x, self.operands[name].format, name) for name, x in given.items()}
+        bits = {name: self.operands[name].element_bits(x) for name, x in given.items()}
         depth = self.arithmetic.depth
         if not all(x.ndim for x in bits.values()) or bits["a"].shape[-1] != bits["b"].shape[-1]:
             shapes = listing((f"{name} {x.shape}" for name, x in bits.items()), "and")

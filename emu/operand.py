@@ -144,8 +144,17 @@ class Operand:
         bits = self.unpack_bits(words)
         return bits.reshape(words.shape[: -len(self.packed_shape)] + self.shape).view(self.format.dtype)
 
+    def element_bits(self, elements: Any) -> np.ndarray:
+        """Of an array of any shape. Block scales may come as plain bytes, which is how most kernels hold them."""
+        array = as_array(elements, self.name)
+        if self.format == INDEX:
+            return index_bits(array, self.index_limit)
+        if self.name in ("a_scale", "b_scale") and array.dtype == np.uint8:
+            return array
+        return bits_of(array, self.format, self.name)
+
     def matrix_bits(self, matrix: Any) -> np.ndarray:
-        bits = index_bits(matrix, self.index_limit) if self.format == INDEX else bits_of(matrix, self.format, self.name)
+        bits = self.element_bits(matrix)
         if bits.shape[-len(self.shape) :] != self.shape:
             axes = "rows, columns" if len(self.shape) == 2 else "blocks, rows, columns"
             split_batch(bits, self.shape, self.name, f"{axes} of one instruction. For other sizes, use emu.gemm")

@@ -95,6 +95,7 @@ class Target:
     group_sizes: tuple[int, ...] = ()  # lanes of the instructions that several waves issue together
     # By wave size. Forms of one name that differ in format follow each other.
     rows: Callable[[int], Iterable[Instruction]]
+    unlisted: Callable[[str], list[Instruction]] = lambda mnemonic: []  # forms too many to list, found only by name
     mnemonic: Callable[[str], str] = lambda name: name  # from any lower-case spelling of an instruction to one
     preference: Callable[[Instruction], Any] = lambda op: op.k  # the greatest, and the first of those, is the default
     modifiers: tuple[str, ...] = ()

@@ -26,19 +26,14 @@ def plain(op):
 
 @functools.cache
 def catalogue():
-    """Every instruction, in every choice of formats and wave size; but for those that repeat others."""
+    """Every instruction, in every choice of formats and wave size, but for sparse wgmma past N = 16."""
     return [
         op
         for name, target in TARGETS.items()
         for lanes in target.wave_sizes
         for op in emu.instructions(name, lanes=lanes, all_formats=True)
-        if not repeats_another(op)
+        if not (op.opcode == "wgmma" and op.sparse and op.n > 16)
     ]
-
-
-def repeats_another(op):
-    """Wide forms whose maps and arithmetic are all met in others."""
-    return (op.target in ("sm_103", "sm_110") and op.n > 8) or (op.opcode == "wgmma" and op.sparse and op.n > 16)
 
 
 def catalogue_sample():

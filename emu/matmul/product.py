@@ -86,8 +86,8 @@ class Gemm:
             _require_shape("c", arrays["c"], self.m, self.n)
         spans = (1, 1)
         if op.present(a_scale=a_scale, b_scale=b_scale):
-            arrays["a_scale"] = bits_of(a_scale, op.operands["a_scale"].format, "a_scale")
-            arrays["b_scale"] = bits_of(b_scale, op.operands["b_scale"].format, "b_scale")
+            arrays["a_scale"] = op.operands["a_scale"].element_bits(a_scale)
+            arrays["b_scale"] = op.operands["b_scale"].element_bits(b_scale)
             spans = _scale_spans(op, arrays, self.m, self.n, self.k)
         if op.sparsity or index is not None:
             arrays |= _stored(op, arrays["a"], index)

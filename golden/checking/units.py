@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from emu import Error, Instruction, Operand
+from emu.integers import ceil_div
 from emu.internal import Gemm, as_array, bits_of
 from golden.checking import wording
 from golden.checking.emulation.kernel import EmulatedKernel
@@ -150,8 +151,10 @@ def _one_step(op: Instruction) -> Instruction:
     """The unit as an instruction of its own, so that no K that it takes is padded."""
     depth = op.arithmetic.depth
     shapes = {"a": (1, depth), "b": (depth, 1), "c": (1, 1), "d": (1, 1)}
+    block = op.scale_block * op.stored_k // op.k if op.scale_block else None
+    if block:
+        shapes |= {"a_scale": (1, ceil_div(depth, block)), "b_scale": (ceil_div(depth, block), 1)}
     operands: dict[str, Any] = {
         name: Operand(name=name, format=op.operands[name].format, shape=shape) for name, shape in shapes.items()
     }
-    block = op.scale_block * op.stored_k // op.k if op.scale_block else None
     return replace(op, **operands, index=None, sparsity=None, scale_block=block)

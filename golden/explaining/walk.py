@@ -138,4 +138,4 @@ def _place(operand: Operand, row: int, column: int) -> Place | None:
     if operand.layout is None:  # it is read from memory
         return None
     lane, slot = operand.sources[0, row, column].tolist()
-    return Place(lane, *divmod(slot * operand.width, operand.word_bits))
+    return Place(lane, *divmod(slot * operand.width + operand.padding_bits, operand.word_bits))

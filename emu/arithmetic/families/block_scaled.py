@@ -71,12 +71,10 @@ class ScaledTruncatingSum(BlockScaledSum):
         return super().takes(format) and format.bits <= 8
 
     def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
-        terms = terms_of(a, b, self.read_c(c_bits, trace), trace)
-        scale = self.scale_of(scales, 0)
+        scale, c = self.scale_of(scales, 0), self.read_c(c_bits, trace)
         if scale.kind == "nan":
             return self.add({"a scale": scale}, trace)
-        trace.add("scale", f"each product by 2^{scale.exponent}, before it is cut")
-        return self.add({name: term if name == "c" else term.times(scale) for name, term in terms.items()}, trace)
+        return self.add(terms_of([x.times(scale) for x in a], b, c, trace), trace)
 
     def vector_step(self, step: Step) -> Vector:
         a_byte, b_byte = step.scales(0)

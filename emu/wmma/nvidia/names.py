@@ -11,7 +11,7 @@ _PLACES = {"sp": -1, "kind": 1, "scale_vec": 2, "satfinite": 3}
 
 def mnemonic(name: str) -> str:
     """PTX without the parts that people leave out, and with the movable ones in one order."""
-    opcode, *parts = name.split(".")
+    opcode, *parts = name.lower().split(".")
     needed = [part for part in parts if part not in _OPTIONAL_PARTS]
     needed.sort(key=lambda part: _PLACES.get(part.partition("::")[0], 0))
     return ".".join([opcode, *needed]).replace("row.col", "")

@@ -4,6 +4,7 @@ Names are PTX's own: mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 is a form
 MMA_SYNC. A sparse row stores its A as the dense row of half the k does.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
@@ -14,7 +15,7 @@ from emu.isa import Instruction
 from emu.layout import Layout
 from emu.operand import Operand
 from emu.wmma.nvidia import grades, maps, metadata, names
-from emu.wmma.nvidia.kinds import BLACKWELL_KINDS, BRAIN, DOUBLE, FP8, HALF, INT4, INT8, TENSOR, Form
+from emu.wmma.nvidia.kinds import BLACKWELL_KINDS, BRAIN, DOUBLE, FP8, HALF, INT4, INT8, TENSOR, Form, Kind
 from emu.wmma.nvidia.units import unit
 
 DEEPEST = 256  # bits of a row of A in most instructions, which fixes their k
@@ -33,9 +34,8 @@ MMA_SP = (  # kind, k, and the first target that has it; m is 16
     (FP8, 64, 89),  # with an f16 result, only from sm_120 on
     *((kind, 2 * DEEPEST // kind.slot_bits, 120) for kind in BLACKWELL_KINDS),
 )
-WIDE_KINDS = (HALF, BRAIN, TENSOR, FP8, INT8)  # of wgmma and tcgen05
+WGMMA_KINDS = (HALF, BRAIN, TENSOR, FP8, INT8)
 EVERY_N = range(8, 257, 8)
-TCGEN05_TARGETS = (100, 103, 110)
 
 
 def rows(sm: int, lanes: int) -> Iterator[Instruction]:
@@ -47,19 +47,40 @@ def rows(sm: int, lanes: int) -> Iterator[Instruction]:
             if sm >= (120 if kind == FP8 and form.c == F16 else since):
                 yield _mma(sm, 16, k, form, sparse=True)
     if sm == 90:
-        for sparse, kind, n in product((False, True), WIDE_KINDS, EVERY_N):
-            if kind != INT8 or n <= 32 or n % 16 == 0:
+        for sparse, kind, n in product((False, True), WGMMA_KINDS, EVERY_N):
+            if _has_n(kind, n):
                 yield from (_wgmma(n, form, sparse) for form in kind.forms())
-    if sm in TCGEN05_TARGETS:
-        yield from _tcgen05_rows(sm)
+    yield from _tcgen05_rows(sm)
 
 
 def _tcgen05_rows(sm: int) -> Iterator[Instruction]:
-    for kind, n, m in product((HALF, BRAIN, TENSOR, FP8), EVERY_N, (64, 128)):
-        yield from (_tcgen05(sm, m, n, form) for form in kind.forms())
-    # With no lane maps, M and N change no bit. Every shape of these would be 4,000 more rows to build at each start.
-    for kind in BLACKWELL_KINDS if sm == 103 else (*BLACKWELL_KINDS, INT8):
-        yield from (_tcgen05(sm, 128, 8, form) for form in kind.forms())
+    """With no lane maps, M and N change no bit. Every shape would be 14,000 rows to build, so most are `unlisted`."""
+    for kind in _tcgen05_kinds(sm):
+        if kind in (HALF, BRAIN, TENSOR, FP8):
+            shapes = list(product(EVERY_N if sm == 100 else [8], (64, 128)))
+        else:
+            shapes = [(8, 128)]
+        yield from (_tcgen05(sm, m, n, form) for n, m in shapes for form in kind.forms())
+
+
+def unlisted(sm: int, mnemonic: str) -> list[Instruction]:
+    """tcgen05 at any shape that one CTA can have."""
+    shape = re.match(r"tcgen05\.mma\.m(64|128)n(\d{1,3})k(\d{1,2})\.", mnemonic)
+    if not shape:
+        return []
+    m, n, k = map(int, shape.groups())
+    kinds = [kind for kind in _tcgen05_kinds(sm) if k == DEEPEST // kind.slot_bits and _has_n(kind, n)]
+    forms = [form for kind in kinds if m == 128 or not kind.scales for form in kind.forms()]
+    return [_tcgen05(sm, m, n, form) for form in forms if names.mnemonic(names.tcgen05_name(m, n, k, form)) == mnemonic]
+
+
+def _tcgen05_kinds(sm: int) -> tuple[Kind, ...]:
+    floats = (HALF, BRAIN, TENSOR, FP8, *BLACKWELL_KINDS)
+    return {100: (*floats, INT8), 103: floats, 110: (*floats, INT8)}.get(sm, ())
+
+
+def _has_n(kind: Kind, n: int) -> bool:
+    return n in EVERY_N and (kind != INT8 or n <= 32 or n % 16 == 0)
 
 
 def preference(op: Instruction) -> tuple[bool, int]:

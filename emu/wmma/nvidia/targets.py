@@ -14,8 +14,8 @@ OMISSIONS = {
         "wavemu models m8n8k4 only as .row.col, with one format for C and D."
     ),
     r"^tcgen05": (
-        "wavemu models only the dense tcgen05.mma, and names it by the shape and formats that PTX keeps in a "
-        "descriptor. Look it up by its inputs: M and N change no bit."
+        "It models the dense tcgen05.mma of one CTA on sm_100, sm_103 and sm_110, and names it by the shape and "
+        "formats that PTX keeps in a descriptor, as in tcgen05.mma.m128n256k16.f32.f16.f16. Or give only its inputs."
     ),
 }
 
@@ -37,6 +37,7 @@ def _target(sm: int, products: str, aliases: str, shared_kib: int) -> Target:
         wave_sizes=(32,),
         group_sizes=(WARPGROUP,),
         rows=partial(rows.rows, sm),
+        unlisted=partial(rows.unlisted, sm),
         mnemonic=names.mnemonic,
         preference=rows.preference,
         modifiers=modifiers.NAMES,

@@ -204,4 +204,5 @@ def converted(bits: np.ndarray, source: Format, target: Format) -> np.ndarray:
 @cache
 def every_value(format: Format) -> np.ndarray:
     """The values of a format of at most 16 bits, in the order of their bits."""
-    return np.arange(1 << format.bits, dtype=format.bits_dtype).view(format.dtype)
+    codes = np.arange(1 << format.bits, dtype=format.bits_dtype)
+    return (codes & format.magnitude_mask if format.unread_sign else codes).view(format.dtype)

@@ -7,6 +7,7 @@ import typer
 
 import emu
 from emu.evidence import GRADES
+from emu.formats import SCALED_NAMES
 from emu.internal import get_target
 from golden.cli import options
 from golden.cli.console import out, print_json
@@ -70,11 +71,13 @@ def description(op: emu.Instruction) -> dict[str, Any]:
 
 
 def _with_inputs(target: str, format: str, lanes: int | None) -> list[emu.Instruction]:
-    spellings = get_target(target).spellings
+    spellings = {**SCALED_NAMES, **get_target(target).spellings}
     words = [word.strip().lower() for word in format.split(",")]
-    formats = [spellings[word][0] if word in spellings else emu.get_format(word) for word in words]
+    (a, scales), (b, _) = (spellings.get(word) or (emu.get_format(word), None) for word in (words[0], words[-1]))
     ops = emu.instructions(target, lanes=lanes, all_formats=True)
-    fitting = [op for op in ops if (op.a.format, op.b.format) == (formats[0], formats[-1])]
+    fitting = [op for op in ops if (op.a.format, op.b.format) == (a, b)]
+    if scales:
+        fitting = [op for op in fitting if op.a_scale and op.a_scale.format == scales]
     if not fitting:  # the look-up refuses too, and says which formats the target has
         return [options.select_instruction(target, None, format, lanes=lanes)]
     return fitting
