@@ -22,7 +22,7 @@ def test_h100_registers(h100):
         assert_same_bits(plain(op).execute(a[tiles], b[tiles], c[tiles]), d[tiles], name)
 
 
-@pytest.mark.parametrize("file", ["published-dots.npz", "model-dots.npz"])
+@pytest.mark.parametrize("file", ["published-dots.npz", "model-dots.npz", "tensor-mirror-dots.npz"])
 def test_dots(file):
     for case, arrays in cases(path(f"nvidia/{file}"))[0].items():
         op = emu.instruction(*case.split("/"))

@@ -54,7 +54,7 @@ SM_120_KINDS = {
     NVF4: _FP4,
     NVF4_E8M0: MODEL,
 }
-RUN_ON_B200 = RUN_SPARSE = (MXF4, MXF4_AS_NVF4, NVF4)  # by Verity
+RUN_BY_VERITY = (MXF4, MXF4_AS_NVF4, NVF4)
 
 
 def of_maps(sm: int) -> Evidence:
@@ -73,9 +73,9 @@ def of_unit(sm: int, opcode: str, kind: Kind, k: int) -> Evidence:
     if sm in RELATIVES:
         return Evidence("assumed", f"taken to be as on sm_{RELATIVES[sm]}; no model or recording covers this target")
     if opcode == "mma.sp":
-        return SPARSE_FP4 if kind in RUN_SPARSE else SPARSE
+        return SPARSE_FP4 if kind in RUN_BY_VERITY else SPARSE
     if opcode == "tcgen05":
-        return B200_FP4 if kind in RUN_ON_B200 else MODEL
+        return B200_FP4 if kind in RUN_BY_VERITY else MODEL
     if kind == FP8 and sm == 100:
         return WIDENED_ON_B200
     return SM_120_KINDS.get(kind, DENSE[sm])

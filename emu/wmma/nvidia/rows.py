@@ -7,16 +7,19 @@ MMA_SYNC. A sparse row stores its A as the dense row of half the k does.
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import product
-from typing import Any
 
 from emu.formats import E2M1, E2M3, F16, Format
 from emu.isa import Instruction
 from emu.layout import Layout
 from emu.operand import Operand
 from emu.wmma.nvidia import grades, maps, metadata, names
+from emu.wmma.nvidia.grades import RECORDED_MAP
 from emu.wmma.nvidia.kinds import BLACKWELL_KINDS, BRAIN, DOUBLE, FP8, HALF, INT4, INT8, TENSOR, Form, Kind
 from emu.wmma.nvidia.units import unit
+
+Operands = dict[str, Operand]
 
 DEEPEST = 256  # bits of a row of A in most instructions, which fixes their k
 MMA_SYNC = (  # kind, m, k, and the first target that has it
@@ -91,81 +94,95 @@ def preference(op: Instruction) -> tuple[bool, int]:
 
 
 def _mma(sm: int, m: int, k: int, form: Form, sparse: bool) -> Instruction:
-    evidence, bits, count = grades.of_maps(sm), form.kind.slot_bits, form.kind.scale_count
+    evidence, bits = grades.of_maps(sm), form.kind.slot_bits
+    stored_k = k // 2 if sparse else k
     if form.kind == HALF and m == 8:
-        shape: tuple[int, ...] = (4, m, 8, k)
-        layouts = dict(zip("abd", maps.quad_pair_maps(form.c, evidence), strict=True))
+        lead: tuple[int, ...] = (4,)
+        a_map, b_map, d_map = maps.quad_pair_maps(form.c, evidence)
     else:
-        shape = (m, 8, k)
-        layouts = {
-            "a": maps.a_map(bits, m, k // 2 if sparse else k, evidence),
-            "b": maps.b_map(bits, k, evidence),
-            "d": maps.accumulator_map(m, 8, evidence),
-        }
-    if count:
-        layouts["a_scale"] = maps.a_scale_map(count, byte_id=0, thread_id=0, evidence=evidence)
-        layouts["b_scale"] = maps.b_scale_map(count, byte_id=0, thread_id=0, evidence=evidence)
-    opcode = "mma.sp" if sparse else "mma"
-    return _instruction(names.mma_names(sm, m, k, form, sparse), sm, opcode, shape, form, layouts, sparse)
+        lead = ()
+        a_map, b_map = maps.a_map(bits, m, stored_k, evidence), maps.b_map(bits, k, evidence)
+        d_map = maps.accumulator_map(m, 8, evidence)
+    operands = {
+        "a": _in_slots(Operand(name="a", format=form.a, shape=(*lead, m, stored_k), layout=a_map), bits),
+        "b": _in_slots(Operand(name="b", format=form.b, shape=(*lead, k, 8), layout=b_map), bits),
+        **_accumulators(form.c, (*lead, m, 8), d_map),
+    }
+    if sparse:
+        operands["index"] = metadata.index_operand(bits, m, stored_k, selector=0, evidence=evidence)
+    if count := form.kind.scale_count:
+        a_scale_map = maps.a_scale_map(count, byte_id=0, thread_id=0, evidence=evidence)
+        b_scale_map = maps.b_scale_map(count, byte_id=0, thread_id=0, evidence=evidence)
+        operands |= _scales(form.kind, m, 8, a_scale_map, b_scale_map)
+    return _instruction(names.mma_names(sm, m, k, form, sparse), sm, "mma.sp" if sparse else "mma", form, operands)
 
 
 def _wgmma(n: int, form: Form, sparse: bool) -> Instruction:
-    evidence, stored_k = grades.RECORDED_MAP, DEEPEST // form.kind.slot_bits
-    k = 2 * stored_k if sparse else stored_k
-    layouts = {
-        "a": maps.a_map(form.kind.slot_bits, 64, stored_k, evidence),
-        "b_memory": maps.b_in_memory(n, k, evidence),
-        "d": maps.accumulator_map(64, n, evidence),
-    }
-    return _instruction([names.wgmma_name(n, k, form, sparse)], 90, "wgmma", (64, n, k), form, layouts, sparse)
+    k = (2 * DEEPEST if sparse else DEEPEST) // form.kind.slot_bits
+    operands = {**_wgmma_a(form.a, sparse), "b": _wgmma_b(form.b, k, n), **_wgmma_accumulators(form.c, n)}
+    return _instruction([names.wgmma_name(n, k, form, sparse)], 90, "wgmma", form, operands)
+
+
+# A thousand rows share these, and every look-up on sm_90 first builds them all.
+@cache
+def _wgmma_a(format: Format, sparse: bool) -> Operands:
+    k = DEEPEST // format.bits
+    a = Operand(name="a", format=format, shape=(64, k), layout=maps.a_map(format.bits, 64, k, RECORDED_MAP))
+    if not sparse:
+        return {"a": a}
+    return {"a": a, "index": metadata.index_operand(format.bits, 64, k, selector=0, evidence=RECORDED_MAP)}
+
+
+@cache
+def _wgmma_b(format: Format, k: int, n: int) -> Operand:
+    return Operand(name="b", format=format, shape=(k, n), memory=maps.b_in_memory(n, k, RECORDED_MAP))
+
+
+@cache
+def _wgmma_accumulators(format: Format, n: int) -> Operands:
+    return _accumulators(format, (64, n), maps.accumulator_map(64, n, RECORDED_MAP))
 
 
 def _tcgen05(sm: int, m: int, n: int, form: Form) -> Instruction:
     k = DEEPEST // form.kind.slot_bits
-    return _instruction([names.tcgen05_name(m, n, k, form)], sm, "tcgen05", (m, n, k), form, {}, sparse=False)
+    operands = {
+        "a": Operand(name="a", format=form.a, shape=(m, k)),
+        "b": Operand(name="b", format=form.b, shape=(k, n)),
+        **_accumulators(form.c, (m, n), layout=None),
+        **_scales(form.kind, m, n, a_map=None, b_map=None),
+    }
+    return _instruction([names.tcgen05_name(m, n, k, form)], sm, "tcgen05", form, operands)
 
 
-def _instruction(
-    spellings: list[str],
-    sm: int,
-    opcode: str,
-    shape: tuple[int, ...],
-    form: Form,
-    layouts: dict[str, Layout],
-    sparse: bool,
-) -> Instruction:
-    """`shape` is (m, n, k) after any block count. `layouts` has the maps that exist, with "d" for C too."""
-    (*lead, m, n, k), kind = shape, form.kind
-    stored_k = k // 2 if sparse else k
-
-    def operand(name: str, format: Format, rows: int, columns: int) -> Operand:
-        layout, memory = layouts.get("d" if name == "c" else name), layouts.get(f"{name}_memory")
-        return Operand(name=name, format=format, shape=(*lead, rows, columns), layout=layout, memory=memory)
-
-    extras: dict[str, Any] = {}
-    if sparse:
-        extras["sparsity"] = metadata.sparsity_of(kind.slot_bits)
-        extras["index"] = metadata.index_operand(kind.slot_bits, m, stored_k, 0, grades.of_maps(sm))
-    if kind.scales:
-        extras["a_scale"] = operand("a_scale", kind.scales, m, kind.scale_count)
-        extras["b_scale"] = operand("b_scale", kind.scales, kind.scale_count, n)
-        extras["scale_block"] = k // kind.scale_count
+def _instruction(spellings: list[str], sm: int, opcode: str, form: Form, operands: Operands) -> Instruction:
+    stored_k, k = operands["a"].shape[-1], operands["b"].shape[-2]
     return Instruction(
         name=spellings[0],
         aliases=tuple(spellings[1:]),
         opcode=opcode,
         target=f"sm_{sm}",
-        a=_in_slots(operand("a", form.a, m, stored_k), kind.slot_bits),
-        b=_in_slots(operand("b", form.b, k, n), kind.slot_bits),
-        c=operand("c", form.c, m, n),
-        d=operand("d", form.c, m, n),
         arithmetic=unit(sm, opcode, form, stored_k),
-        **extras,
+        sparsity=metadata.sparsity_of(form.kind.slot_bits) if "index" in operands else None,
+        scale_block=k // form.kind.scale_count if form.kind.scales else None,
+        **operands,  # type: ignore[arg-type]
     )
 
 
+def _accumulators(format: Format, shape: tuple[int, ...], layout: Layout | None) -> Operands:
+    return {name: Operand(name=name, format=format, shape=shape, layout=layout) for name in ("c", "d")}
+
+
+def _scales(kind: Kind, m: int, n: int, a_map: Layout | None, b_map: Layout | None) -> Operands:
+    if kind.scales is None:
+        return {}
+    return {
+        "a_scale": Operand(name="a_scale", format=kind.scales, shape=(m, kind.scale_count), layout=a_map),
+        "b_scale": Operand(name="b_scale", format=kind.scales, shape=(kind.scale_count, n), layout=b_map),
+    }
+
+
 def _in_slots(factor: Operand, slot_bits: int) -> Operand:
-    """In a byte, a 6-bit float has bits 5:0. So in effect has e2m1, which sits in bits 5:2 and is read as e2m3."""
-    if factor.format.bits == slot_bits or not factor.layout:
+    """In a byte, a 6-bit float has bits 5:0. e2m1 has bits 5:2, and the hardware reads bits 5:0 of it as e2m3."""
+    if factor.format.bits == slot_bits:
         return factor
     return replace(factor, slot_bits=slot_bits, read_as=E2M3 if factor.format == E2M1 else None)
