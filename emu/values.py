@@ -172,8 +172,6 @@ def _narrow(wide: np.ndarray, format: Format) -> np.ndarray:
     wide = np.asarray(wide)
     if format.nan_bits is None and np.isnan(wide).any():
         raise Error(f"A value is NaN, which {format} cannot hold. Replace the NaNs first.")
-    if format.unread_sign:  # a negative value would be read as positive
-        wide = np.where(wide < 0, np.float32("nan"), wide)
     if not format.ignored_bits:
         return wide.astype(format.dtype)
     bits, shift = wide.view(np.uint32), format.ignored_bits

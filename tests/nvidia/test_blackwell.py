@@ -69,7 +69,6 @@ def test_ue4m3_ignores_its_top_bit_and_a_nan_scale_spoils_even_zeros():
     for op in (NVFP4, plain(NVFP4)):
         assert op.dot(ones, ones, a_scale=np.uint8([0xB8, 0x40, 0x80, 0x01]), b_scale=one) == 16 * (1 + 2 + 2**-9)
         assert emu.to_bits(op.dot(zeros, zeros, a_scale=np.uint8([0, 0, 0xFF, 0]), b_scale=one)) == 0x7FFFFFFF
-    assert np.isnan(emu.cast(-1.0, "ue4m3"))
 
 
 @pytest.mark.parametrize("op", [MXFP8, MXFP4, NVFP4], ids=repr)
