@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from difflib import SequenceMatcher
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from emu.wmma.nvidia import targets as nvidia
 TARGETS = {target.name: target for folder in (cdna, rdna, nvidia, vortex) for target in folder.TARGETS}
 MODIFIERS = tuple(dict.fromkeys(name for target in TARGETS.values() for name in target.modifiers))
 SHORTEST_FAMILY = 4  # letters, below which a word would be found in too many descriptions
+LONGEST_NAME = 200  # characters that are searched for a product
+NEAR_SPELLING = 0.8  # hoper is that like hopper, and kepler is not
 FORMS_SHOWN = 5  # in a message
 LARGEST_FRAGMENT = 4096
 LEFT_OUT = dict.fromkeys(
@@ -38,18 +41,54 @@ _TARGET_NAMES = {_squeezed(name): target for target in TARGETS.values() for name
 
 
 def get_target(name: Any) -> Target:
-    """By any of its names, in any letter case, even with its brand in front or `:features` behind."""
+    """By any of its names, in any letter case, or as a driver prints a product or an architecture."""
     typed = _squeezed(str(name).split(":")[0])
     word = min((re.sub(f"^{brand}", "", typed) for brand in _BRANDS), key=len)
     if word in _TARGET_NAMES:
         return _TARGET_NAMES[word]
     if word in LEFT_OUT:
         raise Error(LEFT_OUT[word])
+    products = products_named(name)
+    if len(products) == 1:
+        return next(iter(products))
+    if products:
+        raise Error(f"The target {name!r} leaves the bits open. Say {listing(each.name for each in products)}.")
     family = [each.name for each in TARGETS.values() if word in _squeezed(f"{each.name} {each.description}")]
     if len(family) > 1 and len(word) >= SHORTEST_FAMILY:
         raise Error(f"The target {name!r} leaves the bits open. Say {listing(family)}.")
-    spellings = [spelling for each in TARGETS.values() for spelling in (each.name, *each.aliases)]
-    raise Error(f"Unknown target {name!r}.{suggestion(name, spellings)} The targets are {', '.join(TARGETS)}.")
+    raise Error(
+        f"Unknown target {name!r}.{_misspelt(word)} A GPU's architecture names it too, and `rocminfo` or "
+        f"`nvidia-smi --query-gpu=compute_cap --format=csv` shows that. The targets are {', '.join(TARGETS)}."
+    )
+
+
+def products_named(name: Any) -> dict[Target, str]:
+    """The targets of the products in a name such as "NVIDIA A100-SXM4-80GB", each with its chip."""
+    # `nvidia-smi -L` numbers its GPUs, and a processor's name ends with its GPU's: "Ryzen 7 w/ Radeon 780M".
+    text = re.sub(r"^\s*gpu \d+:|^.* w/ |\([^()]*\)", " ", str(name).lower()[:LONGEST_NAME])
+    words = " ".join(re.findall(r"[a-z0-9]+", text))
+    found: dict[Target, str] = {}
+    has_only_its_brand_before = False  # Intel's Arc Pro A40 is not NVIDIA's A40
+    for target in TARGETS.values():
+        for chip, pattern in target.products.items():
+            if product := re.search(rf"\b(?:{pattern})\b", words):
+                found.setdefault(target, chip)
+                has_only_its_brand_before |= bool(re.fullmatch(target.brand, _squeezed(words[: product.start()])))
+    return found if has_only_its_brand_before else {}
+
+
+def _misspelt(word: str) -> str:
+    """A suggestion that mends only letters. Another digit, or another letter before it, is another GPU."""
+    spellings = {_squeezed(known): known for each in TARGETS.values() for known in (each.name, *each.aliases)}
+
+    def is_meant(known: str) -> bool:
+        if re.sub(r"\D", "", known) != re.sub(r"\D", "", word):
+            return known.startswith("gfx") and word == f"{known}0"  # no architecture ends so
+        if re.search(r"\d", word):
+            return sorted(known) == sorted(word)
+        return SequenceMatcher(None, known, word[:LONGEST_NAME]).ratio() >= NEAR_SPELLING
+
+    return suggestion(word, [spellings[known] for known in spellings if is_meant(known)])
 
 
 def targets() -> list[str]:
@@ -73,7 +112,12 @@ def _wave_size(target: Target, lanes: Any) -> int:
 
 
 def _mnemonic(target: Target, name: Any) -> str:
-    return _squeezed(target.mnemonic(str(name).strip().lower()))
+    return _squeezed(target.mnemonic(_bare(name)))
+
+
+def _bare(name: Any) -> str:
+    """Without the @ that LLVM puts before a function, or the quotes of inline assembly."""
+    return str(name).lower().strip(' \t\n@";(')
 
 
 @cache
@@ -86,8 +130,8 @@ def _by_name(target: Target, lanes: int) -> dict[str, list[Instruction]]:
 
 
 def _forms_named(target: Target, name: Any, lanes: int) -> list[Instruction]:
-    listed = _by_name(target, lanes).get(_mnemonic(target, name))
-    return listed or target.unlisted(target.mnemonic(str(name).strip().lower()))
+    forms = _by_name(target, lanes).get(_mnemonic(target, name)) or target.unlisted(target.mnemonic(_bare(name)))
+    return [op for op in forms if target.has_types(op, _bare(name))]
 
 
 def _named(target: Target, name: Any, lanes: int | None) -> list[Instruction]:

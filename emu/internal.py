@@ -14,7 +14,7 @@ from emu.arithmetic.family import datapath_of, terms_of
 from emu.arithmetic.float_family import FloatFamily
 from emu.arithmetic.parameters import parameter_of
 from emu.arithmetic.trace import Event, Trace
-from emu.catalog import get_target
+from emu.catalog import get_target, products_named
 from emu.compiled.deferred import float_mode
 from emu.isa import defined_bits
 from emu.matmul.block import Block

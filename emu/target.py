@@ -91,12 +91,15 @@ class Target:
     description: str
     aliases: tuple[str, ...] = ()
     brand: str = ""  # a pattern for what may stand before a name, such as its maker, in lower case and with no spaces
+    # By the chip that they are built for, a pattern for products' names in lower case, with one space between words.
+    products: Mapping[str, str] = field(default_factory=dict)
     wave_sizes: tuple[int, ...]  # the default first
     group_sizes: tuple[int, ...] = ()  # lanes of the instructions that several waves issue together
     # By wave size. Forms of one name that differ in format follow each other.
     rows: Callable[[int], Iterable[Instruction]]
     unlisted: Callable[[str], list[Instruction]] = lambda mnemonic: []  # forms too many to list, found only by name
     mnemonic: Callable[[str], str] = lambda name: name  # from any lower-case spelling of an instruction to one
+    has_types: Callable[[Instruction, str], bool] = lambda op, name: True  # those that a name's suffixes may give
     preference: Callable[[Instruction], Any] = lambda op: op.k  # the greatest, and the first of those, is the default
     modifiers: tuple[str, ...] = ()
     value_of_true: Callable[[Instruction, str], int] = lambda op, modifier: 1

@@ -6,6 +6,13 @@ from emu.formats import XF32
 from emu.mfma import modifiers, names, rocwmma, rows
 from emu.target import KIB, Target, instruction_order, unscaled
 
+PRODUCTS = {
+    "gfx908": r"mi ?100",
+    "gfx90a": r"mi ?2(?:00|10|50x?)",
+    "gfx942": r"mi ?3(?:00[ax]?|08x?|25x?)",
+    "gfx950": r"mi ?35(?:0[xp]?|5x?)",
+}
+
 
 def _target(name: str, generation: int, products: str, aliases: str, shared_kib: int) -> Target:
     return Target(
@@ -13,9 +20,11 @@ def _target(name: str, generation: int, products: str, aliases: str, shared_kib:
         description=f"AMD CDNA{generation}: {products}",
         aliases=(f"cdna{generation}", *aliases.split()),
         brand=names.BRAND,
+        products={name: PRODUCTS[name]},
         wave_sizes=(64,),
         rows=lambda lanes: rows.rows(name, generation),
         mnemonic=names.mnemonic,
+        has_types=names.has_types,
         preference=lambda op: (op.blocks == 1, op.m == 16, op.k),
         modifiers=modifiers.NAMES,
         modify=partial(modifiers.modify, generation),

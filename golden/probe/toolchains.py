@@ -1,10 +1,11 @@
 """What differs between the vendors' compilers and runtimes, and which targets each serves."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from emu import Error, Instruction, targets
-from emu.internal import get_target
+from emu.internal import get_target, products_named
 from golden.probe import cuda, hip
 from golden.probe.kernel import ProbeKernel
 
@@ -119,4 +120,6 @@ def architecture_of(target: str) -> str:
     """What to compile for. gfx1101 has gfx1100's matrix unit, but does not run its programs."""
     typed = target.split(":")[0].strip().lower()
     found = get_target(target)
-    return typed if typed.startswith("gfx") and typed in found.aliases else found.name
+    if re.fullmatch(r"gfx[0-9a-f]+", typed):
+        return typed
+    return products_named(target).get(found, found.name)

@@ -5,14 +5,16 @@ from functools import partial
 from emu.formats import E4M3, E5M2, ONE_BIT
 from emu.target import KIB, Convention, Target, instruction_order, unscaled
 from emu.wmma.nvidia import cuda_wmma, modifiers, names, rows
+from emu.wmma.nvidia.products import PRODUCTS
 
-BRAND = r"(nvidia)?(geforce|jetson)?"
+BRAND = r"(nvidia)?(geforce|jetson|tesla|quadro|grid|drive)?"
 WARPGROUP = 128  # lanes
 OMISSIONS = {
     r"\.b1\.": ONE_BIT,
     r"m8n8k4\.(col\.|row\.row)|m8n8k4\..*f32\.f16\.f16\.f16": (
         "wavemu models m8n8k4 only as .row.col, with one format for C and D."
     ),
+    r"wmma\.": "It acts on CUDA's fragments, which emu.fragment and emu.mma_sync model. Or choose by the inputs.",
     r"^tcgen05": (
         "It models the dense tcgen05.mma of one CTA on sm_100, sm_103 and sm_110, and names it by the shape and "
         "formats that PTX keeps in a descriptor, as in tcgen05.mma.m128n256k16.f32.f16.f16. Or give only its inputs."
@@ -34,6 +36,7 @@ def _target(sm: int, products: str, aliases: str, shared_kib: int) -> Target:
         description=f"NVIDIA {products}",
         aliases=(*aliases.split(), *architectures),
         brand=BRAND,
+        products={f"sm_{sm}": PRODUCTS[sm]},
         wave_sizes=(32,),
         group_sizes=(WARPGROUP,),
         rows=partial(rows.rows, sm),
