@@ -6,6 +6,7 @@ its axes, and a renumbering is a fault only if the other operands that have that
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ import numpy as np
 from emu import Error, Instruction, Layout, Schedule
 from emu.errors import listing, require_choice, whole_number
 from golden.checking import wording
-from golden.checking.index_maps.claims import claims
+from golden.checking.index_maps import tiling
+from golden.checking.index_maps.linear import linear_layout
 from golden.checking.index_maps.map_faults import AXES, MapComparison
+from golden.checking.index_maps.readings import MapReader
 from golden.checking.report import Cause, Report
 from golden.checking.units import require_instruction
 
@@ -34,9 +37,10 @@ def check_layouts(
 ) -> Report:
     """Whether a kernel that fills and reads registers by these maps gets A times B.
 
-    Each is an `emu.Layout` or its table, or a function from (row, column) to (lane, slot) or the other way. `swapped`
-    says that the kernel passes B first and A second, `b_indexed` that B's map is in "kn" or "nk" order, and `k` that
-    the maps of A and B cover several instructions' k, whose slots follow each other in a lane.
+    Each is an `emu.Layout` or its table, a function from (row, column) to (lane, slot) or the other way, the text of a
+    CuTe layout, or a Triton linear layout. `swapped` says that the kernel passes B first and A second, `b_indexed` that
+    B's map is in "kn" or "nk" order, and `k` that the maps of A and B cover several instructions' k, whose slots follow
+    each other in a lane.
     """
     require_instruction(op)
     if b_indexed is not None:
@@ -44,16 +48,24 @@ def check_layouts(
     given = {name: each for name, each in zip("abd", (a, b, d), strict=True) if each is not None}
     if not given:
         raise Error("No map was given. Pass at least one of a=, b= and d=.")
-    count = _instruction_count(op, given, k)
-    found = {
-        name: _compared(op, name, each, _truth(op, name, swapped, count), b_indexed) for name, each in given.items()
-    }
+    settings = {"count": _instruction_count(op, given, k), "is_count_stated": k is not None, "b_indexed": b_indexed}
+    readers = {name: MapReader.of(op, name, swapped, **settings) for name in given}
+    found = _best_readings({name: readers[name].readings(each) for name, each in given.items()})
     tables = {name: each.relabelling() for name, each in found.items()}
     renumbered = {axis: _renumbering(axis, tables) for axis in SHARED}
-    causes = [
-        cause for name, each in found.items() for cause in _causes(each, tables[name], renumbered, found, swapped)
-    ]
+    if all(tables.values()):  # each is a lane map, so what remains is whether they fit each other
+        tiling.require_one_product(found)
+        _require_both_factors(given, readers)
+    causes = []
+    for name, each in found.items():
+        if each.mismatches and _is_transposed(readers[name], each):
+            causes.append(each.cause("transposed", _transposed_words(name, swapped), each.mismatches))
+        else:
+            causes += _causes(each, tables[name], renumbered, found)
     mismatches = sum(each.mismatches for each in found.values())
+    if all(tables.values()) and not causes:
+        causes = list(tiling.in_the_wrong_waves(found, op.lanes))
+        mismatches += sum(cause.outputs for cause in causes)
     outputs = sum(len(each.held) for each in found.values())
     fields: dict[str, Any] = {"instruction": op, "outputs": outputs, "mismatches": mismatches, "max_ulps": None}
     fields["notes"] = [note for each in found.values() for note in _notes(each, b_indexed)]
@@ -86,27 +98,40 @@ def _instruction_count(op: Instruction, given: dict[str, Any], k: int | None) ->
         layout, operand = given.get(name), op.operands[name]
         if isinstance(layout, Layout) and operand.layout and layout.lanes == operand.layout.lanes:
             count = layout.slots // operand.layout.slots
-            if 1 < count <= MOST_INSTRUCTIONS and count * operand.layout.shape[axis] in layout.shape[1:]:
+            depths = layout.shape[2:] if name == "a" else layout.shape[1:]  # B may be indexed either way
+            is_one_tile_wide = np.prod(layout.shape) == count * np.prod(operand.layout.shape)
+            if 1 < count <= MOST_INSTRUCTIONS and is_one_tile_wide and count * operand.layout.shape[axis] in depths:
                 return count
     return 1
 
 
-def _truth(op: Instruction, name: str, swapped: bool, count: int) -> np.ndarray:
-    """With the operands swapped, the instruction computes the transposed product, of transposed operands."""
-    operand = op.operands[{"a": "b", "b": "a"}.get(name, name) if swapped else name]
-    if operand.layout is None:
-        raise Error(f"{op.name} does not keep {operand.name.upper()} in registers, so it has no lane map to check.")
-    table = operand.layout.table[..., [0, 2, 1] if swapped else [0, 1, 2]]
-    if name == "d":
-        return table
-    step = (np.array(AXES[name]) == "k") * (table.max(axis=(0, 1)) + 1)
-    return np.concatenate([np.where(table < 0, -1, table + at * step) for at in range(count)], axis=1)
+def _require_both_factors(given: dict[str, Any], readers: dict[str, MapReader]) -> None:
+    """A wider run of k than the hardware's is usual in Triton, and is right or wrong only beside the other factor."""
+    for name, other in ("ab", "ba"):
+        own = linear_layout(given.get(name))
+        if own is None or other in given:
+            continue
+        width = tiling.adjacent_k(name, Layout(own.table()).table)
+        if width > tiling.adjacent_k(name, readers[name].hardware):
+            raise Error(
+                f"{name} cannot be judged alone: with {width} adjacent k in a lane, it is right only if {other} orders "
+                f"k in the same way. Pass {other} too."
+            )
 
 
-def _compared(op: Instruction, name: str, given: Any, truth: np.ndarray, b_indexed: str | None) -> MapComparison:
-    """Under the reading that makes the most sense of it. One that makes none never displaces the plainest."""
-    readings = (MapComparison(op, name, claim, truth) for claim in claims(name, given, truth, b_indexed))
-    return max(readings, key=_sense)
+def _is_transposed(reader: MapReader, each: MapComparison) -> bool:
+    with suppress(Error):  # transposed, it may be no whole number of tiles
+        return not reader.compared(each.claim.transposed()).mismatches
+    return False
+
+
+def _best_readings(readings: dict[str, list[MapComparison]]) -> dict[str, MapComparison]:
+    """Those that make the most sense. One that makes none never displaces the plainest."""
+    best = {name: max(own, key=_sense) for name, own in readings.items()}
+    if any(each.claim.is_dealt_out for each in best.values()):  # a compiler deals out both factors or neither
+        for name, own in readings.items():
+            best[name] = max((each for each in own if each.claim.is_dealt_out), key=_sense, default=best[name])
+    return best
 
 
 def _sense(each: MapComparison) -> tuple[bool, bool, bool, int]:
@@ -137,12 +162,7 @@ def _causes(
     tables: list[np.ndarray] | None,
     renumbered: dict[str, np.ndarray | None],
     found: dict[str, MapComparison],
-    swapped: bool,
 ) -> Iterator[Cause]:
-    flipped = MapComparison(each.op, each.name, each.claim.transposed(), each.truth)
-    if each.mismatches and not flipped.mismatches:
-        yield each.cause("transposed", _transposed_words(each.name, swapped), each.mismatches)
-        return
     if each.flaws:
         yield from each.flaws
         return

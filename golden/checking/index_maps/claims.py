@@ -19,10 +19,18 @@ class Claim(NamedTuple):
     places: np.ndarray  # [entries, (lane, slot)]
     elements: np.ndarray  # [entries, (block, row, column)]
     lanes: int | None = None  # if it describes a whole wave; a function from elements need not list copies
+    slots: int | None = None  # in each lane, if it was given as a table
     reading: str = ""  # how it was read, if not as it is documented first
+    is_dealt_out: bool = False  # its slots were reordered, to stand as the instructions take them
 
     def transposed(self) -> "Claim":
         return self._replace(elements=self.elements[:, [0, 2, 1]])
+
+    def table(self) -> np.ndarray:
+        """[lanes, slots, (block, row, column)] of a claim that was given as one."""
+        table = np.full((self.lanes or 0, self.slots or 0, 3), -1)
+        table[tuple(self.places.T)] = self.elements
+        return table
 
 
 def claims(name: str, given: Any, truth: np.ndarray, b_indexed: str | None) -> list[Claim]:
@@ -43,8 +51,8 @@ def claims(name: str, given: Any, truth: np.ndarray, b_indexed: str | None) -> l
         found.append(claim)
     if not found:
         raise Error(
-            f"{name} cannot be read as a lane map: {failure!r}. Give an emu.Layout, or a function from (row, column) "
-            f"of a {shape[1]}x{shape[2]} tile to (lane, slot)."
+            f"{name} cannot be read as a lane map: {failure!r}. Give an emu.Layout, a CuTe or Triton layout, or a "
+            f"function from (row, column) of a {shape[1]}x{shape[2]} tile to (lane, slot)."
         ) from failure
     return found
 
@@ -68,17 +76,18 @@ def _parameters(given: Any) -> list[str]:
 def _readers(given: Any, words: list[str], truth: np.ndarray) -> Iterator[Callable[[tuple[int, ...]], Claim]]:
     """For each thing that `given` might be, a function from the tile's shape to what it then claims."""
     if not callable(given):
-        yield lambda shape: _of_layout(given if isinstance(given, Layout) else Layout(given))
+        yield lambda shape: of_table((given if isinstance(given, Layout) else Layout(given)).table)
         return
     if not (words and words[0].startswith(LANE_WORDS)):
         yield lambda shape: _of_elements(given, shape, len(words) == 3)
     yield lambda shape: _of_slots(given, truth)
 
 
-def _of_layout(layout: Layout) -> Claim:
-    if not layout.used.any() or layout.table.max() >= LIMIT:
-        raise Error("it uses no slot, or names an element far outside any tile")
-    return Claim(np.argwhere(layout.used), layout.table[layout.used], layout.lanes)
+def of_table(table: np.ndarray) -> Claim:
+    used = table[..., 0] >= 0
+    if not used.any() or table.max() >= LIMIT:
+        raise Error("The map uses no slot, or names an element far outside any tile.")
+    return Claim(np.argwhere(used), table[used], lanes=table.shape[0], slots=table.shape[1])
 
 
 def _of_elements(function: Callable[..., Any], shape: tuple[int, ...], takes_block: bool) -> Claim:

@@ -12,7 +12,9 @@ from emu.errors import require_choice
 from golden.atomic import replacing
 from golden.cli import options
 from golden.cli.console import out, print_json
+from golden.files.arrangement import parse_shape
 from golden.maps import pictures
+from golden.maps.encodings import in_place_of, of_encoding
 from golden.maps.entries import LaneMap, Placement, to_csv
 from golden.maps.grids import grids, terminal_lines
 
@@ -40,8 +42,9 @@ def run(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: options.Json = False,
     encoding: Annotated[
-        str | None, typer.Option(help="Show this CK tile_distribution_encoding, as C++ writes it.")
+        str | None, typer.Option(help="Show this CK tile_distribution_encoding, CuTe layout or Triton linear layout.")
     ] = None,
+    shape: Annotated[str | None, typer.Option(metavar="ROWSxCOLUMNS", help="The tile of a CuTe layout.")] = None,
     format: options.FormatName = None,
     accumulator: options.Accumulator = None,
     lanes: options.Lanes = None,
@@ -50,16 +53,20 @@ def run(
     """Show which lane and register hold each element of an operand."""
     require_choice("--by", by, ("matrix", "register"))
     if encoding is not None and target is None:
-        lane_map = _of_encoding(encoding, emu.get_format(format or "f32"))
-    elif encoding is None and target and instruction and operand:
+        lane_map = of_encoding(encoding, emu.get_format(format or "f32"), parse_shape(shape) if shape else None)
+    elif target and instruction and operand:
         name, inputs = (None, instruction) if format is None and _is_format(instruction) else (instruction, format)
         op = options.select_instruction(target, name, inputs, accumulator=accumulator, lanes=lanes, modifiers=modifiers)
         operand, bracket, element = operand.partition("[")
         lane_map = _of_instruction(op, operand)
+        if encoding is not None:
+            lane_map = in_place_of(lane_map, encoding)
         if bracket:
             at = bracket + element
     else:
         raise emu.Error("Give TARGET INSTRUCTION OPERAND, as in `wavemu layout gfx942 f16 A`, or --encoding alone.")
+    if shape and (target or encoding is None):
+        raise emu.Error("--shape is for an --encoding on its own. An instruction's operand has its own shape.")
     entries = _chosen(lane_map, by, at, block, lane, register)
     if output:
         _write(output, lane_map, by, entries)
@@ -95,13 +102,6 @@ def _of_instruction(op: emu.Instruction, name: str) -> LaneMap:
         sparsity = op.sparsity.kept // op.sparsity.together, op.sparsity.group
     stored = " (columns count stored elements)" if sparsity else ""
     return LaneMap(f"{op.target} {op.name}{settings}: {key.upper()}, {operand.format}{stored}", operand, sparsity)
-
-
-def _of_encoding(text: str, format: emu.Format) -> LaneMap:
-    layout = emu.workgroup.ck.parse_encoding(text).layout()
-    return LaneMap(
-        f"Tile distribution, {format}", emu.Operand(name="x", format=format, shape=layout.shape, layout=layout)
-    )
 
 
 def _chosen(
