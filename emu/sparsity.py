@@ -109,8 +109,8 @@ def untile_scales(x: Any, rows: int, blocks: int) -> np.ndarray:
     tiled, down, across = as_array(x, "x"), ceil_div(rows, 128), ceil_div(blocks, 4)
     if tiled.size != (size := down * 128 * across * 4):
         raise Error(
-            f"x has {tiled.size} scales, but {rows} rows of {blocks} take {size} in tiles of 128 by 4. "
-            "`blocks` counts the scales in a row: K / 32 for MX formats, and K / 16 for NVFP4."
+            f"There are {tiled.size} scales, but {rows} rows of {blocks} take {size} in tiles of 128 by 4. "
+            "A row has K / 32 scales in the MX formats, and K / 16 in NVFP4."
         )
     tiles = tiled.reshape(down, across, 32, 4, 4)  # the last three axes are r % 32, r // 32 and j
     return tiles.transpose(0, 3, 2, 1, 4).reshape(down * 128, across * 4)[:rows, :blocks].copy()

@@ -82,18 +82,30 @@ class ProductFiles:
         """a, b, and those of c, index, a_scale and b_scale that were given."""
         op, files = self.op, self.files
         op.present(**{name: files.get(name) for name in ("a_scale", "b_scale")})
+        if self.options.tiled_scales and not op.a_scale:
+            raise Error(f"--tiled-scales is for --a-scale and --b-scale, but {op.name} has no block scales.")
         arrays = self._factors()
         (m, stored), n = arrays["a"].shape[-2:], arrays["b"].shape[-1]
         shapes = {"c": (m, n), "index": (m, stored), "a_scale": (m, -1), "b_scale": (-1, n)}
         for name in shapes.keys() & files.keys():
             file = files[name]
-            if name != "index":
+            if name in ("a_scale", "b_scale") and self.options.tiled_scales:
+                arrays[name] = self._untiled(name, m, n, k=arrays["b"].shape[-2])
+            elif name != "index":
                 arrays[name] = self._operand(file, op.operands[name].format, shapes[name])
             elif file.source.tensor:  # an index may have any integer dtype
                 arrays[name] = file.read(None)
             else:
                 arrays[name] = self._operand(file, U8, shapes[name])
         return arrays
+
+    def _untiled(self, name: str, m: int, n: int, k: int) -> np.ndarray:
+        tiles = self._operand(self.files[name], self.op.operands[name].format)
+        blocks = ceil_div(k, self.op.scale_block)
+        try:
+            return emu.untile_scales(tiles, m, blocks) if name == "a_scale" else emu.untile_scales(tiles, n, blocks).T
+        except Error as refusal:
+            raise Error(f"{self.files[name]} does not fit --tiled-scales. {refusal}") from None
 
     def _factors(self) -> dict[str, np.ndarray]:
         op, a, b = self.op, self.files["a"], self.files["b"]

@@ -38,6 +38,9 @@ class FileOptions:
     index: Annotated[str | None, _option("--index", "FILE", FILES, "The places of a compressed sparse A.")] = None
     a_scale: Annotated[str | None, _option("--a-scale", "FILE", FILES, "The instruction's block scales for A.")] = None
     b_scale: Annotated[str | None, _option("--b-scale", "FILE", FILES, "The instruction's block scales for B.")] = None
+    tiled_scales: Annotated[
+        bool, _option("--tiled-scales", None, FILES, "Both files of block scales are in tiles of 128 rows by 4.")
+    ] = False
     round: Annotated[
         bool, _option("--round", None, FILES, "Take the nearest values where a file does not give an operand's bits.")
     ] = False

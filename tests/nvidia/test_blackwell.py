@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from commands import wavemu
 from paths import assert_routes_agree, assert_same_bits, execute_on, gaussian, plain, random_matrices
 from recordings import cases, path
 
@@ -153,7 +154,7 @@ def tiled(scales):
 def test_untiling_scales():
     scales = np.arange(300 * 6, dtype=np.int32).reshape(300, 6)
     assert np.array_equal(emu.untile_scales(tiled(scales).reshape(384, 8), 300, 6), scales)
-    with pytest.raises(emu.Error, match="x has 1800 scales, but 300 rows of 6 take 3072 in tiles of 128 by 4"):
+    with pytest.raises(emu.Error, match="There are 1800 scales, but 300 rows of 6 take 3072 in tiles of 128 by 4"):
         emu.untile_scales(scales, 300, 6)
 
 
@@ -173,6 +174,18 @@ def test_operands_as_pytorch_holds_them(op):
         blocks = k // op.scale_block
         scales = {"a_scale": emu.untile_scales(x_tiles, m, blocks), "b_scale": emu.untile_scales(w_tiles, n, blocks).T}
         assert golden.check(op, x, w.t(), expected, **scales).verdict == "exact"
+
+
+def test_a_command_takes_tiled_scales(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    given = random_matrices(np.random.default_rng(3), NVFP4)
+    golden.write("a.npz", given["a"]), golden.write("b.npz", given["b"]), np.save("c.npy", given["c"])
+    tiled(given["a_scale"]).tofile("s.bin"), np.save("t.npy", emu.to_bits(tiled(given["b_scale"].T)).reshape(32, 16))
+    line = "gemm sm_120 a.npz b.npz --c c.npy -f nvfp4 -o d.npy --tiled-scales --a-scale s.bin --b-scale "
+    assert wavemu(*(line + "t.npy").split()).status == 0
+    assert_same_bits(np.load("d.npy"), NVFP4.mma(**given))
+    golden.write("plain.npz", given["b_scale"])
+    assert "plain.npz:d does not fit --tiled-scales. There are 32 scales" in wavemu(*(line + "plain.npz").split()).err
 
 
 def test_scaled_dot_products_can_be_checked():

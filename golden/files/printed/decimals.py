@@ -180,7 +180,7 @@ class _FloatText:
         format, values = self.format, self.printed.values
         least = np.abs(values) - np.where(self.has_digits, 10.0**self.printed.places / 2, 0)
         outside = least > format.largest
-        if not (format.signed or format.unread_sign):
+        if not format.signed:
             outside |= values < 0
         has_overflowed = ~self.finite & self.has_digits  # as 1e999, which Python reads as an infinity
         outside = (outside & self.finite) | has_overflowed

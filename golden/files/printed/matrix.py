@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 
 from emu import Error, Format
-from emu.formats import F64
+from emu.formats import E4M3, F64, UE4M3
 from golden.files.opening import FilePath, Shape
 from golden.files.printed import decimals
 from golden.files.printed.decimals import Printed
@@ -49,7 +49,7 @@ def read_text(path: FilePath, format: Format | None, shape: Shape | None) -> np.
 
     hints = decimals.Hints(brackets=table.text.bracketed, capital_exponents=table.text.has_capital_exponents)
     if format is None or format.is_float:
-        values = decimals.floats(printed, format or F64, place, hints)
+        values = decimals.floats(printed, _as_printed(format), place, hints)
     else:
         grouped = printed.places == -3  # as in 1,000
         if table.decimal_commas and grouped.any() and not grouped.all():
@@ -112,3 +112,8 @@ def _fits(shape: Shape, rows: int, columns: int) -> bool:
 def _fixes(shape: Shape | None, axis: int) -> bool:
     """Whether the shape gives this size. If that does not fit, the caller refuses the file."""
     return shape is not None and (-1 not in shape or (len(shape) > 1 and shape[axis] != -1))
+
+
+def _as_printed(format: Format | None) -> Format:
+    """ue4m3 is held as e4m3, so its unused top bit is printed as a sign."""
+    return E4M3 if format == UE4M3 else format or F64
