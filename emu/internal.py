@@ -17,6 +17,7 @@ from emu.arithmetic.trace import Event, Trace
 from emu.catalog import get_target, products_named
 from emu.compiled.deferred import float_mode
 from emu.isa import defined_bits
+from emu.matmul.activations import Activation, activated, activation_name
 from emu.matmul.block import Block
 from emu.matmul.epilogue import SCALE_ORDERS
 from emu.matmul.order import ArrayOrder, OrderOfWork

@@ -47,8 +47,23 @@ class Block:
     arrays: dict[str, np.ndarray]
     runs: list[list[np.ndarray]]  # as `Schedule.runs` gives them
     scale_spans: tuple[int, int]  # the k under each of a_scale's and b_scale's entries
-    scales_each_run: bool  # scale_a and scale_b apply as each run is promoted, and not in the epilogue
+    scale_length: int | None  # the k under each of scale_a's and scale_b's entries, if they vary along k
+    scaled_c_format: Format | None = None  # with a beta, C never enters the unit, so has a format of its own
     device: str = "cpu"
+
+    @property
+    def scales_each_run(self) -> bool:
+        """Whether scale_a and scale_b apply as each run is promoted, and not in the epilogue."""
+        return self.scale_length is not None
+
+    @property
+    def c_format(self) -> Format:
+        return self.scaled_c_format or self.op.c.format
+
+    @property
+    def sums_c(self) -> bool:
+        """Whether there is a C that is part of the sum, and not of the epilogue."""
+        return "c" in self.arrays and self.epilogue.beta is None
 
     @property
     def plain_sum_format(self) -> Format:
@@ -109,14 +124,15 @@ class Block:
     def is_one_chain(self) -> bool:
         """Whether nothing happens outside the matrix unit."""
         scaled = any(name in self.arrays for name in ("scale_a", "scale_b", "bias"))
-        converted = self.output != self.op.d.format or self.epilogue.saturate
+        scaled = scaled or self.epilogue.beta is not None
+        converted = self.output != self.op.d.format or self.epilogue.saturate or self.epilogue.activation
         return not (scaled or converted or self.schedule.settings.keys() - {"k_order", "remainder_first"})
 
     def run_scales(self, ks: np.ndarray) -> Scales:
         """What the run of these k is multiplied by as it is promoted."""
-        if not self.scales_each_run or not self.schedule.promote_every:
+        if self.scale_length is None:
             return None, None
-        number = int(ks.min()) // self.schedule.promote_every
+        number = int(ks.min()) // self.scale_length
 
         def entry(name: str, axis: int) -> np.ndarray | None:
             scale = self.arrays.get(name)

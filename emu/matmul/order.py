@@ -5,20 +5,21 @@ With K = 128 and Schedule(split_k=2, promote_every=32), where a run is one chain
     part 0 = (C + run(k 0..31)) + run(k 32..63)       then rounded to partial_format
     part 1 = (0 + run(k 64..95)) + run(k 96..127)     likewise
     total  = part 0 + part 1                          then rounded to total_format
-    D      = output(total * scale_a * scale_b + bias)
+    D      = output(activation(total * scale_a * scale_b + bias))
 
 `OrderOfWork` says what comes when, and a subclass says how one step is done: on arrays here, on all parts at once in
 stacked.py, and with every value written down in golden/explaining/walk.py.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from emu.compiled.deferred import float_mode
 from emu.formats import BF16, F16, F32, F64, Format, get_format
+from emu.matmul.activations import Activation, activated
 from emu.matmul.block import Block
 from emu.matmul.epilogue import multiply_add
 from emu.matmul.schedule import Schedule
@@ -36,6 +37,7 @@ class Ending(NamedTuple):
     partial_format: str | None
     total_format: str | None
     split_order: str
+    split_serial: bool = False
 
 
 def first_part(count: int, split_order: str) -> int:
@@ -66,9 +68,16 @@ class OrderOfWork(ABC, Generic[Value]):
         self.block = block
         self.ending: Schedule | Ending = block.schedule
         c = block.arrays.get("c")
-        self.c = None if c is None else self.given(c.view(block.op.c.format.dtype))
+        c = None if c is None else c.view(block.c_format.dtype)
+        self.c = self._optional(c if block.sums_c else None)
+        self.scaled_c = self._optional(c if block.epilogue.beta else None)  # as in BLAS, a beta of 0 never reads C
+        bias = self._optional(block.arrays.get("bias"))
+        self.first_bias: Value | None = bias if block.epilogue.bias_first else None
+        self.last_bias: Value | None = None if block.epilogue.bias_first else bias
 
     def result(self) -> Value:
+        if self.ending.split_serial:
+            return self.store(self.serial_total(map(self.part, range(len(self.block.runs)))))
         return self.finish(self.total())
 
     def total(self) -> Value:
@@ -76,6 +85,14 @@ class OrderOfWork(ABC, Generic[Value]):
         total = self.sum_of_parts()
         if self.c is not None and self.ending.c_last:
             total = self.operate("add C", total, None, self.convert(None, self.c, self.block.sum_format))
+        return total
+
+    def serial_total(self, parts: Iterable[Value]) -> Value:
+        """As CUTLASS's serial split K: the first part's epilogue writes D, and each later one adds to that."""
+        parts = iter(parts)
+        total = self.round_total(self._with_addends(next(parts)))
+        for part in parts:
+            total = self.round_total(self._scaled_plus(part, total, "add the part"))
         return total
 
     def sum_of_parts(self) -> Value:
@@ -103,9 +120,18 @@ class OrderOfWork(ABC, Generic[Value]):
     def starts_from_c(self, number: int) -> bool:
         return number == 0 and not self.ending.c_last
 
+    def start(self, number: int) -> Value | None:
+        """What a part's accumulator holds at first, if not zero."""
+        c = self.c if self.starts_from_c(number) else None
+        if number > 0 or self.first_bias is None:
+            return c
+        start = self.first_bias
+        if c is not None:
+            start = self.operate("add the bias to C", self.convert(None, c, self.block.working), None, start)
+        return self.convert("convert the bias", start, self.block.op.d.format)
+
     def part(self, number: int) -> Value:
-        runs = self.block.runs[number]
-        start = self.c if self.starts_from_c(number) else None
+        runs, start = self.block.runs[number], self.start(number)
         if self.block.schedule.promote_every:
             total = self._promoted(runs, start)
         else:
@@ -128,11 +154,41 @@ class OrderOfWork(ABC, Generic[Value]):
 
     def finish(self, total: Value) -> Value:
         """The epilogue."""
+        return self.store(self._with_addends(total))
+
+    def store(self, x: Value) -> Value:
+        activation = self.block.epilogue.activation
+        return self.write(self.activate(activation, x) if activation else x)
+
+    def _with_addends(self, total: Value) -> Value:
+        """total * scale_a * scale_b + beta * C + bias"""
+        bias, rounds_first = self.last_bias, self.block.epilogue.round_before_bias
+        if self.scaled_c is None and not rounds_first:
+            return self._scaled_plus(total, bias, "add the bias")
+        total = self._scaled_plus_c(total)
+        if bias is None:
+            return total
+        if rounds_first:
+            total = self.round_through("round before the bias", total, self.block.output)
+        return self.operate("add the bias", total, None, bias)
+
+    def _scaled_plus_c(self, total: Value) -> Value:
+        if self.scaled_c is None:
+            return self._scaled_plus(total, None)
+        block, epilogue = self.block, self.block.epilogue
+        c = self.convert(None, self.scaled_c, block.working)
+        beta = self.given(cast(np.full((1, 1, 1), epilogue.beta), block.working))
+        beta_is_only_scale = all(scale is None for scale in block.final_scales())
+        if epilogue.fused_beta or (epilogue.fused and beta_is_only_scale):
+            return self.operate("apply beta and add C", c, beta, self._scaled_plus(total, None))
+        return self._scaled_plus(total, self.operate("apply beta", c, beta, None), "add C")
+
+    def _scaled_plus(self, total: Value, addend: Value | None, what: str = "add") -> Value:
         block = self.block
         scale_a, scale_b = map(self._optional, block.final_scales())
-        bias = self._optional(block.arrays.get("bias"))
         total = self.convert("convert", total, block.working)
-        return self.write(block.epilogue.scale_and_add(total, scale_a, scale_b, bias, "add the bias", self.operate))
+        scaled: Value = block.epilogue.scale_and_add(total, scale_a, scale_b, addend, what, self.operate)
+        return scaled
 
     def zero(self) -> Value:
         return self.given(np.zeros(self.block.shape, self.block.op.d.format.dtype))
@@ -159,6 +215,10 @@ class OrderOfWork(ABC, Generic[Value]):
     @abstractmethod
     def round_through(self, what: str, x: Value, format: Format) -> Value:
         """Rounded to a format, and brought back to the one that it had."""
+
+    @abstractmethod
+    def activate(self, activation: Activation, x: Value) -> Value:
+        """In the format that it has."""
 
     @abstractmethod
     def write(self, x: Value) -> Value:
@@ -189,6 +249,9 @@ class ArrayOrder(OrderOfWork[np.ndarray]):
     def round_through(self, what: str, x: np.ndarray, format: Format) -> np.ndarray:
         rounded = x.astype(format.dtype) if (x.dtype, format.name) in DIRECT_ROUNDINGS else cast(x, format)
         return rounded.astype(x.dtype)
+
+    def activate(self, activation: Activation, x: np.ndarray) -> np.ndarray:
+        return activated(activation, x)
 
     def write(self, x: np.ndarray) -> np.ndarray:
         working = self.block.working

@@ -10,9 +10,11 @@ import numpy as np
 
 from emu.arithmetic.chain import require_device
 from emu.errors import Error
+from emu.formats import Format, format_of
 from emu.integers import ceil_div
 from emu.isa import Instruction
 from emu.matmul.block import Block, total_format
+from emu.matmul.block_scales import ADVICE, k_under_one_scale
 from emu.matmul.epilogue import Epilogue
 from emu.matmul.in_place import product_where_it_is
 from emu.matmul.order import ArrayOrder
@@ -20,7 +22,7 @@ from emu.matmul.schedule import Schedule
 from emu.matmul.tiling import compute_in_blocks
 from emu.operand import common_batch, index_bits
 from emu.sparsity import scale_span
-from emu.values import bits_of
+from emu.values import as_array, bits_of
 
 MAX_OUTPUTS = 1 << 32
 
@@ -81,8 +83,10 @@ class Gemm:
         op.require_unmodified("a whole product")
         arrays = {"a": bits_of(a, op.a.format, "a"), "b": bits_of(b, op.b.format, "b")}
         self.m, self.n, self.k = _sizes(op, arrays["a"], arrays["b"], index is not None)
+        working = epilogue.working_format(total_format(op.d.format))
+        scaled_c_format = _scaled_c_format(c, epilogue, working)
         if c is not None:
-            arrays["c"] = bits_of(c, op.c.format, "c")
+            arrays["c"] = bits_of(c, scaled_c_format or op.c.format, "c")
             _require_shape("c", arrays["c"], self.m, self.n)
         spans = (1, 1)
         if op.present(a_scale=a_scale, b_scale=b_scale):
@@ -91,14 +95,15 @@ class Gemm:
             spans = _scale_spans(op, arrays, self.m, self.n, self.k)
         if op.sparsity or index is not None:
             arrays |= _stored(op, arrays["a"], index)
+        arrays |= epilogue.matrices(working, self.m, self.n)
+        scale_length = k_under_one_scale(arrays, self.k, epilogue.block_shape, schedule.promote_every)
+        self.schedule = schedule = _promoting_each_block(op, schedule, scale_length)
         runs = schedule.runs(op, self.k)
         _require_intact(op, schedule, spans)
-        working = epilogue.working_format(total_format(op.d.format))
-        every = schedule.promote_every
-        arrays |= epilogue.matrices(working, self.m, self.n, ceil_div(self.k, every) if every else None)
-        each_run = _has_scales_along_k(arrays)
-        if each_run and every and mixes_blocks(runs, every):
+        if scale_length and mixes_blocks(runs, scale_length):
             raise Error("k_order or split_unit mixes k from two scale blocks in one run. Make them fit promote_every.")
+        if epilogue.bias_first and "bias" in arrays and not op.d.format.is_float:
+            _require_whole_bias(op, epilogue)
         self.batch = common_batch({name: array.shape[:-2] for name, array in arrays.items()})
         self.shape = (*self.batch, self.m, self.n)
         if math.prod(self.shape) > MAX_OUTPUTS:
@@ -116,7 +121,8 @@ class Gemm:
             arrays={},
             runs=runs,
             scale_spans=spans,
-            scales_each_run=each_run,
+            scale_length=scale_length,
+            scaled_c_format=scaled_c_format,
         )
 
     def block(self, items: range, rows: Any = slice(None), columns: Any = slice(None)) -> Block:
@@ -148,8 +154,32 @@ def mixes_blocks(runs: list[list[np.ndarray]], length: int) -> bool:
     return any(ks.min() // length != ks.max() // length for part in runs for ks in part)
 
 
-def _has_scales_along_k(arrays: dict[str, np.ndarray]) -> bool:
-    return any(name in arrays and arrays[name].shape[axis] > 1 for name, axis in (("scale_a", -1), ("scale_b", -2)))
+def _promoting_each_block(op: Instruction, schedule: Schedule, scale_length: int | None) -> Schedule:
+    """Scales that vary along k apply at promotion, so they imply one."""
+    if scale_length is None:
+        return schedule
+    every = schedule.promote_every
+    if scale_length % (every or op.k):
+        step = f"promote_every, which is {every}" if every else f"the instruction's {op.k}"
+        raise Error(f"Each scale covers {scale_length} k, but that must be a multiple of {step}. {ADVICE}.")
+    return replace(schedule, promote_every=every or scale_length)
+
+
+def _scaled_c_format(c: Any, epilogue: Epilogue, working: Format) -> Format | None:
+    if epilogue.beta is None or (c is None and epilogue.beta == 0):
+        return None
+    if c is None:
+        raise Error(f"beta is {epilogue.beta}, but there is no C for it to scale. Pass c, or leave beta out.")
+    dtype = as_array(c, "c").dtype
+    format = format_of(dtype)
+    if format is None or format.bits > working.bits or (format.is_float and not working.is_float):
+        raise Error(f"c has dtype {dtype}, but beta * C is in {working}. Round it with emu.cast(c, {working.name!r}).")
+    return format
+
+
+def _require_whole_bias(op: Instruction, epilogue: Epilogue) -> None:
+    if as_array(epilogue.bias, "bias").dtype.kind not in "iu":
+        raise Error(f"bias_first puts the bias in the {op.d.format} accumulator, so it must have an integer dtype.")
 
 
 def _sizes(op: Instruction, a: np.ndarray, b: np.ndarray, compressed: bool) -> tuple[int, int, int]:

@@ -32,6 +32,7 @@ class Schedule:
     total_format: str | None = None  # the running total is rounded to this after each part (in a tree, each sum)
     remainder_first: int | None = None  # each part begins with the k that do not fill a block of this many
     c_last: bool = False  # C is added to the finished sum, instead of being what the first part starts from
+    split_serial: bool = False  # each part is scaled by itself, and added to a total that starts from the bias
 
     def __post_init__(self) -> None:
         for name in ("promote_every", "split_k", "split_unit", "remainder_first"):
@@ -40,9 +41,11 @@ class Schedule:
         for name in ("partial_format", "total_format"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, get_format(getattr(self, name)).name)
-        for name in ("split_interleaved", "c_last"):
+        for name in ("split_interleaved", "c_last", "split_serial"):
             object.__setattr__(self, name, flag(name, getattr(self, name)))
         require_choice("split_order", self.split_order, SPLIT_ORDERS)
+        if self.split_serial and (self.c_last or self.split_order != "forward"):
+            raise Error("split_serial adds the parts forward and C with the first. Leave out c_last and split_order.")
         if self.k_order is not None:
             order = tuple(self.k_order) if np.iterable(self.k_order) else ()
             order = tuple(k if type(k) is int else whole_number("An entry of k_order", k, 0, LIMIT) for k in order)

@@ -18,27 +18,27 @@ from emu.matmul.schedule import SPLIT_ORDERS
 
 
 class StackedOrder(ArrayOrder):
-    """For a batch of 1 x 1 products whose scales, if any, apply only in the epilogue."""
+    """For a batch of 1 x 1 products whose scales, if any, apply only in the epilogue.
 
-    def __init__(self, block: Block) -> None:
+    With `parts`, [parts, items, 1, 1], those sums are taken as they are, and the matrix unit is not run.
+    """
+
+    def __init__(self, block: Block, parts: np.ndarray | None = None) -> None:
         super().__init__(block)
-        run_sums = block.chained_together([ks for part in block.runs for ks in part])
-        run_sums = self.convert(None, run_sums, block.sum_format)
-        self._first_runs = run_sums[: len(block.runs[0])]
-        self._from_zero = run_sums
-        if block.schedule.promote_every:
-            edges = np.cumsum([0, *map(len, block.runs)]).tolist()
-            self._from_zero = np.stack([_in_turn(run_sums[start:end]) for start, end in pairwise(edges)])
-        self._from_c = self._from_zero
-        if self.c is not None:
-            self._from_c = self._from_zero.copy()
-            self._from_c[0] = self._first_part_from(self.c)
+        self._first_runs: np.ndarray | None = None  # the first part's, or None if it is one chain
+        if parts is not None:
+            self._first_runs = parts[:1]
+        self._from_zero = self._run_parts() if parts is None else parts
+        self._by_place_of_c: dict[bool, np.ndarray] = {}
 
     @staticmethod
-    def endings(block: Block, formats: Sequence[tuple[str | None, str | None]]) -> list[Ending]:
-        """Those that could give different bits, with each of these (partial_format, total_format)."""
-        places_of_c = (False, True) if "c" in block.arrays else (False,)
-        orders = SPLIT_ORDERS if len(block.runs) > 2 else SPLIT_ORDERS[:1]
+    def endings(block: Block, formats: Sequence[tuple[str | None, str | None]], count: int = 0) -> list[Ending]:
+        """Those that could give different bits, with each of these (partial_format, total_format).
+
+        `count` is the number of parts, if not the block's own.
+        """
+        places_of_c = (False, True) if block.sums_c else (False,)
+        orders = SPLIT_ORDERS if (count or len(block.runs)) > 2 else SPLIT_ORDERS[:1]
         return [Ending(c_last, *pair, order) for c_last in places_of_c for pair in formats for order in orders]
 
     def totals(self, endings: Sequence[Ending]) -> np.ndarray:
@@ -49,8 +49,20 @@ class StackedOrder(ArrayOrder):
             found.append(self.total())
         return np.stack(found)
 
+    def parts(self, ending: Ending) -> np.ndarray:
+        """[parts, items, 1, 1], as they are added up under this ending."""
+        self.ending = ending
+        if ending.c_last not in self._by_place_of_c:
+            parts, start = self._from_zero, self.start(0)
+            if start is not None:
+                parts = parts.copy()
+                parts[0] = self._first_part_from(start)
+            self._by_place_of_c[ending.c_last] = parts
+        return self.round_part(0, self._by_place_of_c[ending.c_last])
+
     def sum_of_parts(self) -> np.ndarray:
-        parts = self.round_part(0, self._from_c if self.starts_from_c(0) else self._from_zero)
+        assert isinstance(self.ending, Ending)
+        parts = self.parts(self.ending)
         count, order = len(parts), self.ending.split_order
         if order == "tree":
             parts = parts.copy()
@@ -66,11 +78,21 @@ class StackedOrder(ArrayOrder):
             total = self.round_through("round the total", total + part, format)
         return total
 
-    def _first_part_from(self, c: np.ndarray) -> np.ndarray:
-        if not self.block.schedule.promote_every:
-            return self.chain(self.block.runs[0][0], c)
-        start = self.convert(None, c, self.block.sum_format)
-        return _in_turn(np.concatenate([start[None], self._first_runs]))
+    def _run_parts(self) -> np.ndarray:
+        block = self.block
+        run_sums = self.convert(
+            None, block.chained_together([ks for part in block.runs for ks in part]), block.sum_format
+        )
+        if not block.schedule.promote_every:
+            return run_sums
+        self._first_runs = run_sums[: len(block.runs[0])]
+        edges = np.cumsum([0, *map(len, block.runs)]).tolist()
+        return np.stack([_in_turn(run_sums[start:end]) for start, end in pairwise(edges)])
+
+    def _first_part_from(self, start: np.ndarray) -> np.ndarray:
+        if self._first_runs is None:
+            return self.chain(self.block.runs[0][0], start)
+        return _in_turn(np.concatenate([self.convert(None, start, self.block.sum_format)[None], self._first_runs]))
 
 
 def _in_turn(terms: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 import emu
 from emu import Epilogue, Error, Format, Instruction
-from emu.formats import E8M0, F32, F64, S32, U8
+from emu.formats import E8M0, F32, F64, S32, TF32, U8
 from emu.integers import ceil_div
 from emu.internal import to_float64
 from golden.cli.console import note
@@ -30,6 +30,7 @@ class ProductFiles:
         if not (a and b):
             raise Error("A and B must each name a file, but one is empty.")
         self.op = self._instruction(target, unit)
+        self._c_format = self.op.c.format  # unless `epilogue` meets a beta
 
     def _instruction(self, target: str, unit: UnitOptions) -> Instruction:
         scale = self.files["a_scale"].format if "a_scale" in self.files else None
@@ -52,6 +53,9 @@ class ProductFiles:
         if found is None:
             silent = b if a.format else a
             raise Error(f"{silent} does not say its number format. Give it, as in --format f16, or give --instruction.")
+        if found == (F32, F32) and _takes_f32_only_as_tf32(target, unit.lanes):
+            note(f"{target} multiplies f32 only as tf32, so the low 13 bits of each input are ignored")
+            found = (TF32, TF32)
         try:
             op = select_instruction(target, None, found, **rest)
         except Error as refusal:
@@ -91,6 +95,8 @@ class ProductFiles:
             file = files[name]
             if name in ("a_scale", "b_scale") and self.options.tiled_scales:
                 arrays[name] = self._untiled(name, m, n, k=arrays["b"].shape[-2])
+            elif name == "c":
+                arrays[name] = self._operand(file, self._c_format, shapes[name])
             elif name != "index":
                 arrays[name] = self._operand(file, op.operands[name].format, shapes[name])
             elif file.source.tensor:  # an index may have any integer dtype
@@ -183,6 +189,10 @@ class ProductFiles:
         working = accumulator if accumulator == F64 or stays_whole else F32
         for name in given.keys() & {"scale_a", "scale_b", "bias"}:
             given[name] = self._number_or_file(name, given[name], working)
+        if "beta" in given:
+            given["beta"] = self._number_or_file("beta", given["beta"], working)
+            own = self.files["c"].format if "c" in self.files else None
+            self._c_format = own if own and own.is_float and own.bits <= working.bits else working
         return Epilogue(**given) if given else None
 
     def _number_or_file(self, name: str, text: str, working: Format) -> Any:
@@ -204,6 +214,11 @@ class ProductFiles:
         for file in self.files.values():
             if os.path.exists(output) and os.path.samefile(output, file.path):
                 raise Error(f"{output} is one of the inputs, which writing it would lose. Name another file.")
+
+
+def _takes_f32_only_as_tf32(target: str, lanes: int | None) -> bool:
+    formats = {op.a.format for op in emu.instructions(target, lanes=lanes, all_formats=True)}
+    return TF32 in formats and F32 not in formats
 
 
 def widens(narrow: Format, wide: Format) -> bool:

@@ -78,6 +78,9 @@ class ScheduleOptions:
         _option("--remainder-first", "BLOCK", SCHEDULE, "Start each part with the k that do not fill a block."),
     ] = None
     c_last: Annotated[bool, _option("--c-last", None, SCHEDULE, "Add C to the finished sum.")] = False
+    split_serial: Annotated[
+        bool, _option("--split-serial", None, SCHEDULE, "Scale each part, and add it to a total that has the bias.")
+    ] = False
 
     def build(self) -> Schedule | None:
         """None if no flag was given, which lets `check` accept any order that it finds."""
@@ -109,6 +112,20 @@ class EpilogueOptions:
     fused: Annotated[bool, _option("--fused", None, EPILOGUE, "Fuse the last scale with the addition after it.")] = (
         False
     )
+    beta: Annotated[
+        str | None, _option("--beta", "NUMBER", EPILOGUE, "Keep C out of the sum, and add beta * C after the scales.")
+    ] = None
+    activation: Annotated[
+        str | None, _option("--activation", "NAME", EPILOGUE, "relu, gelu, gelu_tanh or silu, after the bias.")
+    ] = None
+    scale_block: Annotated[
+        int | None, _option("--scale-block", "SIZE", EPILOGUE, "The k, and the rows or columns, under one scale.")
+    ] = None
+    bias_first: Annotated[bool, _option("--bias-first", None, EPILOGUE, "Start the sum from the bias.")] = False
+    fused_beta: Annotated[bool, _option("--fused-beta", None, EPILOGUE, "Fuse beta * C with its addition.")] = False
+    round_before_bias: Annotated[
+        bool, _option("--round-before-bias", None, EPILOGUE, "Round to the output's format before the bias too.")
+    ] = False
 
 
 def settings(options: Any) -> dict[str, Any]:

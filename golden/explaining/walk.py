@@ -1,5 +1,6 @@
 """One output's way through the order of work of emu/matmul/order.py, with every step written down."""
 
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 import emu
 from emu import Format, Operand
 from emu.formats import format_of
-from emu.internal import ArrayOrder, Block, OrderOfWork, Trace, plain_steps
+from emu.internal import Activation, ArrayOrder, Block, OrderOfWork, Trace, activated, activation_name, plain_steps
 from golden.explaining.records import Element, ExplainedProduct, ExplainedStep, Number, Operation, Place, plus, times
 
 
@@ -110,6 +111,15 @@ class Walk(OrderOfWork[Running]):
     def round_through(self, what: str, x: Running, format: Format) -> Running:
         return self.convert(None, self._cast(what, x, format), x.element.format)
 
+    def activate(self, activation: Activation, x: Running) -> Running:
+        name, value = activation_name(activation), x.element.value
+        result = Running(activated(activation, x.array), _exactly_activated(activation, x.ideal))
+        exact = _exactly_activated(activation, value)
+        self.history.append(
+            Operation(what=f"apply {name}", formula="{}", operands=(value,), exact=exact, result=result.element)
+        )
+        return result
+
     def write(self, x: Running) -> Running:
         output = self.block.output
         return self._cast("write", x, output, self.block.epilogue.saturate, even_if_exact=output != self.op.d.format)
@@ -126,6 +136,13 @@ class Walk(OrderOfWork[Running]):
                 Operation(what=what, formula="{}", operands=(value,), exact=value, result=result.element)
             )
         return result
+
+
+def _exactly_activated(activation: Activation, value: Number) -> Number:
+    """But for a ReLU, only as exactly as f64 allows."""
+    if activation == "relu":
+        return Fraction(0) if value <= 0 else value
+    return _element(activated(activation, np.full((1, 1, 1), float(value)))).value
 
 
 def _element(array: np.ndarray) -> Element:

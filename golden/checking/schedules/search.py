@@ -172,7 +172,7 @@ def _keeps_blocks(kernel: EmulatedKernel) -> bool:
 
 def _fitting_ways(kernel: EmulatedKernel, outcome: Outcome, formats: Sequence[Formats]) -> Iterator[Way]:
     """Every way of adding up one set of parts is tried at once, since computing the parts is the larger cost."""
-    endings = StackedOrder.endings(kernel, formats)
+    endings = StackedOrder.endings(kernel, formats, len(kernel.runs))
     if not _can_stack(kernel):
         for ending, scaling in product(endings, _scalings(kernel)):
             way = Way(kernel.op, replace(kernel.schedule, **ending._asdict()), scaling)
