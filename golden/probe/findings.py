@@ -1,6 +1,6 @@
 """What a GPU returned, set against the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -73,6 +73,7 @@ class ProbeResults:
     facts: dict[str, str]  # the device, and the versions of its driver, runtime and compiler
     seed: int
     findings: list[Finding]
+    unbuilt: dict[str, str] = field(default_factory=dict)  # by name, the kernels that the compiler refused, and why
 
     @property
     def outputs(self) -> int:
@@ -84,11 +85,12 @@ class ProbeResults:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "ok": not self.mismatches,
+            "ok": not self.mismatches and not self.unbuilt,
             "target": self.target,
             "gpu": self.facts,
             "seed": self.seed,
             "outputs": self.outputs,
             "mismatches": self.mismatches,
             "instructions": [finding.to_json() for finding in self.findings],
+            "unbuilt": self.unbuilt,
         }

@@ -1,7 +1,6 @@
 """The folder that a probe program is built and run in, and what it leaves there."""
 
 import json
-import shlex
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from golden.probe import recording
 from golden.probe.findings import Finding, ProbeResults, Words, tiles_for
 from golden.probe.kernel import ProbeKernel, tile_words
 from golden.probe.selection import describe, described
-from golden.probe.source import program
+from golden.probe.source import BUILD_LOG, UNBUILT, program, script
 from golden.probe.toolchains import platform_of
 
 MANIFEST, SCRIPT, FACTS = "probe.json", "run.sh", "device.txt"
@@ -58,8 +57,8 @@ def emit(
     folder.mkdir(parents=True, exist_ok=True)
     manifest = {**recording.HEADER, "target": target, "seed": seed, "instructions": [*map(describe, kernels)]}
     _write(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
-    build = shlex.join(write_program(folder, target, architecture, kernels))
-    _write(folder / SCRIPT, f'#!/bin/sh\nset -e\ncd "$(dirname "$0")"\n{build}\n./probe\n'.encode())
+    build = write_program(folder, target, architecture, kernels)
+    _write(folder / SCRIPT, script(build, kernels).encode())
     for done, kernel in enumerate(kernels, 1):
         write_vectors(folder, kernel, outputs, seed).save(folder / f"{kernel.name}.npz")
         progress(done, len(kernels))
@@ -73,7 +72,7 @@ def _require_room(folder: Path, source: str, kernels: Sequence[ProbeKernel]) -> 
     manifest = folder / MANIFEST
     is_an_earlier_probe = manifest.is_file() and recording.KIND.encode() in manifest.read_bytes()
     if not is_an_earlier_probe:
-        names += [MANIFEST, SCRIPT, source, "probe"]
+        names += [MANIFEST, SCRIPT, UNBUILT, BUILD_LOG, source, "probe"]
         names += [kernel.name + suffix for kernel in kernels for suffix in (".in", ".npz")]
     for name in names:
         if (folder / name).exists():
@@ -119,6 +118,9 @@ def verify(folder: Path) -> ProbeResults:
         kernels = described(target, manifest["instructions"])
     if not (folder / FACTS).is_file():
         raise emu.Error(f"{folder} holds no results. Run `sh {SCRIPT}` in it on the GPU's machine, and copy it back.")
-    return ProbeResults(
-        target, read_facts(folder), seed, [Finding.of(each, _read_words(folder, each)) for each in kernels]
-    )
+    numbers = (folder / UNBUILT).read_text(errors="replace").split() if (folder / UNBUILT).is_file() else []
+    unbuilt = {each.name: f"see {folder / BUILD_LOG}" for number, each in enumerate(kernels) if str(number) in numbers}
+    findings = [Finding.of(each, _read_words(folder, each)) for each in kernels if each.name not in unbuilt]
+    if not findings:
+        raise emu.Error(f"No kernel in {folder} was built. {folder / BUILD_LOG} says why.")
+    return ProbeResults(target, read_facts(folder), seed, findings, unbuilt)

@@ -28,7 +28,7 @@ def wmma_kernel(op: Instruction) -> ProbeKernel:
     settings = dict(op.modifiers)
     arguments: list[str | int] = ["a", "b", "c"]
     if op.sparse:
-        arguments.append("index")
+        arguments.append("index.word[0]")  # a plain word, since older compilers take a short and newer an int
     if not op.a.format.is_float:  # each factor follows a flag that says whether it is signed
         a_signed, b_signed = int(op.a.format.signed), int(op.b.format.signed)
         arguments = [a_signed, "a", b_signed, "b", *arguments[2:], settings.pop("clamp", 0)]

@@ -20,14 +20,26 @@ COMPLAINTS_SHOWN = 20  # lines of a compiler's output
 ELSEWHERE = "To run the probe on another machine, write it with --emit DIR."
 
 
-def _build_and_run(place: Path, build: list[str]) -> None:
-    built = subprocess.run(build, cwd=place, capture_output=True, text=True, errors="replace")
-    if built.returncode:
-        complaints = [line for line in (built.stdout + built.stderr).splitlines() if "Advisory" not in line]
-        raise emu.Error(
+class _BuildError(emu.Error):
+    def __init__(self, build: list[str], said: str) -> None:
+        complaints = [line for line in said.splitlines() if "Advisory" not in line]
+        self.first_error = next((line for line in complaints if "error" in line), "".join(complaints[:1])).strip()
+        super().__init__(
             f"`{' '.join(build)}` failed. The compiler may be too old or too new for this target; "
             "--emit DIR writes the source to look at. It said:\n" + "\n".join(complaints[:COMPLAINTS_SHOWN])
         )
+
+
+Outcome = Finding | _BuildError
+
+
+def _build(place: Path, build: list[str]) -> None:
+    built = subprocess.run(build, cwd=place, capture_output=True, text=True, errors="replace")
+    if built.returncode:
+        raise _BuildError(build, built.stdout + built.stderr)
+
+
+def _run(place: Path) -> None:
     ran = subprocess.run([place / "probe"], cwd=place, capture_output=True, text=True, errors="replace")
     if ran.returncode:
         reason = ran.stderr.strip() or f"The probe program ended with status {ran.returncode}."
@@ -40,7 +52,8 @@ def find_gpu(target: str, architecture: str) -> dict[str, str]:
     if not shutil.which(toolchain.compiler):
         raise emu.Error(f"No compiler: {toolchain.compiler} is not on the PATH. Install {toolchain.kit}. {ELSEWHERE}")
     with tempfile.TemporaryDirectory() as name:
-        _build_and_run(Path(name), folder.write_program(Path(name), target, architecture, []))
+        _build(Path(name), folder.write_program(Path(name), target, architecture, []))
+        _run(Path(name))
         facts = folder.read_facts(Path(name))
     try:
         found = get_target(facts["architecture"]).name
@@ -55,12 +68,20 @@ def find_gpu(target: str, architecture: str) -> dict[str, str]:
     return facts
 
 
-def _run_program(architecture: str, outputs: int, seed: int, kernels: Sequence[ProbeKernel]) -> list[Finding]:
+def _run_program(architecture: str, outputs: int, seed: int, kernels: Sequence[ProbeKernel]) -> list[Outcome]:
+    """One for each kernel. If they do not build together, they are halved until the culprits stand alone."""
     with tempfile.TemporaryDirectory() as name:
         place = Path(name)
+        try:
+            _build(place, folder.write_program(place, kernels[0].op.target, architecture, kernels))
+        except _BuildError as refusal:
+            if len(kernels) == 1:
+                return [refusal]
+            halves = kernels[: len(kernels) // 2], kernels[len(kernels) // 2 :]
+            return [outcome for half in halves for outcome in _run_program(architecture, outputs, seed, half)]
         cases = [folder.write_vectors(place, kernel, outputs, seed) for kernel in kernels]
-        _build_and_run(place, folder.write_program(place, kernels[0].op.target, architecture, kernels))
-        findings = []
+        _run(place)
+        findings: list[Outcome] = []
         for kernel, case in zip(kernels, cases, strict=True):
             words = folder.inputs_of(kernel, case) | {"d": folder.read_result(place, kernel, len(case.d_regs))}
             findings.append(Finding.of(kernel, words, case.d_regs))
@@ -74,8 +95,13 @@ def run(
     facts = find_gpu(target, architecture)
     per_program = min(MAX_KERNELS, MAX_OUTPUTS // outputs)
     jobs = [(start, kernels[start : start + per_program]) for start in range(0, len(kernels), per_program)]
-    found: dict[int, list[Finding]] = {}
-    for start, findings in completed(partial(_run_program, facts["architecture"], outputs, seed), jobs, len(jobs)):
-        found[start] = findings
+    found: dict[int, list[Outcome]] = {}
+    for start, outcomes in completed(partial(_run_program, facts["architecture"], outputs, seed), jobs, len(jobs)):
+        found[start] = outcomes
         progress(sum(map(len, found.values())), len(kernels))
-    return ProbeResults(target, facts, seed, [finding for start in sorted(found) for finding in found[start]])
+    outcomes = [outcome for start in sorted(found) for outcome in found[start]]
+    findings = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
+    refusals = {kernel.name: it for kernel, it in zip(kernels, outcomes, strict=True) if isinstance(it, _BuildError)}
+    if not findings:
+        raise refusals[kernels[0].name]
+    return ProbeResults(target, facts, seed, findings, {name: each.first_error for name, each in refusals.items()})

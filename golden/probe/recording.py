@@ -63,7 +63,7 @@ def verify(path: Path) -> ProbeResults:
         meta = parse(text)
         kernels = described(meta["target"], meta["instructions"])
         findings = [Finding.of(kernel, _kept_tiles(archive, kernel)) for kernel in kernels]
-        return ProbeResults(meta["target"], dict(meta["gpu"]), meta["seed"], findings)
+        return ProbeResults(meta["target"], dict(meta["gpu"]), meta["seed"], findings, dict(meta.get("unbuilt", {})))
 
 
 def _kept_tiles(archive: zipfile.ZipFile, kernel: ProbeKernel) -> Words:

@@ -1,5 +1,6 @@
 """The text of a probe program. One host serves CUDA and HIP, whose runtimes differ only in their prefix."""
 
+import shlex
 from collections.abc import Sequence
 from string import Template
 from textwrap import indent
@@ -127,21 +128,60 @@ $jobs  };
 }
 """)
 
+UNBUILT, BUILD_LOG = "unbuilt.txt", "build.log"
+SCRIPT = Template("""\
+#!/bin/sh
+set -e
+cd "$$(dirname "$$0")"
+
+build() {
+  $build -DFIRST_KERNEL="$$1" -DLAST_KERNEL="$$2"
+}
+
+# Run the kernels from $$1 to $$2. If they do not build together, halve them until the culprits stand alone.
+run() {
+  if build "$$1" "$$2" >>$log 2>&1; then
+    ./probe
+  elif [ "$$1" = "$$2" ]; then
+    echo "$$1" >>$unbuilt
+    echo "Kernel $$1 does not build, and is left out. $log says why." >&2
+  else
+    run "$$1" $$((($$1 + $$2) / 2))
+    run $$((($$1 + $$2) / 2 + 1)) "$$2"
+  fi
+}
+
+rm -f $unbuilt $log
+build 1 0  # no kernel at all: if this fails, every build would
+./probe
+run 0 $last
+""")
+
 
 def program(toolchain: Toolchain, architecture: str, kernels: Sequence[ProbeKernel]) -> str:
     """With no kernels, the program only describes the GPU, whichever it is."""
-    jobs = "".join(map(_job, kernels))
+    jobs = "".join(_if_chosen(number, _job(kernel)) for number, kernel in enumerate(kernels))
     host = HOST.substitute(toolchain.host, jobs=jobs, vendor=toolchain.vendor, built_for=architecture)
     return "\n".join(
         [
             "// Written by wavemu probe. For each kernel, NAME.in holds each operand's tiles in turn, and the program",
             "// writes D's registers to NAME.bin. Both are 32-bit words, [tiles, lanes, registers].",
+            f"#ifndef FIRST_KERNEL\n#define FIRST_KERNEL 0\n#define LAST_KERNEL {len(kernels) - 1}\n#endif",
             toolchain.preamble,
             SHARED,
-            *map(_function, kernels),
+            *(_if_chosen(number, _function(kernel)) for number, kernel in enumerate(kernels)),
             f"#ifndef KERNELS_ONLY\n{host}#endif\n",
         ]
     )
+
+
+def script(build: Sequence[str], kernels: Sequence[ProbeKernel]) -> str:
+    """A shell script that builds and runs the program."""
+    return SCRIPT.substitute(build=shlex.join(build), last=len(kernels) - 1, unbuilt=UNBUILT, log=BUILD_LOG)
+
+
+def _if_chosen(number: int, text: str) -> str:
+    return f"#if FIRST_KERNEL <= {number} && {number} <= LAST_KERNEL\n{text}#endif\n"
 
 
 def _job(kernel: ProbeKernel) -> str:

@@ -62,7 +62,8 @@ HIP = Toolchain(
     visible="HIP_VISIBLE_DEVICES",
     source="probe.hip",
     preamble="""\
-#if !__has_include(<hip/hip_runtime.h>)  // without ROCm, clang can still compile the kernels
+// The kernels need no header, so clang can compile them without ROCm, and ROCm's refuses 64 lanes on RDNA.
+#if defined(__HIP_DEVICE_COMPILE__) || !__has_include(<hip/hip_runtime.h>)
 #define KERNELS_ONLY 1
 #endif
 #ifdef KERNELS_ONLY

@@ -80,6 +80,18 @@ def test_modifiers_reach_the_assembly(target, name, modifiers, spelt):
     assert line.endswith(spelt)
 
 
+def test_rdna_builds_with_a_rocm_whose_header_refuses_64_lanes_and_whose_index_is_a_short(tmp_path):
+    (tmp_path / "hip").mkdir()
+    (tmp_path / "hip/hip_runtime.h").write_text("#error HIP is not supported with wavefront size 64\n")
+    kernel = selection.kernel_of(emu.instruction("gfx1201", inputs="f16", sparse=True, lanes=64))
+    older = f"#define {kernel.op.aliases[0]}(a, b, c, i) {kernel.op.aliases[0]}(a, b, c, static_cast<short>(i))\n"
+    clang = find_clang() or pytest.skip(f"no clang {LEAST_CLANG} or later on the PATH, or in WAVEMU_CLANG")
+    flags = ["--no-default-config", "-x", "hip", "-nogpuinc", "-nogpulib", "--cuda-device-only", f"-I{tmp_path}"]
+    command = [clang, *flags, *HIP.flags("gfx1201", 64), "-S", "-", "-o", "-"]
+    built = subprocess.run(command, input=older + program(HIP, "gfx1201", [kernel]), capture_output=True, text=True)
+    assert kernel.op.name in built.stdout, built.stderr
+
+
 def test_the_scale_byte_that_the_model_reads_is_the_one_that_clang_encodes():
     """The builtin takes a byte number for each scale, and the instruction splits it over op_sel and op_sel_hi."""
     settings = [{"opsel": low, "opsel_hi": high} for low in range(4) for high in range(4)]

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import shutil
+import subprocess
 
 import commands
 import numpy as np
@@ -106,6 +107,30 @@ def test_verify_takes_an_emitted_folder_whole_or_a_case_at_a_time(wavemu, tmp_pa
         answer(tmp_path / "out", flip)
         assert wavemu("verify", "out")[0] == bool(flip)
         assert wavemu("verify", str(case), str(case.with_suffix(".bin")))[0] == bool(flip)
+
+
+@pytest.mark.parametrize("emitted", [False, True])
+def test_a_kernel_that_does_not_build_does_not_stop_the_others(wavemu, machine, monkeypatch, tmp_path, emitted):
+    kernels = [each for each in selection.every_kernel("sm_80") if each.op.a.format.name == "s8"][:3]
+    monkeypatch.setattr(selection, "every_kernel", lambda *_, **__: kernels)
+    wavemu("probe", "sm_80", "--outputs", "1", "--emit", "twin")
+    shutil.copytree("twin", "run")
+    answer(tmp_path / "twin")
+    machine(f"{describing('sm_80')}\nfor name in $(cat built); do cp '{tmp_path}/twin/'$name.bin .; done")
+    (tmp_path / "tools/nvcc").write_text(
+        "#!/bin/sh\n"
+        "defines=$(printf '%s\\n' \"$@\" | grep '^-D')\n"
+        "grep -v '^#include' probe.cu | gcc -E -xc++ $defines - | sed -n 's/.* run_\\(.*\\)(Tiles.*/\\1/p' > built\n"
+        f"if grep -qx {kernels[1].name} built; then echo 'probe.cu: error: no such thing'; exit 1; fi\n"
+        f"cp '{tmp_path}/tools/program' probe\n"
+    )
+    if emitted:
+        subprocess.run(["sh", "run/run.sh"], check=True, capture_output=True)
+    status, text = wavemu("verify", "run") if emitted else wavemu("probe", "sm_80", "--outputs", "1")
+    assert status == 2 and "of 2 instructions on sm_80 equal" in text
+    assert f"{kernels[1].name} was not built: {'see run/build.log' if emitted else 'probe.cu: error'}" in text
+    if not emitted:
+        assert list(json.loads(wavemu("verify", "probe-sm_80.npz", "--json")[1])["unbuilt"]) == [kernels[1].name]
 
 
 def test_a_program_is_built_for_the_chip_that_was_named(wavemu, tmp_path):

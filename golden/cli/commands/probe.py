@@ -107,6 +107,8 @@ def _report(results: ProbeResults, as_json: bool, saved: Path | None = None) -> 
             )
             for cause in finding.causes:
                 out.print(f"  in the tiles kept: {cause}")
+        for name, why in results.unbuilt.items():
+            out.print(f"{name} was not built: {why}")
         total = f"{results.outputs:,} outputs of {_count(len(results.findings))} on {results.target}"
         if wrong:
             out.print(f"mismatch: of {total}, {results.mismatches:,} differ, in {_count(len(wrong))}.")
@@ -116,3 +118,5 @@ def _report(results: ProbeResults, as_json: bool, saved: Path | None = None) -> 
             out.print(f"The recording is {saved}; `wavemu verify {saved}` checks it again on any machine.")
     if results.mismatches:
         raise typer.Exit(1)
+    if results.unbuilt:
+        raise emu.Error(f"{_count(len(results.unbuilt))} did not build, and went unchecked. Try another compiler.")
