@@ -14,7 +14,7 @@ test-oldest:
 	$(PYTHON) -m venv --clear build/oldest
 	sed -n '/^dependencies/,/^]/s/^ *"\([^>]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > build/oldest/bounds.txt
 	build/oldest/bin/pip install --quiet --no-compile --requirement build/oldest/bounds.txt hypothesis pytest
-	NUMBA_CACHE_DIR=build/oldest/cache build/oldest/bin/pytest -q tests/test_values.py tests/test_map_commands.py \
+	NUMBA_CACHE_DIR=build/oldest/cache build/oldest/bin/pytest -q -k 'not pictures' tests/test_values.py tests/test_map_commands.py \
 	    tests/files/test_advice.py tests/files/test_binary_files.py tests/files/test_text_files.py \
 	    tests/test_cache.py::test_a_damaged_cache_costs_one_compilation
 

@@ -17,7 +17,12 @@ CONNECT_SECONDS = 10
 WORKER_SECONDS = 20  # that a cluster may be without workers, as while they start or restart
 POLL_SECONDS = 0.2
 PACKAGES = ("emu", "golden")
-DASK_LOGS = ("distributed", "tornado", "asyncio")  # these print a traceback for each lost connection
+DASK_LOGS = (
+    "distributed",
+    "distributed.client",
+    "tornado",
+    "asyncio",
+)  # these print a traceback for each lost connection
 Cluster = Annotated[
     str | None,
     typer.Option(
