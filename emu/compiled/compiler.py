@@ -65,12 +65,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def subroutine(function: Function) -> Function:
     """A part of a kernel, compiled into whichever calls it. It cannot allocate."""
-    return register_jitable(**_BARE)(function)
+    return register_jitable(no_cfunc_wrapper=True, **_BARE)(function)
 
 
 def inlined(function: Function) -> Function:
     """A subroutine that is worth a copy at every call."""
-    return register_jitable(forceinline=True, **_BARE)(function)
+    return register_jitable(forceinline=True, no_cfunc_wrapper=True, **_BARE)(function)
 
 
 def addressed(function: Callable[..., int]) -> Callable[[], int]:

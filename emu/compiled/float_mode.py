@@ -19,6 +19,8 @@ if not _ARM and platform.machine().lower() not in ("x86_64", "amd64"):
     raise Error(f"wavemu computes on x86-64 and 64-bit Arm processors, and this one is {platform.machine()}.")
 
 IEEE = 0 if _ARM else 0x1F80  # FPCR or MXCSR: nearest even, subnormals kept, no traps
+# The same with each rounding: to nearest even, down, up and toward zero.
+ROUNDING_MODES = (IEEE, 2 << 22, 1 << 22, 3 << 22) if _ARM else (IEEE, IEEE | 1 << 13, IEEE | 2 << 13, IEEE | 3 << 13)
 
 
 @intrinsic

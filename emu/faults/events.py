@@ -22,7 +22,7 @@ class Line(NamedTuple):
     function: str
 
     def __str__(self) -> str:
-        return f"{Path(self.file).name}:{self.number} in {self.function}"
+        return f"{Path(self.file).name}:{self.number}" + (f" in {self.function}" if self.function else "")
 
 
 class WaveEvent(NamedTuple):

@@ -12,10 +12,15 @@ KINDS = (
     "shared-limit",
     "early-exit",
     "out-of-bounds",
+    "misaligned",
+    "pending",
     "race",
     "two-writers",
     "uninitialized",
+    "trap",
+    "deadlock",
     "unwritten",
+    "proxy-fence",
 )
 SHOWN = 12  # faults in the message; `KernelError.faults` has them all
 
@@ -53,10 +58,10 @@ class Fault:
 
 
 class KernelError(Error):
-    """A launch found faults, which `faults` lists."""
+    """A launch found faults, which `faults` lists. A compiled kernel may also have `warnings`, and `output` printed."""
 
-    def __init__(self, faults: Iterable[Fault]) -> None:
-        self.faults = tuple(faults)
+    def __init__(self, faults: Iterable[Fault], warnings: Iterable[Fault] = (), output: str = "") -> None:
+        self.faults, self.warnings, self.output = tuple(faults), tuple(warnings), output
         super().__init__(self.faults)
 
     @property
@@ -68,4 +73,4 @@ class KernelError(Error):
         lines = [f"The kernel has {count} {'faults' if count > 1 else 'fault'}.", *map(str, self.faults[:SHOWN])]
         if count > SHOWN:
             lines.append(f"... and {count - SHOWN} more, in this error's .faults.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *(f"warning, {warning}" for warning in self.warnings[:SHOWN])])

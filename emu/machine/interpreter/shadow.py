@@ -1,0 +1,264 @@
+"""The checker's record of memory: for every byte, the accesses that a later one could race with.
+
+A byte's cell names a node: the last access, which leads back through earlier reads to the last ordinary write. Bytes
+with the same past share their nodes, so a step that touches thousands of bytes judges each distinct past once, in
+`transition`, and then only compares and fills cells.
+
+    wave 0 stores             cell -> WRITE 0
+    waves 1 and 2 load        cell -> READ 2 -> READ 1 -> WRITE 0      each must come after WRITE 0
+    wave 0 stores again       cell -> WRITE 0                          it must come after all three
+
+A store that changes no bit cannot disturb anything before it. It is a REWRITE, and counts as a read. If nothing orders
+it after the last write it is a CO_WRITE, and a later read may rely on either of the two.
+"""
+
+from emu.compiled.compiler import addressed, call, inlined, subroutine
+from emu.compiled.pointers import Record, int32s, int64s, uint8s
+from emu.machine.bytecode import codes
+from emu.machine.interpreter import state
+from emu.machine.interpreter.clocks import is_known, is_over
+from emu.machine.interpreter.state import (
+    ATOMIC_READ,
+    ATOMIC_WRITE,
+    CO_WRITE,
+    READ,
+    REWRITE,
+    UPDATE,
+    WRITE,
+    checker_at,
+    machine_at,
+    node_at,
+    report,
+    step_at,
+    wave_at,
+)
+
+DEEPEST = 80  # nodes in a chain: more than the waves of any workgroup and their queues need
+
+
+@inlined
+def _node(m: Record, number: int) -> Record:
+    return node_at(checker_at(m.checker, 0).nodes, number)
+
+
+@subroutine
+def _report_race(m: Record, earlier: int, address: int, lane: int) -> None:
+    """It is `pending` if whoever began the earlier access has not waited for it, and otherwise a lack of a barrier."""
+    node, kind = _node(m, earlier), state.RACE
+    if node.agent >= m.wave_agents or (
+        node.agent % state.AGENTS_PER_WAVE and not is_known(m, wave_at(m.waves, node.wave), node)
+    ):
+        kind = state.PENDING
+    report(m, kind, step_at(m.step, 0).site, address, 1 << lane, earlier)
+
+
+@subroutine
+def _sees_a_write(m: Record, wave: Record, head: int) -> bool:
+    """Whether the last write, or another of the same value, is over."""
+    writer = _node(m, head).writer
+    if is_over(m, wave, _node(m, writer)):
+        return True
+    while head != writer:
+        node = _node(m, head)
+        if node.kind == CO_WRITE and is_over(m, wave, node):
+            return True
+        head = node.parent
+    return False
+
+
+@subroutine
+def _also_loaded(m: Record, wave: Record, head: int, load: Record) -> bool:
+    """Whether this wave ran the same load, as every wave of a workgroup does for a value that they all need."""
+    writer = _node(m, head).writer
+    while head != writer:
+        node = _node(m, head)
+        if node.kind == READ and node.site == load.site and node.wave == wave.number and node.cluster == m.cluster:
+            return load.cluster == m.cluster
+        head = node.parent
+    return False
+
+
+@inlined
+def _is_atomic(kind: int) -> bool:
+    return kind in (ATOMIC_READ, ATOMIC_WRITE)
+
+
+@inlined
+def _writes(kind: int) -> bool:
+    return kind in (WRITE, ATOMIC_WRITE)
+
+
+@inlined
+def _lacks_proxy_fence(m: Record, writer: Record) -> bool:
+    is_by_proxy = step_at(m.step, 0).flags & codes.BY_PROXY != 0
+    return is_by_proxy and writer.agent < m.wave_agents and writer.time > int64s(m.fenced)[writer.agent]
+
+
+@subroutine
+def _check_since_write(m: Record, wave: Record, head: int, kind: int, is_global: int, address: int, lane: int) -> None:
+    """Compare an access with the reads and atomics that followed the last write."""
+    site, writer, at = step_at(m.step, 0).site, _node(m, head).writer, head
+    while at != writer:
+        node = _node(m, at)
+        if _writes(kind) or node.kind == ATOMIC_WRITE:
+            if _is_atomic(kind) and _is_atomic(node.kind):
+                is_same_step = node.time == m.time and node.site == site
+                if is_same_step or not is_known(m, wave, node):
+                    report(m, state.CONTENDED, site, address, 1 << lane, at)
+            elif not is_over(m, wave, node):
+                if is_global and node.kind == READ and _also_loaded(m, wave, head, node):
+                    report(m, state.STALE_LOAD, site, address, 1 << lane, at)
+                else:
+                    _report_race(m, at, address, lane)
+        at = node.parent
+
+
+@subroutine
+def _new_node(m: Record, wave: Record, kind: int, parent: int) -> int:
+    checker = checker_at(m.checker, 0)
+    if not checker.free_count:  # Python failed to make room, and has stopped the launch
+        return 0
+    checker.free_count -= 1
+    number = int32s(checker.free)[checker.free_count]
+    node, before = _node(m, number), _node(m, parent)
+    node.kind, node.cluster, node.wave = kind, m.cluster, wave.number
+    node.agent, node.time, node.site = m.agent, m.time, step_at(m.step, 0).site
+    node.parent, node.depth, node.memo_key = parent, before.depth + 1, 0
+    node.writer = number if kind == WRITE else before.writer
+    return number
+
+
+@subroutine
+def _pushed(m: Record, wave: Record, head: int, kind: int) -> int:
+    """A chain with this access in front, less those that it stands in for."""
+    first = _node(m, head)
+    is_repeat = first.kind == kind and first.agent == m.agent and first.time == m.time
+    if head and is_repeat:
+        return head
+    parent = head
+    while parent != first.writer:
+        node = _node(m, parent)
+        is_earlier_own = node.cluster == m.cluster and node.agent == m.agent
+        is_covered = node.kind == kind and kind != CO_WRITE and (is_earlier_own or is_known(m, wave, node))
+        # One access from another cluster is enough to show a race with other clusters.
+        behind = _node(m, node.parent)
+        is_spare = (
+            node.parent and node.kind == behind.kind and m.cluster != node.cluster and m.cluster != behind.cluster
+        )
+        if not (is_covered or is_spare or node.depth >= DEEPEST):
+            break
+        parent = node.parent
+    number = _new_node(m, wave, kind, parent)
+    if number:
+        _node(m, number).atomic_time = m.time if kind == ATOMIC_WRITE else first.atomic_time
+    return number
+
+
+@addressed
+def transition(machine: int, head: int, kind: int, starts_blank: int, address: int, lane: int) -> int:
+    """Judge an access to bytes whose cells hold `head`, and return what they are to hold."""
+    m = machine_at(machine, 0)
+    wave, step, checker = wave_at(m.wave, 0), step_at(m.step, 0), checker_at(m.checker, 0)
+    if not checker.free_count:
+        call(m.host, (state.COLLECT,))
+    first, clock = _node(m, head), int64s(wave.clock)
+    writer = _node(m, first.writer)
+    region = (address >> codes.REGION_SHIFT) - codes.FIRST_REGION
+    is_global = region != codes.SHARED_REGION and region != codes.LOCAL_REGION
+    is_blank = starts_blank and not first.writer and not first.atomic_time
+    if kind == REWRITE and (is_blank or first.atomic_time or not head):
+        kind = WRITE
+    if kind in (ATOMIC_READ, UPDATE):
+        clock[state.HORIZON] = max(clock[state.HORIZON], first.atomic_time)
+    if is_blank and kind < WRITE:
+        report(m, state.UNINITIALIZED if is_global else state.BLANK_READ, step.site, address, 1 << lane, 0)
+    if kind == UPDATE:
+        kind = ATOMIC_WRITE
+    m.access_kind = kind
+
+    if first.writer:
+        if _writes(kind):
+            # The same step has just stored another value here, from another lane.
+            is_own_step = writer.memo_key == -checker.serial
+            if is_own_step or not is_over(m, wave, writer):
+                _report_race(m, first.writer, address, lane)
+        elif not _sees_a_write(m, wave, head):
+            if kind == REWRITE:
+                kind = CO_WRITE
+            else:
+                _report_race(m, first.writer, address, lane)
+        elif kind == READ and not is_global and _lacks_proxy_fence(m, writer):
+            report(m, state.NO_PROXY_FENCE, step.site, address, 1 << lane, first.writer)
+    if _writes(kind) or first.atomic_time:
+        _check_since_write(m, wave, head, kind, is_global, address, lane)
+    if kind != WRITE:
+        return _pushed(m, wave, head, kind)
+    number = _new_node(m, wave, WRITE, 0)
+    if number:
+        _node(m, number).atomic_time, _node(m, number).memo_key = 0, -checker.serial
+    return number
+
+
+@inlined
+def _run_length(cells: int, size: int) -> int:
+    """How many cells in a row hold the same node. With a constant size, the first loop is one vector comparison."""
+    values, different = int32s(cells), 0
+    for at in range(size):
+        different |= values[at] ^ values[0]
+    if not different:
+        return size
+    length = 1
+    while values[length] == values[0]:
+        length += 1
+    return length
+
+
+@inlined
+def _same_bytes(first: int, second: int, size: int) -> bool:
+    different = 0
+    for at in range(size):
+        different |= uint8s(first)[at] ^ uint8s(second)[at]
+    return different == 0
+
+
+@inlined
+def _next_head(m: Record, region: Record, head: int, kind: int, address: int, lane: int) -> int:
+    node = _node(m, head)
+    key = (checker_at(m.checker, 0).serial * 2 + (kind == REWRITE)) * 2 + region.starts_blank
+    if node.memo_key == key:
+        return node.memo
+    following = call(m.transition, (m.own_address, head, kind, region.starts_blank, address, lane))
+    node = _node(m, head)  # the nodes may have moved
+    if node.memo_key != -checker_at(m.checker, 0).serial:  # that marks a write of this very access
+        node.memo_key, node.memo = key, following
+    return following
+
+
+@subroutine
+def _observe_runs(m: Record, region: Record, offset: int, size: int, kind: int, data: int, lane: int) -> None:
+    end = offset + size
+    while offset < end:
+        cells = region.cells + 4 * offset
+        length = _run_length(cells, min(end - offset, codes.PIECE))
+        _observe_run(m, region, offset, length, kind, data, lane)
+        offset += length
+        data += length
+
+
+@inlined
+def _observe_run(m: Record, region: Record, offset: int, size: int, kind: int, data: int, lane: int) -> None:
+    cells = int32s(region.cells + 4 * offset)
+    if kind == WRITE and _same_bytes(region.host + offset, data, size):
+        kind = REWRITE
+    following = _next_head(m, region, cells[0], kind, region.start + offset, lane)
+    for at in range(size):
+        cells[at] = following
+
+
+@inlined
+def observe(m: Record, region: Record, offset: int, size: int, kind: int, data: int, lane: int) -> None:
+    """Note an access before it is made. `data` is the address of what a store is about to write."""
+    if size <= codes.PIECE and _run_length(region.cells + 4 * offset, size) == size:
+        _observe_run(m, region, offset, size, kind, data, lane)
+    else:
+        _observe_runs(m, region, offset, size, kind, data, lane)
