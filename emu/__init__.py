@@ -20,7 +20,7 @@ from emu.threads import get_threads, set_threads
 from emu.values import cast, from_bits, to_bits, to_torch
 
 if TYPE_CHECKING:
-    from emu import workgroup
+    from emu import machine, workgroup
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,6 +47,7 @@ __all__ = [
     "instruction",
     "instructions",
     "load_matrix_sync",
+    "machine",
     "mma_sync",
     "set_threads",
     "store_matrix_sync",
@@ -60,6 +61,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name != "workgroup":  # large, and most programs never use it
+    if name not in ("machine", "workgroup"):  # large, and many programs never use them
         raise AttributeError(f"module 'emu' has no attribute {name!r}")
-    return importlib.import_module("emu.workgroup")
+    return importlib.import_module(f"emu.{name}")

@@ -22,6 +22,7 @@ LAYERS = [
     "emu.catalog",
     "emu.faults",
     "emu.workgroup",
+    "emu.machine",
     "emu emu.internal",
     "golden.atomic golden.files",
     "golden.comparison golden.suspects",

@@ -1,0 +1,129 @@
+"""wgmma. Each of a warpgroup's four warps computes its own 16 rows, and reads its operands through descriptors."""
+
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from emu.catalog import instruction
+from emu.isa import Instruction
+from emu.layout import Layout
+from emu.machine.bytecode import codes
+from emu.machine.ptx.context import LANES, PtxContext
+from emu.machine.ptx.form import Opcode, lowers
+from emu.machine.ptx.instructions.copies import GROUPS
+from emu.machine.ptx.instructions.matrices import from_catalogue, registers_of
+from emu.operand import Operand
+
+WARPS, ROWS = 4, 16
+SWIZZLE_WIDTHS = (16, 128, 64, 32)  # in bytes, by the descriptor's top two bits
+
+
+def in_memory(operand: Operand, along_k: int, is_transposed: bool) -> Operand:
+    """The operand as `piece_table` gathers it: in rows along k, or if it is transposed, in one row for each k."""
+    major = along_k if is_transposed else 1 - along_k
+
+    def formula(row: np.ndarray, within: np.ndarray) -> tuple[Any, ...]:
+        return (row, within) if major == 0 else (within, row)
+
+    memory = Layout.from_formula(operand.shape[major], operand.shape[1 - major], formula, operand.storage.evidence)
+    return replace(operand, layout=None, memory=memory)
+
+
+@cache
+def piece_table(rows: int, k: int, size: int, is_transposed: bool, shares: int) -> np.ndarray:
+    """For a GATHER of `rows` along M or N: [swizzle, share, piece, (bytes, leading offsets, stride offsets)]."""
+    tables = []
+    for width in SWIZZLE_WIDTHS:
+        for first in range(0, shares * rows, rows):
+            if is_transposed:
+                line, along = np.mgrid[:k, first * size : (first + rows) * size : codes.PIECE]
+            else:
+                line, along = np.mgrid[first : first + rows, : k * size : codes.PIECE]
+            # Eight lines of one swizzle's width lie together. The descriptor gives the steps between such atoms.
+            within, atoms_along, atoms_down = line % 8 * width + along % width, along // width, line // 8
+            is_crossed = is_transposed and width == codes.PIECE
+            steps = (atoms_down, atoms_along) if is_crossed else (atoms_along, atoms_down)
+            tables.append(np.stack([within, *steps], axis=-1).reshape(-1, 3))
+    return np.array(tables, np.int32)
+
+
+def _gather(c: PtxContext, slot: int, descriptor: int, table: np.ndarray) -> None:
+    shares = len(table) // len(SWIZZLE_WIDTHS)
+    start, leading, stride = (c.compute("shift_left", c.field(descriptor, at, 14), c.constant(4)) for at in (0, 16, 32))
+    swizzle = c.field(descriptor, 62, 2)
+    which = (
+        swizzle if shares == 1 else c.compute("multiply_add", swizzle, c.constant(shares), c.field(codes.WAVE, 0, 2))
+    )
+    masks = c.constant(sum(width // codes.PIECE - 1 << 4 * at for at, width in enumerate(SWIZZLE_WIDTHS)))
+    mask = c.compute("unpack", masks, c.compute("shift_left", swizzle, c.constant(2)), bits=4)
+    reads = start, leading, stride, which, mask, c.field(descriptor, 49, 3)
+    flags = codes.IN_BACKGROUND | codes.BY_PROXY
+    c.code.emit(codes.GATHER, reads=reads, immediate=slot, size=table.shape[1], table=table, flags=flags)
+
+
+@cache
+def _whole(target: str, opcode: str, selector: int) -> Instruction:
+    return instruction(target, opcode, selector=selector)
+
+
+@cache
+def _share(whole: Instruction, a_order: bool | None, b_order: bool, signs: tuple[int, int]) -> Instruction:
+    """The first warp's rows. An order says whether that operand is transposed, or is None if it is in registers."""
+
+    def first_warp(operand: Operand) -> Operand:
+        layout = Layout(operand.storage.table[:LANES], operand.storage.evidence)
+        return replace(operand, shape=(ROWS, operand.shape[1]), layout=layout)
+
+    operands: dict[str, Any] = {name: first_warp(each) for name, each in whole.operands.items() if name != "b"}
+    operands["b"] = in_memory(whole.b, 0, b_order)
+    if a_order is not None:
+        operands["a"] = in_memory(operands["a"], 1, a_order)
+    for name, sign in zip("ab", signs, strict=True):
+        operands[name] = replace(operands[name], negated=(sign < 0, sign < 0))
+    return replace(whole, **operands)
+
+
+@lowers("wgmma.mma_async", since=90)
+def multiply(c: PtxContext, form: Opcode) -> None:
+    form.left.clear()
+    whole = from_catalogue(form, _whole, c.target.name, form.statement.opcode, 0)
+    d, a, b, *rest = (each for each in form.operands(4, 10) if each is not None)
+    a_is_in_registers, index = isinstance(a, list), None
+    sign_count = 2 if whole.a.format.is_float else 0
+    order_count = 2 - a_is_in_registers if whole.a.format.bits == 16 else 0
+    form.operands(4 + 2 * whole.sparse + sign_count + order_count)
+    if whole.sparse:
+        index, selector, *rest = rest
+        whole = from_catalogue(form, _whole, c.target.name, form.statement.opcode, c.number(selector, range(4)))
+    accumulates, *rest = rest
+    a_sign, b_sign = [c.number(each, (-1, 1)) for each in rest[:sign_count]] or (1, 1)
+    a_order, b_order = [False, False, *(bool(c.number(each, (0, 1))) for each in rest[sign_count:])][-2:]
+    op = _share(whole, None if a_is_in_registers else a_order, b_order, (a_sign, b_sign))
+    size = op.a.format.bits // 8
+
+    c.converge()
+    if a_is_in_registers:
+        c.code.stage(codes.A, registers_of(c, op.a, a), flags=codes.IN_BACKGROUND)
+    else:
+        _gather(c, codes.A, c.read(a), piece_table(ROWS, op.stored_k, size, a_order, WARPS))
+    _gather(c, codes.B, c.read(b), piece_table(op.n, op.k, size, b_order, 1))
+    if op.index:
+        c.code.stage(codes.INDEX, registers_of(c, op.index, index))
+    results, adds = [c.destination(each) for each in c.vector(d, op.d.registers)], c.read(accumulates, "pred")
+    with c.code.where(adds):
+        c.code.stage(codes.C, results, flags=codes.IN_BACKGROUND)
+    with c.code.where(c.compute("equal", adds, codes.ZERO)):
+        c.code.stage(codes.C, [codes.ZERO] * len(results))
+    c.code.multiply_staged(op, frozenset(name for name, operand in op.operands.items() if operand.layout))
+    c.code.unstage(codes.D, results, flags=codes.IN_BACKGROUND)
+
+
+@lowers("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group", since=90)
+def order_products(c: PtxContext, form: Opcode) -> None:
+    form.skip(("sync", "aligned"))
+    if form.name == "wgmma.commit_group":
+        c.code.emit(codes.COMMIT, immediate=codes.PRODUCTS)
+    elif form.name == "wgmma.wait_group":
+        c.code.emit(codes.AWAIT, immediate=codes.PRODUCTS, size=c.number(form.operands(1)[0], GROUPS))
