@@ -152,7 +152,8 @@ class Wave:
             raise Error(f"op is {op!r}, but must be an instruction of {self.target} with {self.lanes} lanes.")
         words = []
         for operand, given in ((op.a, a), (op.b, b), (op.c, c)):
-            fills_its_slots = operand.width == 8 * operand.format.dtype.itemsize and not operand.right_aligned
+            is_shifted = operand.right_aligned or operand.padding_bits
+            fills_its_slots = operand.width == 8 * operand.format.dtype.itemsize and not is_shifted
             if not (operand.layout and fills_its_slots):
                 raise Error(f"{op.name} does not hold {operand.name} as plain {operand.format} values. Use op.execute.")
             bits = bits_of(given, operand.format, operand.name)
