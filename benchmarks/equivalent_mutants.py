@@ -29,10 +29,9 @@ def reason(op: Instruction, mutant: Neighbour) -> str | None:
     if isinstance(mutant.unit, Altered):
         return _rule(op, mutant.unit)
     ((name, new),) = mutant.changes.items()
-    products = span_of(unit.a, unit.b)
     if name == "scale_span" and (new < unit.scale_span or unit.depth <= unit.scale_span):
         return SAME_SCALE
-    if name == "floor" and max(new, unit.floor) - unit.fraction_bits <= products.low:
+    if name == "floor" and max(new, unit.floor) - unit.fraction_bits <= UnitProfile.of_one_step(op).reach.low:
         return EXACT if max(new, unit.floor) <= unit.accumulator.min_exponent else None
     if name == "marks_invalid" and "ieee" not in (unit.a.specials, unit.b.specials):
         return NEVER_ARISES

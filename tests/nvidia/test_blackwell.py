@@ -10,6 +10,7 @@ from recordings import cases, path
 
 import emu
 import golden
+from emu.arithmetic.loops.arrays import ArrayRunner
 
 NVFP4 = emu.instruction("RTX 5090", inputs="nvfp4")
 MXFP4 = emu.instruction("RTX 5090", inputs="mxfp4")
@@ -186,6 +187,18 @@ def test_a_command_takes_tiled_scales(tmp_path, monkeypatch):
     assert_same_bits(np.load("d.npy"), NVFP4.mma(**given))
     golden.write("plain.npz", given["b_scale"])
     assert "plain.npz:d does not fit --tiled-scales. There are 32 scales" in wavemu(*(line + "plain.npz").split()).err
+
+
+@pytest.mark.parametrize(
+    ("op", "changes"),
+    [(MXFP8, "floor=-134 floor=-132"), (MXFP4, "floor=-140 floor=-138 group=8 group=32"), (NVFP4, "group=8")],
+    ids=["mxfp8", "mxfp4", "nvfp4"],
+)
+def test_generated_vectors_pin_the_floor_and_the_groups(op, changes):
+    runner = ArrayRunner(*golden.generate_dots(op, 1000).outputs())
+    expected = runner.through(op.arithmetic)
+    for name, value in (change.split("=") for change in changes.split()):
+        assert (runner.through(replace(op.arithmetic, **{name: int(value)})) != expected).any(), (name, value)
 
 
 def test_scaled_dot_products_can_be_checked():

@@ -12,7 +12,7 @@ import numpy as np
 from golden.bringup.stimulus.counter_rng import CounterRng
 from golden.bringup.stimulus.placement import NO_ROLE, assign_roles, choose_distance, choose_top
 from golden.bringup.stimulus.term_plan import Operands, Style, TermPlan, realise
-from golden.bringup.stimulus.unit_profile import UnitProfile
+from golden.bringup.stimulus.unit_profile import UnitProfile, products_per_scale
 
 MAX_SPLIT = 3  # half a last place may be made of up to 2**3 products
 # The roles of terms. `cancelled` has FIRST and SECOND, which cancel, where `_near_boundary` has ANCHOR and HALF.
@@ -101,8 +101,12 @@ def floored(profile: UnitProfile, rng: CounterRng) -> Operands:
     if profile.reach.low >= format.min_exponent or (profile.scale_format and profile.floor is None):
         return tipped(profile, rng)
     floor = format.min_exponent if profile.floor is None else profile.floor
+    if profile.cuts_whole_blocks:
+        return _block_below_floor(profile, rng, floor)
     top = rng.between(min(profile.results.low + 2, floor - 2), floor - 1)
     top = np.where(rng.chance(10), top + 2, top)  # now and then, just above the floor
+    if profile.scale_format:  # only the scales can take the products down there
+        plan.lift = np.clip(top - profile.products.high, *profile.lifts)
     if profile.floor is None:
         c_roles, aligned_to = [ANCHOR, NO_ROLE], top
     else:  # a c that is not zero lies above the floor and hides it, so c seldom takes part
@@ -111,3 +115,23 @@ def floored(profile: UnitProfile, rng: CounterRng) -> Operands:
     probe_at = aligned_to - choose_distance(rng, profile.widths)
     anchored = rng.chance(95 if profile.datapath.rounds_one_way else 50)
     return _near_boundary(profile, rng, plan, roles, top, probe_at, profile.precision, anchored)
+
+
+def _block_below_floor(profile: UnitProfile, rng: CounterRng, floor: int) -> Operands:
+    """One product that is a subnormal result, less one in the next block that lies at the floor's last place."""
+    plan, tilt = TermPlan(profile, rng), 7  # the blocks lie 28 binades apart, give or take 2
+    plan.lift = floor - max(profile.widths) + 2 * tilt + rng.between(-1, 1)
+    plan.scale_spread, plan.scale_tilt = 1, tilt
+    plan.put(plan.terms == 0, plan.lift, Style.POWER, negative=False)
+    plan.put(plan.terms == products_per_scale(profile.op), plan.lift, Style.POWER, negative=True)
+    return realise(profile, rng, plan)
+
+
+def cancelled_block(profile: UnitProfile, rng: CounterRng) -> Operands:
+    """x - x under large scales sets the alignment. The result shows what is left of the next block, far below."""
+    plan = TermPlan(profile, rng)
+    plan.scale_spread, plan.scale_tilt = 1, max(profile.widths) // 4 + rng.between(0, 1)
+    is_next_block = plan.is_product & (plan.terms // products_per_scale(profile.op) == 1)
+    plan.put(is_next_block | (plan.terms < 2), rng.between(-2, 2, plan.shape), Style.RANDOM)
+    plan.mirror = np.zeros((rng.count, 1), int), np.ones((rng.count, 1), int)
+    return realise(profile, rng, plan)

@@ -6,7 +6,7 @@ import numpy as np
 
 from emu.internal import chain
 from golden.bringup.stimulus.counter_rng import CounterRng
-from golden.bringup.stimulus.edge_recipes import cancelled, tipped
+from golden.bringup.stimulus.edge_recipes import cancelled, cancelled_block, tipped
 from golden.bringup.stimulus.placement import assign_roles, choose_top
 from golden.bringup.stimulus.term_plan import Operands, Style, TermPlan, encode, realise, scales, with_sign
 from golden.bringup.stimulus.unit_profile import UnitProfile
@@ -105,6 +105,8 @@ def tilted(profile: UnitProfile, rng: CounterRng) -> Operands:
     """Blocks whose scales differ so much that one block's products lie near the last place of another's."""
     if not profile.scale_format or profile.scale_count == 1:
         return cancelled(profile, rng)
+    if profile.cuts_whole_blocks:
+        return cancelled_block(profile, rng)
     plan = TermPlan(profile, rng)
     plan.put(plan.is_product, rng.between(0, 2, plan.shape), Style.RANDOM)
     plan.scale_spread, plan.scale_tilt = 1, rng.pick([-6, -5, -5, 5, 5, 6])

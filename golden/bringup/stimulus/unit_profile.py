@@ -57,6 +57,11 @@ class UnitProfile:
         """Scales along k."""
         return int(ceil_div(self.k, products_per_scale(self.op)))
 
+    @property
+    def cuts_whole_blocks(self) -> bool:
+        """Whether one step aligns the sums of several scale blocks, so that only scales can set terms far apart."""
+        return bool(self.scale_format) and self.datapath.floor is not None and self.depth > products_per_scale(self.op)
+
     @cached_property
     def products(self) -> Span:
         return span_of(self.op.a.format, self.op.b.format)
