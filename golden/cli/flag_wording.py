@@ -22,13 +22,20 @@ PYTHON_ONLY = re.compile(r" \(in Python, .*?\)(?=\.(?:\s|$))")
 CONSTRUCTOR = re.compile(r"(?:emu\.)?(?:Schedule|Epilogue)\(([^()]*)\)")
 ASSIGNMENT = re.compile(rf"{_START}({_ANY})=(?:True|\.\.\.|'?([\w-]+)'?)?")
 BARE_KEYWORD = re.compile(rf"{_START}({_UNLIKE_ENGLISH})(?![\w/=-]|[.:]\w)")
+ABOUT_A_UNIT_FILE = re.compile(r".*\.toml: ", re.IGNORECASE)
 PHRASES = {
     r"Round it with emu\.cast\(.*?\)\.": "Round it with --round.",
     r"or use 'cpu'": "or use --device cpu",
+    r"Use op\.mma or op\.execute, or look .*?\.": "Leave it out, or check one instruction with --registers.",
+    r"Use op\.mma or emu\.gemm on matrices\.": "Check matrices instead.",
+    r"Build it with op\.\w+\.pack\(matrix\)": "See `wavemu layout` for where each element belongs",
+    r", or build the registers with op\.\w+\.pack\(matrix\)|op\.execute or ": "",
 }
 
 
 def in_flags(message: str) -> str:
+    if ABOUT_A_UNIT_FILE.match(message):  # whose keys are spelt as in Python
+        return message
     message = CONSTRUCTOR.sub(r"\1", PYTHON_ONLY.sub("", message))
     for pattern, words in PHRASES.items():
         message = re.sub(pattern, words, message)

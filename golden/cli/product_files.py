@@ -161,7 +161,7 @@ class ProductFiles:
         holds_whole_values = holds_integers and file.dtype is not None and file.dtype.itemsize != format.dtype.itemsize
         if self.options.round and (holds_another_format or holds_whole_values or file.dtype == np.int64):
             values = self._exactly(file.read(own, shape))
-            rounded = emu.cast(values if format.is_float else to_float64(values), format)  # so as not to wrap
+            rounded = _rounded(file, values, format)
             note(f"{file}: rounding to {format} changed {changed(values, rounded):,} of {values.size:,} values")
             return rounded
         if file.stated_format and file.stated_format.dtype != format.dtype:
@@ -219,6 +219,13 @@ class ProductFiles:
 def _takes_f32_only_as_tf32(target: str, lanes: int | None) -> bool:
     formats = {op.a.format for op in emu.instructions(target, lanes=lanes, all_formats=True)}
     return TF32 in formats and F32 not in formats
+
+
+def _rounded(file: FileArgument, values: np.ndarray, format: Format) -> np.ndarray:
+    try:
+        return emu.cast(values if format.is_float else to_float64(values), format)  # as floats, so as not to wrap
+    except Error:  # whose advice to saturate would be taken for --saturate, which acts on the result
+        raise Error(f"{file} holds a NaN or a value outside {format}. Clamp it first, or check the format.") from None
 
 
 def widens(narrow: Format, wide: Format) -> bool:

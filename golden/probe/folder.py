@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import emu
-from golden.atomic import replacing
+from golden.atomic import all_or_none, replacing
 from golden.bringup import Case, generate
 from golden.probe import recording
 from golden.probe.findings import Finding, ProbeResults, Words, tiles_for
@@ -56,12 +56,13 @@ def emit(
     _require_room(folder, platform_of(target).toolchain.source, kernels)
     folder.mkdir(parents=True, exist_ok=True)
     manifest = {**recording.HEADER, "target": target, "seed": seed, "instructions": [*map(describe, kernels)]}
-    _write(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
-    build = write_program(folder, target, architecture, kernels)
-    _write(folder / SCRIPT, script(build, kernels).encode())
-    for done, kernel in enumerate(kernels, 1):
-        write_vectors(folder, kernel, outputs, seed).save(folder / f"{kernel.name}.npz")
-        progress(done, len(kernels))
+    with all_or_none():  # an earlier probe's files must not stay among the new
+        _write(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+        build = write_program(folder, target, architecture, kernels)
+        _write(folder / SCRIPT, script(build, kernels).encode())
+        for done, kernel in enumerate(kernels, 1):
+            write_vectors(folder, kernel, outputs, seed).save(folder / f"{kernel.name}.npz")
+            progress(done, len(kernels))
 
 
 def _require_room(folder: Path, source: str, kernels: Sequence[ProbeKernel]) -> None:

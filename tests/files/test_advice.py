@@ -2,6 +2,8 @@
 
 import pickle
 import re
+from types import SimpleNamespace
+from unittest import mock
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,6 +12,7 @@ from paths import assert_same_bits
 
 import emu
 import golden
+from emu.compiled import gpu
 from emu.values import bits_of
 
 CODES = np.array([126, 127, 128])
@@ -66,6 +69,8 @@ def test_round_does_what_a_refusal_says_of_it(wavemu, dtype):
         ("--a-scale a.npy", "Look one up with --sparse or --scales"),
         ("--scale-a blocks.npy", "set --promote-every to its length"),
         ("--bias fine.npy", "Round it with --round."),
+        ("-m blgp=1", "Leave it out, or check one instruction with --registers."),
+        ("--c large.npy --round", "large.npy holds a NaN or a value outside s32."),
         ("--c both.npz", "Say which, as both.npz:NAME."),
         ("--c split_k.npy", "split_k.npy cannot be read"),
     ],
@@ -73,11 +78,12 @@ def test_round_does_what_a_refusal_says_of_it(wavemu, dtype):
 def test_commands_speak_in_flags(wavemu, options, words):
     np.save("a.npy", np.ones((64, 64), np.int8)), np.save("blocks.npy", np.ones((64, 2), np.float32))
     np.save("fine.npy", np.full(64, 0.1)), np.savez("both.npz", x=1, y=2)
+    np.save("large.npy", np.full((64, 64), 1e20))
     if "bias" in options:
         options += " --scale-a 0.5"
     ran = wavemu(f"gemm gfx942 a.npy a.npy -o d.npy {options}")
     assert ran.status == 2 and words in ran.err
-    assert not re.search(r"emu\.|golden\.|\w=|Python", ran.err)
+    assert not re.search(r"emu\.|golden\.|op\.|\w=\D|Python", ran.err)
 
 
 @pytest.mark.parametrize(
@@ -125,3 +131,10 @@ def test_packed_bytes_that_were_saved_transposed():
     with pytest.raises(emu.Error, match=r"was saved transposed.*Give its shape"):
         golden.read("x.npy", "e2m1", nibbles="low_first")
     assert_same_bits(golden.read("x.npy", "e2m1", (8, 6)), x.T)
+
+
+def test_a_missing_nvvm_is_not_taken_for_a_missing_gpu(monkeypatch):
+    cuda = SimpleNamespace(is_available=lambda: False)  # numba-cuda says so for either lack
+    monkeypatch.setattr(gpu, "importlib", mock.Mock(import_module=lambda name: cuda))
+    with pytest.raises(emu.Error, match=r"needs NVVM.*`cuda` extra"):
+        gpu.runtime.__wrapped__()

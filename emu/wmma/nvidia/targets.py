@@ -14,7 +14,7 @@ OMISSIONS = {
     r"m8n8k4\.(col\.|row\.row)|m8n8k4\..*f32\.f16\.f16\.f16": (
         "wavemu models m8n8k4 only as .row.col, with one format for C and D."
     ),
-    r"wmma\.": "It acts on CUDA's fragments, which emu.fragment and emu.mma_sync model. Or choose by the inputs.",
+    r"wmma\.": "It acts on CUDA's fragments. Choose by the inputs instead (in Python, see emu.fragment).",
     r"^tcgen05": (
         "It models the dense tcgen05.mma of one CTA on sm_100, sm_103 and sm_110, and names it by the shape and "
         "formats that PTX keeps in a descriptor, as in tcgen05.mma.m128n256k16.f32.f16.f16. Or give only its inputs."

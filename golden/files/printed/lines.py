@@ -15,7 +15,8 @@ from golden.files.opening import MAX_AXES, FilePath, opened
 COMMENT = re.compile(r"(?:^|\s)(?://|%|#(?![a-z/0]+[!?]|n/a))")  # but a spreadsheet's #NUM! is a cell
 _NUMBERS_FOLLOW = r"(?=[\[{][\s\[{]*+(?:$|[-+.\d]|nan|inf))"
 # What may stand before the first bracket, such as "x = array(" or "const float x[2][2] = ", if numbers follow it.
-OPENING = re.compile(rf"\s*+(?:[\w. ]++(?:\[\w*+\])*+\s*+=\s*+)?+(?:[\w.]++\(\s*+)?+{_NUMBERS_FOLLOW}")
+_ASSIGNED = r"(?:[\w. ]++(?:\[\w*+\])++|[\w.]++)\s*+=\s*+"
+OPENING = re.compile(rf"\s*+(?:{_ASSIGNED})?+(?:[\w.]++\(\s*+)?+{_NUMBERS_FOLLOW}")
 LABEL = re.compile(rf"([^\[\]{{}}:]*+):\s*+(?:[\w.]++\(\s*+)?+{_NUMBERS_FOLLOW}")  # as in "C : [1, 2]"
 # A type after a number, as in C's 0.5f and 0x3c00u, or around it, as in np.float32(0.5). An f may be a hex digit.
 SUFFIXED = re.compile(

@@ -201,8 +201,13 @@ def _heads_all_but_the_first(header: str, row: str) -> bool:
     """Whether, with white space between cells, `header` leaves a gap above a data frame's index."""
     if not header[:1].isspace() or len(header.split()) != len(row.split()) - 1:
         return False
-    if header.startswith("\t") or _counts_up(header):
-        return not row[0].isspace()
+    index = row.split()[0]
+    if row[0].isspace() or "." in index:
+        return False
+    if _counts_up(header) or (header.startswith("\t") and "\t" in row):
+        return True
+    if NUMBER.fullmatch(index) and index != "0":  # words may be a title that lines up by chance
+        return False
     header_ends, row_ends = ([word.end() for word in re.finditer(r"\S+", text)] for text in (header, row))
     return header_ends == row_ends[1:]  # pandas aligns them on the right
 
