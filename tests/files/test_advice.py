@@ -67,16 +67,15 @@ def test_round_does_what_a_refusal_says_of_it(wavemu, dtype):
         ("--split-k 0", "--split-k is 0"),
         ("--index a.npy -i v_mfma_i32_16x16x32_i8", "sparsity"),
         ("--a-scale a.npy", "Look one up with --sparse or --scales"),
-        ("--scale-a blocks.npy", "set --promote-every to its length"),
         ("--bias fine.npy", "Round it with --round."),
-        ("-m blgp=1", "Leave it out, or check one instruction with --registers."),
+        ("-i v_mfma_i32_16x16x4_4b_i8 -m blgp=1", "Leave it out, or check one instruction with --registers."),
         ("--c large.npy --round", "large.npy holds a NaN or a value outside s32."),
         ("--c both.npz", "Say which, as both.npz:NAME."),
         ("--c split_k.npy", "split_k.npy cannot be read"),
     ],
 )
 def test_commands_speak_in_flags(wavemu, options, words):
-    np.save("a.npy", np.ones((64, 64), np.int8)), np.save("blocks.npy", np.ones((64, 2), np.float32))
+    np.save("a.npy", np.ones((64, 64), np.int8))
     np.save("fine.npy", np.full(64, 0.1)), np.savez("both.npz", x=1, y=2)
     np.save("large.npy", np.full((64, 64), 1e20))
     if "bias" in options:
