@@ -17,12 +17,7 @@ CONNECT_SECONDS = 10
 WORKER_SECONDS = 20  # that a cluster may be without workers, as while they start or restart
 POLL_SECONDS = 0.2
 PACKAGES = ("emu", "golden")
-DASK_LOGS = (
-    "distributed",
-    "distributed.client",
-    "tornado",
-    "asyncio",
-)  # these print a traceback for each lost connection
+DASK_LOGS = ("distributed", "tornado", "asyncio")  # these print a traceback for each lost connection
 Cluster = Annotated[
     str | None,
     typer.Option(
@@ -111,7 +106,9 @@ def _lost(address: str) -> Error:
 
 @contextmanager
 def _silenced(names: tuple[str, ...]) -> Iterator[None]:
-    levels = {log: log.level for log in map(logging.getLogger, names)}
+    """These loggers and all below them, since Dask gives some of those a level of their own."""
+    logs = [logging.getLogger(name) for name in list(logging.root.manager.loggerDict) if name.startswith(names)]
+    levels = {log: log.level for log in logs}
     for log in levels:
         log.setLevel(logging.CRITICAL + 1)
     try:

@@ -1,5 +1,6 @@
 """Clusters that are empty, lost or on other code. Each is a Dask cluster in this process, on the loopback address."""
 
+import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -11,6 +12,7 @@ from emu import threads
 from golden.cli import cluster as command
 
 distributed = pytest.importorskip("distributed")
+TRACEBACK_LOGS = ("distributed.client", "tornado.application")
 
 
 @pytest.fixture
@@ -78,5 +80,6 @@ def test_a_lost_scheduler_is_named(cluster, monkeypatch):
     monkeypatch.setattr(command, "CONNECT_SECONDS", 2)
     with pytest.raises(emu.Error, match="was lost"), command.executor_at(cluster.scheduler_address) as executor:
         assert run(executor) == {0: 0, 1: 1, 2: 2}
+        assert not any(logging.getLogger(log).isEnabledFor(logging.ERROR) for log in TRACEBACK_LOGS)
         cluster.close()
         run(executor)
