@@ -24,7 +24,7 @@ LAYERS = [
     "emu.workgroup",
     "emu.machine",
     "emu emu.internal",
-    "golden.atomic golden.files",
+    "golden.atomic golden.files golden.compiling",
     "golden.comparison golden.suspects",
     "golden.checking",
     "golden.bringup",

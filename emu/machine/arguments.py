@@ -11,6 +11,7 @@ from emu.errors import Error, whole_number
 from emu.formats import F32, F64, format_of
 from emu.machine.bytecode import codes
 from emu.machine.bytecode.kernel import KernelParameter, LoweredKernel
+from emu.machine.cpp_names import plain_name
 from emu.machine.launching.address_space import AddressSpace, HostView, host_view, is_array
 from emu.machine.tensor_map import TensorMap
 from emu.values import cast
@@ -44,16 +45,21 @@ class _Patch(NamedTuple):
 
 
 class Arguments:
-    def __init__(self, kernel: LoweredKernel, args: Sequence[Any]) -> None:
+    def __init__(self, kernel: LoweredKernel, args: Sequence[Any], names: Sequence[str] | None = None) -> None:
         if not isinstance(args, list | tuple):
             raise Error(f"args is a {type(args).__name__}, but must be a list. For one argument, write args=[x].")
         if len(args) != len(kernel.parameters):
             types = ", ".join(each.type for each in kernel.parameters[:PARAMETERS_SHOWN])
-            raise Error(f"{kernel.name} takes {len(kernel.parameters)} arguments ({types}), but was given {len(args)}.")
+            wanted = f"{len(kernel.parameters)} arguments ({types})"
+            raise Error(f"{plain_name(kernel.name)} takes {wanted}, but was given {len(args)}.")
+        if names is None:
+            names = [f"args[{index}]" for index in range(len(args))]
+        if not isinstance(names, list | tuple) or len(names) != len(args):
+            raise Error(f"names is {names!r}, but must be a list with a name for each of the {len(args)} arguments.")
         self._data = bytearray(kernel.constant_bytes)
         self._patches: list[_Patch] = []
-        for index, (parameter, given) in enumerate(zip(kernel.parameters, args, strict=True)):
-            self._take(f"args[{index}]", parameter, given)
+        for name, parameter, given in zip(names, kernel.parameters, args, strict=True):
+            self._take(str(name), parameter, given)
 
     @property
     def views(self) -> list[HostView]:

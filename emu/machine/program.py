@@ -12,6 +12,7 @@ from emu.faults.fault import KINDS, KernelError
 from emu.machine.arguments import Arguments
 from emu.machine.bytecode import codes
 from emu.machine.bytecode.kernel import KernelParameter, LaunchShape, LoweredKernel
+from emu.machine.cpp_names import plain_name
 from emu.machine.launching.address_space import AddressSpace, host_view, is_array
 from emu.machine.launching.job import Job
 from emu.machine.launching.outcome import KernelRun, launched
@@ -34,6 +35,11 @@ class Program:
     @property
     def entry(self) -> str:
         return self._kernel.name
+
+    @property
+    def name(self) -> str:
+        """As the source has it, if `entry` is a mangled C++ name."""
+        return plain_name(self.entry)
 
     @property
     def target(self) -> str:
@@ -62,11 +68,15 @@ class Program:
         bank_conflicts: bool = False,
         max_steps: int | None = None,
         progress: Progress | None = None,
+        names: Sequence[str] | None = None,
     ) -> KernelRun:
-        """Run the kernel on the arrays in `args`, in place. Faults raise `KernelError`. See docs/machine.md."""
+        """Run the kernel on the arrays in `args`, in place. Faults raise `KernelError`. See docs/machine.md.
+
+        `names` is what reports call the arguments, in the place of args[0] and so on.
+        """
         kernel = self._kernel
         shape = _launch_shape(kernel, grid, block, cluster, shared)
-        arguments = Arguments(kernel, args)
+        arguments = Arguments(kernel, args, names)
         options: dict[str, Any] = {
             "check": flag("check", check),
             "ignore": _kinds(ignore),
@@ -153,18 +163,18 @@ def _three_sizes(what: str, given: Any, limits: Sequence[int], target: str) -> t
 
 def _launch_shape(kernel: LoweredKernel, grid: Any, block: Any, cluster: Any, shared: Any) -> LaunchShape:
     """Refuse what the GPU would."""
-    limits, target = kernel.limits, kernel.target
+    name, limits, target = plain_name(kernel.name), kernel.limits, kernel.target
     if block is None and kernel.required_block is None:
-        raise Error(f"{kernel.name} does not fix the size of its block, so give one: the threads in a workgroup.")
+        raise Error(f"{name} does not fix the size of its block, so give one: the threads in a workgroup.")
     grid = _three_sizes("grid", grid, limits.grid, target)
     block = _three_sizes("block", kernel.required_block if block is None else block, limits.block, target)
     cluster = _three_sizes("cluster", cluster, [limits.cluster] * 3, target)
     if math.prod(block) > limits.threads:
-        raise Error(f"block has {math.prod(block)} threads, but {kernel.name} on {target} allows {limits.threads}.")
+        raise Error(f"block has {math.prod(block)} threads, but {name} on {target} allows {limits.threads}.")
     if kernel.required_block not in (None, block):
-        raise Error(f"block is {block}, but {kernel.name} was compiled for {kernel.required_block}.")
+        raise Error(f"block is {block}, but {name} was compiled for {kernel.required_block}.")
     if kernel.required_cluster and cluster not in ((1, 1, 1), kernel.required_cluster):
-        raise Error(f"cluster is {cluster}, but {kernel.name} was compiled for {kernel.required_cluster}.")
+        raise Error(f"cluster is {cluster}, but {name} was compiled for {kernel.required_cluster}.")
     cluster = kernel.required_cluster or cluster
     if math.prod(cluster) > limits.cluster:
         raise Error(f"cluster has {math.prod(cluster)} workgroups, but {target} allows {limits.cluster}.")

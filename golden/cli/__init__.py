@@ -13,7 +13,7 @@ import typer
 import emu
 from golden.cli.console import announcing_waits, fail
 
-COMMANDS = ("demo", "list", "layout", "gemm", "check", "explain", "generate", "verify", "probe")
+COMMANDS = ("demo", "launch", "list", "layout", "gemm", "check", "explain", "generate", "verify", "probe")
 
 BAD_INPUT, CRASHED = 2, 3
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
@@ -36,7 +36,8 @@ def application(words: list[str]) -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, callback=_options)
     needed = [words[0]] if words and words[0] in COMMANDS else COMMANDS
     for name in needed:
-        app.command(name)(importlib.import_module(f"golden.cli.commands.{name}").run)
+        command = importlib.import_module(f"golden.cli.commands.{name}")
+        app.command(name, context_settings=getattr(command, "CONTEXT_SETTINGS", None))(command.run)
     return app
 
 

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from rich.console import Console
@@ -54,13 +55,30 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
+FIRST_PRODUCT = "compiling kernels for this processor; they are cached, so this happens once for each unit"
+FIRST_LAUNCH = "compiling the interpreter for this processor, which takes up to a minute; this happens only once"
+_compiling = ContextVar("compiling", default=FIRST_PRODUCT)
+
+
+@contextmanager
+def announcing_compilation(message: str) -> Iterator[None]:
+    """Say this instead, if anything has to be compiled inside the block."""
+    token = _compiling.set(message)
+    try:
+        yield
+    finally:
+        _compiling.reset(token)
+
+
 class _CompileNotice(logging.Handler):
-    said = False
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not self.said:
-            self.said = True
-            note("compiling kernels for this processor; they are cached, so this happens once for each unit")
+        if (message := _compiling.get()) not in self._said:
+            self._said.add(message)
+            note(message)
 
 
 @contextmanager

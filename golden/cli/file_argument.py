@@ -17,17 +17,15 @@ from golden.files.opening import Shape
 from golden.files.reading import Source
 from golden.files.tensors.tensor import Choice
 
-SETTINGS = ("name", "format", "shape", "order", "ld", "nibbles", "form")
+SETTINGS = ("name", "format", "shape", "order", "ld", "nibbles", "form", "transposed")
 
 
 class FileArgument:
     def __init__(self, text: str, *usual_names: str) -> None:
         """From a file of several arrays, one with a usual name is taken if the user names none."""
         self.path, rest = _split(text)
-        # A comma before a number is part of a shape, as in shape=64,32.
-        words = [word.strip() for word in re.split(r",(?![-\d])", rest) if word.strip()]
-        self.transposed = "transposed" in words
-        settings = _settings(text, self.path, [word for word in words if word != "transposed"])
+        settings = settings_in(text, self.path, rest, SETTINGS)
+        self.transposed = settings.pop("transposed", False)
         choice = Choice(settings.pop("name", None), usual_names)
         self.source = Source(self.path, choice=choice, form=settings.pop("form", None))
         self.stated_format = get_format(settings.pop("format")) if "format" in settings else None
@@ -51,6 +49,10 @@ class FileArgument:
     def needs_shape(self) -> bool:
         return self._shape is None and bool(self._storage.keys() & {"order", "ld"})
 
+    @property
+    def is_rearranged(self) -> bool:
+        return self.transposed or bool(self._storage)
+
     def read(self, format: Format | None, shape: Shape | None = None) -> np.ndarray:
         """`shape` is what the product needs, after any transposing. A file with batch axes keeps them."""
         stored = (*shape[:-2], shape[-1], shape[-2]) if shape and self.transposed else shape
@@ -67,12 +69,16 @@ class FileArgument:
         return Arrangement(where=str(self), shape=shape, order="col_major" if self.transposed else None).apply(flat)
 
 
-def _settings(text: str, path: str, words: list[str]) -> dict[str, Any]:
-    """A word without = is the array's name."""
+def settings_in(text: str, path: str, rest: str, keys: tuple[str, ...]) -> dict[str, Any]:
+    """`rest` is what follows the path in `text`. A word without = is the array's name."""
     settings: dict[str, Any] = {}
-    for word in words:
+    # A comma before a number is part of a shape, as in shape=64,32.
+    for word in filter(None, map(str.strip, re.split(r",(?![-\d])", rest))):
+        if word == "transposed" and word in keys:
+            settings[word] = True
+            continue
         key, value = word.split("=", 1) if "=" in word else ("name", word)
-        require_choice(f"A setting of {path}", key, SETTINGS)
+        require_choice(f"A setting of {path}", key, [each for each in keys if each != "transposed"])
         if key in settings:
             raise Error(f"{text} gives {key} twice. Write a setting as KEY=VALUE, as in order=col_major.")
         settings[key] = int(value) if key == "ld" and re.fullmatch("[0-9]{1,30}", value) else value

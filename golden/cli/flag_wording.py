@@ -11,8 +11,8 @@ import re
 # Keywords that have a flag of the same name. `shape`, `order` and `ld` are not here: they are settings of a file.
 KEYWORDS = (
     "accumulator count device index lanes saturate scales seed sparse start "
-    "a_scale b_scale c_last k_order partial_format promote_every remainder_first scale_a scale_b scale_block "
-    "scale_order bias_first split_interleaved split_k split_order split_unit total_format"
+    "a_scale b_scale c_last k_order max_steps partial_format promote_every remainder_first scale_a scale_b "
+    "scale_block scale_order bias_first split_interleaved split_k split_order split_unit total_format"
 )
 FLAGS = {keyword: "--" + keyword.replace("_", "-") for keyword in KEYWORDS.split()} | {"inputs": "--format"}
 _ANY = "|".join(FLAGS)
@@ -30,6 +30,13 @@ PHRASES = {
     r"Use op\.mma or emu\.gemm on matrices\.": "Check matrices instead.",
     r"Build it with op\.\w+\.pack\(matrix\)": "See `wavemu layout` for where each element belongs",
     r", or build the registers with op\.\w+\.pack\(matrix\)|op\.execute or ": "",
+    r"(^|the [xyz] of )(grid|block|cluster|shared)(?= is| has)": r"\1--\2",
+    r"(?<=Give )the entry": "--entry",
+    r"(?<=so give )one(?=: the threads)": "--block",
+    r"(?<=Give the launch )more shared": "more --shared",
+    r"do not declare it an output": "give it as inout=, or add fill=0",
+    r"symbols\['(.*?)'\]": r"--symbol \1",
+    r"a NumPy scalar of its type, or bytes": "it with its format, as in 0.5:format=f16, or as bytes=FILE",
 }
 
 

@@ -26,6 +26,8 @@ def product():
 def test_demo(wavemu):
     found = wavemu("demo --json")
     assert found.status == 0
+    assert found.json["attention"]["mismatches"] == 0
+    assert found.json["attention"]["broken"]["faults"][0]["kind"] == "race"
     assert [kernel["mismatches"] for kernel in found.json["kernels"]] == [0] * 10
     assert sum(kernel["numpy_mismatches"] for kernel in found.json["kernels"]) > 8000
     assert "missing-k" in [cause["kind"] for cause in found.json["broken"]["causes"]]

@@ -13,6 +13,7 @@ from emu.evidence import Evidence
 from emu.faults.events import Line
 from emu.formats import Format
 from emu.integers import ceil_div
+from emu.machine.cpp_names import plain_name
 
 LONGEST_QUOTE = 100  # characters of an instruction, in a report
 KERNELS_SHOWN = 12
@@ -150,7 +151,7 @@ def chosen_kernel(names: Collection[str], entry: str | None) -> str:
     """By its own name, or by the one that it has in C++ if only one kernel has that."""
     if not names:
         raise Error("The text has no kernel. In CUDA and HIP, a kernel is a __global__ function.")
-    mangled = [name for name in names if entry and name.startswith("_Z") and f"{len(entry)}{entry}" in name]
+    mangled = [name for name in names if plain_name(name) == entry]
     fitting = list(names) if entry is None else [entry] if entry in names else mangled
     if len(fitting) == 1:
         return fitting[0]

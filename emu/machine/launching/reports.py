@@ -210,14 +210,15 @@ class Reporter:
             offset -= kernel.shared_start
             whose = f" of workgroup {rank} of the cluster" if rank or math.prod(self._job.shape.cluster) > 1 else ""
             size = self._resident.shared.shape[1]
-            return _Whereabouts("shared", offset, f"byte {offset} of shared memory{whose}", f"which has {size} bytes")
+            bounds = f"which has {size} bytes" + ("" if size else ". Give the launch more shared memory")
+            return _Whereabouts("shared", offset, f"byte {offset} of shared memory{whose}", bounds)
         if region == codes.LOCAL_REGION:
             offset = address - codes.LOCAL_WINDOW
             return _Whereabouts(
                 "local", offset, f"byte {offset} of local memory", f"which has {kernel.local_bytes} bytes"
             )
         if not (found := self._job.memory.near(address)):
-            bounds = "which is in no array that the kernel was given. List any others in `memory`"
+            bounds = "which is in no array that the kernel was given (in Python, list any others in `memory`)"
             if abs(address) < NEAR_NULL:
                 bounds = "through a null pointer"
             return _Whereabouts(None, address, f"address {address % (1 << 64):#x}", bounds)

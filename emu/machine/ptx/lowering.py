@@ -14,6 +14,7 @@ from emu.formats import FORMATS
 from emu.machine.bytecode import codes
 from emu.machine.bytecode.assembler import assemble
 from emu.machine.bytecode.kernel import CodeSite, KernelParameter, Limits, LoweredKernel, Variable, chosen_kernel
+from emu.machine.cpp_names import plain_name
 from emu.machine.ptx.banks import bank_passes
 from emu.machine.ptx.context import LANES, WINDOWS, PtxContext, literal_bits
 from emu.machine.ptx.data_flow import DataFlow
@@ -63,7 +64,7 @@ def lower(text: str, target: Target | None, entry: str | None, fuse: bool | None
         evidence=RECORDED if target.name == "sm_90" else DOCUMENTED,
         lanes=LANES,
         code=code,
-        parameters=[_parameter(each, placement) for each in kernel.parameters],
+        parameters=[_parameter(each, kernel, placement) for each in kernel.parameters],
         variables=_variables(placement, entries),
         constant_bytes=placement.constant_bytes,
         shared_start=SHARED_START,
@@ -144,17 +145,17 @@ class _FunctionLowering:
 
     def _source_of(self, location: Location) -> tuple[Line, ...]:
         """The text does not say which function an inlined line is in."""
-        names = [""] * (len(location) - 1) + [self.function.name]
+        names = [""] * (len(location) - 1) + [plain_name(self.function.name)]
         lines = zip(location, names, strict=False)
         return tuple(Line(self.files.get(file, str(file)), number, name) for (file, number), name in lines)
 
 
-def _parameter(parameter: Any, placement: VariablePlaces) -> KernelParameter:
+def _parameter(parameter: Any, kernel: PtxFunction, placement: VariablePlaces) -> KernelParameter:
     if isinstance(parameter, PtxRegister):
         raise Error(f"A kernel's parameters are declared with .param, but {parameter.name} is a register.")
     is_scalar = not parameter.is_array and parameter.size == TYPE_BITS[parameter.type] // 8
     return KernelParameter(
-        name=parameter.name,
+        name=parameter.name.replace(kernel.name, plain_name(kernel.name), 1),
         type=parameter.type if is_scalar else f"b8[{parameter.size}]",
         offset=placement.parameters[parameter],
         size=parameter.size,

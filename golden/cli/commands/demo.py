@@ -10,7 +10,9 @@ import typer
 import emu
 import golden
 from emu import Schedule
-from golden.cli.console import out, print_json, progress_bar
+from emu.workgroup import KernelError
+from golden.cli.commands.launch import failure_to_json
+from golden.cli.console import FIRST_LAUNCH, announcing_compilation, out, print_json, progress_bar
 from golden.cli.options import Json
 from golden.files.tensors.numpy_files import read_member
 
@@ -37,11 +39,16 @@ KERNELS = (
     RecordedKernel("e4m3", "triton_block32", "Triton, block 32", schedule=WIDENED_ORDER, widened="f16"),
     RecordedKernel("e4m3", "triton_block64", "Triton, block 64"),
 )
+ATTENTION_LAUNCH: dict[str, Any] = {"grid": (3, 2), "block": 64, "shared": 4096}
+DELETED_BARRIER = 264  # the line of the PTX between storing a tile of K and loading it
 SKIPPED = slice(160, 192)  # the k that the broken kernel never adds
 
 
 def run(json: Json = False) -> None:
-    """Check kernels that were recorded on an H100, then diagnose a broken one."""
+    """Run an attention kernel to an H100's bits and find a race in it, then check GEMMs and diagnose a broken one."""
+    attention, race = _attention()
+    if not json:
+        _print_attention(attention, race)
     recorded = _recordings()
     a, b, op = recorded["f16/a"], recorded["f16/b"], emu.instruction("sm_90", inputs="f16")
     rows = []
@@ -51,9 +58,9 @@ def run(json: Json = False) -> None:
             rows.append(_compare(kernel, recorded))
         broken = golden.check(op, a, b, emu.gemm(op, np.delete(a, SKIPPED, axis=1), np.delete(b, SKIPPED, axis=0)))
     if json:
-        print_json({"version": 1, "kernels": rows, "broken": broken.to_json()})
+        print_json({"version": 1, "attention": attention, "kernels": rows, "broken": broken.to_json()})
     else:
-        out.print(f"Ten kernels, recorded on an NVIDIA H100 ({len(a)} x {b.shape[1]} outputs of each, K = {len(b)}).")
+        out.print(f"\nTen GEMMs, recorded on an H100 ({len(a)} x {b.shape[1]} outputs of each, K = {len(b)}).")
         out.print("How many outputs does each model get wrong, bit for bit?\n")
         out.print(f"  {'inputs':8}{'kernel':20}{'NumPy':>7}{'wavemu':>8}  verdict", style="bold")
         for row in rows:
@@ -65,7 +72,43 @@ def run(json: Json = False) -> None:
         out.print("\nNow a kernel that is broken on purpose. wavemu is told only its inputs and its output:\n")
         out.print(str(broken))
         out.print("\nTo check your own: wavemu check H100 a.npy b.npy output.npy")
-    raise typer.Exit(0 if all(row["verdict"] == "exact" for row in rows) and not broken.ok else 1)
+    is_exact = not attention["mismatches"] and all(row["verdict"] == "exact" for row in rows)
+    raise typer.Exit(0 if is_exact and race and not broken.ok else 1)
+
+
+def _attention() -> tuple[dict[str, Any], KernelError | None]:
+    """How the kernel compares with its recording, and what is found when it lacks a barrier."""
+    with as_file(files("golden") / "data" / "h100-attention.npz") as path, np.load(path) as archive:
+        recorded = dict(archive)
+    text = recorded["ptx"].tobytes().decode()
+    with announcing_compilation(FIRST_LAUNCH):
+        results = _attend(text, recorded)
+    wrong = sum(int(np.count_nonzero(emu.to_bits(x) != emu.to_bits(recorded[name]))) for name, x in results.items())
+    about = {"outputs": sum(x.size for x in results.values()), "mismatches": wrong}
+    lines = text.split("\n")
+    lines[DELETED_BARRIER - 1] = ""
+    try:
+        _attend("\n".join(lines), recorded)
+    except KernelError as race:
+        return about | {"broken": failure_to_json(race)}, race
+    return about | {"broken": None}, None
+
+
+def _attend(text: str, recorded: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    _, length, depth = recorded["q"].shape
+    results = {name: np.empty_like(recorded[name]) for name in ("o", "l")}
+    arrays = [*(recorded[name] for name in "qkv"), *map(emu.workgroup.output, results.values())]
+    scratch = [None, None]  # Triton adds two pointers, which this kernel does not use
+    emu.machine.load(text, "H100").launch(args=[*arrays, length, depth**-0.5, *scratch], **ATTENTION_LAUNCH)
+    return results
+
+
+def _print_attention(attention: dict[str, Any], race: KernelError | None) -> None:
+    out.print("Triton's PTX for causal attention, run unchanged on this processor:\n")
+    out.print("  {mismatches:,} of {outputs:,} outputs differ from an NVIDIA H100's, bit for bit".format(**attention))
+    out.print(f"\nNow without the barrier on line {DELETED_BARRIER} of the PTX:\n")
+    out.print(str(race.faults[0]) if race else "No fault was found.")
+    out.print("\nTo run your own: wavemu launch H100 kernel.cu --block 128 a.npy out=d.npy:shape=128,format=f32")
 
 
 def _recordings() -> dict[str, np.ndarray]:
