@@ -234,7 +234,7 @@ def _new_array(text: str) -> Buffer:
         if (fill := _number(settings["fill"])) is None:
             raise Error(f"out={text}: fill must be a number.")
         values[...] = _of_type(path, fill, dtype)
-    about = {"path": path, "name": settings.get("name"), "shape": shape, "dtype": dtype}
+    about: dict[str, Any] = {"path": path, "name": settings.get("name"), "shape": shape, "dtype": dtype}
     return Buffer(**about, memory=_packed(values), is_saved=True, starts_blank="fill" not in settings)
 
 

@@ -35,7 +35,7 @@ _FLOATS = _MAY_REDEFINE + "".join(
 _IN_STD = "#include <cuda/std/{}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
 # NVRTC has no C or C++ library, but kernels include these out of habit. printf, assert and the maths are built in.
 STAND_INS = {
-    **dict.fromkeys(["stdio.h", "stdlib.h", "string.h", "assert.h", "stdbool.h", "cuda.h"], ""),
+    **dict.fromkeys(["stdio.h", "stdlib.h", "string.h", "assert.h", "stdbool.h"], ""),
     **dict.fromkeys(["cstdio", "cstdlib", "cstring", "cassert"], ""),
     **dict.fromkeys(["stdint.h", "inttypes.h", "limits.h"], _INTEGERS),
     **dict.fromkeys(["float.h", "cfloat", "math.h"], _FLOATS),
