@@ -32,7 +32,10 @@ class Reading:
         return term._replace(significand=term.significand << self.subnormal_shift)
 
     def value(self, bits: Vector) -> Vector:
-        value = floats.decode(self.format, bits)
+        return self.adjusted(floats.decode(self.format, bits))
+
+    def adjusted(self, value: Vector) -> Vector:
+        """What the unit makes of an exact value: only subnormals and -0 can change."""
         if not self.format.is_float:
             return value
         smallest = 2.0**self.format.min_exponent

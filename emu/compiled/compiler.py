@@ -48,11 +48,16 @@ event.register("numba:compile", _Announcer())
 
 
 @cache
-def vector_lanes() -> int:
-    """How many 32-bit lanes one of this processor's vector registers has."""
+def has_feature(name: str) -> bool:
+    """Whether the processor that we compile for has this feature, as LLVM names it."""
     features = numba.config.CPU_FEATURES
     features = binding.get_host_cpu_features().flatten() if features is None else features
-    return 16 if "+avx512bw" in features else 8 if "+avx2" in features else 4
+    return f"+{name}" in features.split(",")
+
+
+def vector_lanes() -> int:
+    """How many 32-bit lanes one of this processor's vector registers has."""
+    return 16 if has_feature("avx512bw") else 8 if has_feature("avx2") else 4
 
 
 def kernel(function: Callable[..., Any]) -> Any:

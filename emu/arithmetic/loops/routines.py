@@ -4,7 +4,8 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import lru_cache
+from functools import lru_cache, reduce
+from itertools import pairwise
 from typing import Any
 
 from llvmlite import ir
@@ -13,13 +14,13 @@ from numba.core import cgutils
 from emu.arithmetic.family import Family
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import ORDINARY_ACCUMULATORS, ORDINARY_INPUTS, Step
-from emu.compiled.compiler import routine, vector_lanes
+from emu.compiled.compiler import has_feature, routine, vector_lanes
 from emu.compiled.sources import source_digest
-from emu.compiled.vector import Emitter, Kind, Vector
-from emu.formats import F64, Format
+from emu.compiled.vector import Emitter, Kind, Vector, where
+from emu.formats import F16, F64, Format
 
 WORD = ir.IntType(64)
-DECODED_AT_ONCE = 8
+NARROW = 8  # columns in a tile of a small job
 
 
 def bits_kind(format: Format) -> Kind:
@@ -63,12 +64,20 @@ def carried(initial: Vector) -> tuple[Callable[[], Vector], Callable[[Vector], A
     return lambda: Vector(initial.emitter, builder.load(slot), initial.kind), lambda new: builder.store(new.value, slot)
 
 
+def _value(reading: Reading, stored: Vector) -> Vector:
+    if reading.format == F16 and has_feature("f16c"):  # one instruction in place of a dozen
+        emitter = stored.emitter
+        halves = ir.HalfType() if emitter.lanes == 1 else ir.VectorType(ir.HalfType(), emitter.lanes)
+        widened = emitter.builder.fpext(emitter.builder.bitcast(stored.value, halves), emitter.type("f32"))
+        return reading.adjusted(Vector(emitter, widened, "f32"))
+    return reading.value(stored.to(wide_kinds(reading.format)[0], unsigned=True))
+
+
 def decoder(reading: Reading) -> int:
     """(source, runs, length, source stride, values, exponents, stride) -> whether any value is not ordinary.
 
     It decodes `runs` runs of `length` elements into two planes. Strides count elements.
     """
-    bits, real = wide_kinds(reading.format)
     is_narrow = reading.format.exponent_bits <= 5  # every finite value is ordinary
 
     def emit(builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> ir.Value:
@@ -76,23 +85,22 @@ def decoder(reading: Reading) -> int:
         # Runs that follow each other in both the source and the planes are one run.
         joined = builder.and_(*(builder.icmp_signed("==", length, each) for each in (source_stride, stride)))
         runs, length = builder.select(joined, WORD(1), runs), builder.select(joined, builder.mul(runs, length), length)
-        bulk = builder.and_(length, WORD(-DECODED_AT_ONCE))  # the rest of a run goes one element at a time
-        widths = [(Emitter(builder, DECODED_AT_ONCE), WORD(0), bulk), (Emitter(builder, 1), bulk, length)]
-        flags = [carried(emitter.constant(0, "i32")) for emitter, _, _ in widths]
+        # Most of a run goes by whole registers, and the rest in smaller pieces.
+        emitters = [Emitter(builder, lanes) for lanes in sorted({vector_lanes(), NARROW, 1}, reverse=True)]
+        ends = [builder.and_(length, WORD(-emitter.lanes)) for emitter in emitters]
+        flags = [carried(emitter.constant(0, "i32")) for emitter in emitters]
         with loop(builder, WORD(0), runs) as run:
-            for (emitter, start, stop), (get, put) in zip(widths, flags, strict=True):
+            for emitter, (start, stop), (get, put) in zip(emitters, pairwise([WORD(0), *ends]), flags, strict=True):
                 with loop(builder, start, stop, emitter.lanes) as at:
-                    stored = emitter.load(
-                        source, builder.add(builder.mul(run, source_stride), at), bits_kind(reading.format)
-                    )
-                    value = reading.value(stored.to(bits, unsigned=True))
+                    origin = builder.add(builder.mul(run, source_stride), at)
+                    value = _value(reading, emitter.load(source, origin, bits_kind(reading.format)))
                     place = builder.add(builder.mul(run, stride), at)
                     emitter.store(value, values, place)
-                    if real == "f32":
+                    if value.kind == "f32":
                         emitter.store(reading.exponent(value).to("i16"), exponents, place)
-                        put(get() | (~value.is_finite if is_narrow else is_unusual(value, ORDINARY_INPUTS)).to("i32"))
-        found = [emitter.any(get() != 0) for (emitter, _, _), (get, _) in zip(widths, flags, strict=True)]
-        return builder.zext(builder.or_(*found), WORD)
+                        put(where(~value.is_finite if is_narrow else is_unusual(value, ORDINARY_INPUTS), 1, get()))
+        found = [emitter.any(get() != 0) for emitter, (get, _) in zip(emitters, flags, strict=True)]
+        return builder.zext(reduce(builder.or_, found), WORD)
 
     return routine(f"decoder {described(reading)}", emit)
 

@@ -23,7 +23,6 @@ from emu.integers import ceil_div, round_up
 BAND = 16  # rows of A that choose their route together
 PANEL = 4096  # decoded elements of B that stay in the first-level cache
 LONGEST_SLICE = 256  # of k; the ordinary route's bounds hold for this many products
-NARROW = 8  # columns in a tile of a small job
 WIDEST = 128  # no tile has more columns
 CACHE_LINE = 64
 BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
@@ -115,7 +114,7 @@ def prepare(unit: Family, m: int, n: int, k: int, sparsity: tuple[int, int] | No
 def _columns(unit: Family, n: int, large: bool) -> int:
     if n <= 2:
         return 1
-    columns = NARROW
+    columns = routines.NARROW
     while large and columns < min(n, WIDEST, routines.widest_tile(unit)):
         columns *= 2
     return columns
