@@ -16,6 +16,7 @@ from emu.arithmetic.parameters import parameter_of
 from emu.arithmetic.trace import Event, Trace
 from emu.catalog import get_target, products_named
 from emu.compiled.deferred import float_mode
+from emu.faults.fault import fault_kinds
 from emu.isa import defined_bits
 from emu.matmul.activations import Activation, activated, activation_name
 from emu.matmul.block import Block

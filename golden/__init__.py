@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from golden.checking import *  # noqa: F403
     from golden.explaining import *  # noqa: F403
     from golden.files import *  # noqa: F403
+    from golden.virtual import *  # noqa: F403
 
-_PARTS = ("files", "checking", "explaining", "bringup")
+_PARTS = ("files", "checking", "explaining", "bringup", "virtual")
 __all__ = [  # noqa: F405
     "Case",
     "Cause",
@@ -23,6 +24,7 @@ __all__ = [  # noqa: F405
     "Observed",
     "Report",
     "Verification",
+    "VirtualGPU",
     "assert_matches",
     "check",
     "check_dots",
@@ -36,6 +38,7 @@ __all__ = [  # noqa: F405
     "read_unit",
     "verify",
     "verify_trace",
+    "virtual_gpu",
     "write",
     "write_vectors",
 ]

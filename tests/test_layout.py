@@ -28,7 +28,7 @@ LAYERS = [
     "golden.comparison golden.suspects",
     "golden.checking",
     "golden.bringup",
-    "golden.explaining golden.maps golden.probe",
+    "golden.explaining golden.maps golden.probe golden.virtual",
     "golden",
     "golden.cli golden.__main__",
 ]

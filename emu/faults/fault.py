@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from emu.errors import Error
+from emu.errors import Error, require_choice
 from emu.faults.events import Dim3, Line, WaveEvent
 
 # Likely causes come before their likely effects.
@@ -23,6 +23,13 @@ KINDS = (
     "proxy-fence",
 )
 SHOWN = 12  # faults in the message; `KernelError.faults` has them all
+
+
+def fault_kinds(ignore: Iterable[str]) -> frozenset[str]:
+    kinds = list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
+    for kind in kinds:
+        require_choice("A kind to ignore", kind, KINDS)
+    return frozenset(map(str, kinds))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from emu.errors import AssumedWarning, Error, flag, require_choice, suggestion, whole_number
-from emu.faults.fault import KINDS, KernelError
+from emu.errors import AssumedWarning, Error, flag, suggestion, whole_number
+from emu.faults.fault import KernelError, fault_kinds
 from emu.machine.arguments import Arguments
 from emu.machine.bytecode import codes
 from emu.machine.bytecode.kernel import KernelParameter, LaunchShape, LoweredKernel
@@ -79,7 +79,7 @@ class Program:
         arguments = Arguments(kernel, args, names)
         options: dict[str, Any] = {
             "check": flag("check", check),
-            "ignore": _kinds(ignore),
+            "ignore": fault_kinds(ignore),
             "bank_conflicts": flag("bank_conflicts", bank_conflicts),
             "max_steps": None if max_steps is None else whole_number("max_steps", max_steps, 1, 1 << 60),
         }
@@ -141,13 +141,6 @@ class Program:
         for name, given in symbols.items():
             if is_array(given) and (array := as_array(given, name)).flags.writeable:
                 array[...] = self._variables[name][: array.nbytes].view(array.dtype).reshape(array.shape)
-
-
-def _kinds(ignore: Iterable[str]) -> frozenset[str]:
-    kinds = list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
-    for kind in kinds:
-        require_choice("A kind to ignore", kind, KINDS)
-    return frozenset(map(str, kinds))
 
 
 def _three_sizes(what: str, given: Any, limits: Sequence[int], target: str) -> tuple[int, int, int]:

@@ -13,7 +13,7 @@ import typer
 import emu
 from golden.cli.console import announcing_waits, fail
 
-COMMANDS = ("demo", "launch", "list", "layout", "gemm", "check", "explain", "generate", "verify", "probe")
+COMMANDS = ("demo", "run", "launch", "list", "layout", "gemm", "check", "explain", "generate", "verify", "probe")
 
 BAD_INPUT, CRASHED = 2, 3
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
@@ -37,7 +37,8 @@ def application(words: list[str]) -> typer.Typer:
     needed = [words[0]] if words and words[0] in COMMANDS else COMMANDS
     for name in needed:
         command = importlib.import_module(f"golden.cli.commands.{name}")
-        app.command(name, context_settings=getattr(command, "CONTEXT_SETTINGS", None))(command.run)
+        parser, settings = getattr(command, "PARSER", None), getattr(command, "CONTEXT_SETTINGS", None)
+        app.command(name, cls=parser, context_settings=settings)(command.run)
     return app
 
 

@@ -1,0 +1,72 @@
+"""Running a program so that it, and every Python process that it starts, has the virtual GPU.
+
+The settings travel in the environment. Each process appends what it does to a file of its own as it goes, so that the
+summary is whole however the process ends.
+"""
+
+import atexit
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from golden.virtual.block import install, require_triton
+from golden.virtual.gpu import VirtualGPU
+from golden.virtual.summary import LogEntry, RunSummary
+
+SETTINGS, LOG_FOLDER = "WAVEMU_VIRTUAL_GPU", "WAVEMU_VIRTUAL_GPU_LOGS"
+STARTUP = Path(__file__).with_name("startup")
+KILLED = 128  # a shell adds this to the number of the signal that ended a program
+
+
+class InheritedGPU(VirtualGPU):
+    def _record(self, event: LogEntry) -> None:
+        super()._record(event)
+        # A process may outlive the command, and with it the folder.
+        with suppress(FileNotFoundError), open(self.log_folder / f"{os.getpid()}.jsonl", "a") as log:
+            print(json.dumps(event), file=log)
+
+    def _warn(self, message: str) -> None:
+        """Not through `warnings`, which the program may have told to raise."""
+        print(f"wavemu: warning: {message}", file=sys.stderr)
+
+    log_folder: Path
+
+
+def start_inherited() -> None:
+    gpu = InheritedGPU(**json.loads(os.environ[SETTINGS]))
+    gpu.log_folder = Path(os.environ[LOG_FOLDER])
+    undo = ExitStack()
+    install(gpu, undo)
+    atexit.register(undo.close)  # or Triton's objects outlive the interpreter, and it prints a list of leaks
+
+
+def run_python(words: list[str], settings: dict[str, Any]) -> tuple[int, RunSummary]:
+    """Run `python WORDS`, and give its exit status. `settings` are the arguments of `virtual_gpu`."""
+    summary = RunSummary(VirtualGPU(**settings).device)
+    require_triton()
+    with tempfile.TemporaryDirectory(prefix="wavemu-") as logs:
+        path = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"PYTHONPATH": path, SETTINGS: json.dumps(settings), LOG_FOLDER: logs}
+        status = _waited_for(subprocess.Popen([sys.executable, *words], env=environment))
+        for log in sorted(Path(logs).iterdir()):
+            with log.open() as lines:
+                for line in lines:
+                    if line.endswith("\n"):  # or its process was killed while writing it
+                        summary.add(json.loads(line))
+    return status, summary
+
+
+def _waited_for(program: subprocess.Popen[bytes]) -> int:
+    """The terminal sends Ctrl-C to the program too, and it is the program's to handle."""
+    handlers = {signal.SIGINT: lambda *_: None, signal.SIGTERM: lambda *_: program.terminate()}
+    with ExitStack() as undo:
+        for number, handler in handlers.items():
+            undo.callback(signal.signal, number, signal.signal(number, handler))
+        status = program.wait()
+    return KILLED - status if status < 0 else status

@@ -1,0 +1,114 @@
+"""What `torch.cuda` and `torch.accelerator` say of the GPU."""
+
+import uuid
+from collections import defaultdict
+from contextlib import ContextDecorator, ExitStack
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from golden.virtual.devices import GIB, KIB, MOST_THREADS, REGISTERS, VirtualDevice
+from golden.virtual.gpu import VirtualGPU
+from golden.virtual.patching import lacking, patch, returning
+from golden.virtual.pytorch.placement import names_gpu
+
+CUDA_VERSION, HIP_VERSION = "13.0", "7.0.0"  # libraries tell the vendors apart by which of the two is None
+L2_BYTES = 50 << 20
+DO_NOTHING = (
+    "_sleep empty_cache init ipc_collect reset_accumulated_memory_stats reset_max_memory_allocated "
+    "reset_peak_memory_stats set_per_process_memory_fraction set_sync_debug_mode synchronize"
+)
+COUNT_NOTHING = "max_memory_allocated max_memory_reserved memory_allocated memory_reserved"
+
+
+class CurrentDevice(ContextDecorator):
+    """`torch.cuda.device`. There is only one to choose."""
+
+    def __init__(self, device: Any) -> None:
+        _set_device(device)
+        self.idx = 0
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *problem: object) -> None:
+        pass
+
+
+def _set_device(device: Any) -> None:
+    if device is not None and device != -1 and not isinstance(device, torch.Tensor | CurrentDevice):
+        names_gpu(device)
+
+
+def _properties(device: VirtualDevice) -> SimpleNamespace:
+    major, minor = device.capability
+    reserved = KIB if major >= 8 and not device.is_amd else 0  # by the driver, in each multiprocessor
+    return SimpleNamespace(
+        name=device.board.name,
+        major=major,
+        minor=minor,
+        gcnArchName=device.chip if device.is_amd else device.board.name,
+        total_memory=device.board.memory_gib * GIB,
+        multi_processor_count=device.board.multiprocessors,
+        max_threads_per_multi_processor=device.board.threads,
+        max_threads_per_block=MOST_THREADS,
+        regs_per_multiprocessor=REGISTERS,
+        warp_size=device.lanes,
+        shared_memory_per_block=device.shared_memory if device.is_amd else 48 * KIB,
+        shared_memory_per_block_optin=device.shared_memory,
+        shared_memory_per_multiprocessor=device.shared_memory + reserved,
+        L2_cache_size=L2_BYTES,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+        uuid=uuid.UUID(int=0),
+    )
+
+
+def install(gpu: VirtualGPU, undo: ExitStack) -> None:
+    device = gpu.device
+    properties = _properties(device)
+    shared: dict[str, Any] = {
+        "is_available": returning(True),
+        "device_count": returning(1),
+        "memory_stats": lambda *_, **__: defaultdict(int),
+        **dict.fromkeys(DO_NOTHING.split(), returning(None)),
+        **dict.fromkeys(COUNT_NOTHING.split(), returning(0)),
+    }
+    patch(
+        undo,
+        torch.cuda,
+        **shared,
+        is_initialized=returning(True),
+        current_device=returning(0),
+        set_device=_set_device,
+        device=CurrentDevice,
+        device_of=CurrentDevice,
+        _DeviceGuard=CurrentDevice,
+        get_device_properties=returning(properties),
+        get_device_name=returning(properties.name),
+        get_device_capability=returning(device.capability),
+        get_arch_list=lambda: [device.chip],
+        is_bf16_supported=returning(True),
+        is_tf32_supported=returning(device.capability >= ((9, 4) if device.is_amd else (8, 0))),
+        mem_get_info=returning((properties.total_memory, properties.total_memory)),
+        memory_summary=returning("The virtual GPU keeps no account of its memory."),
+        _lazy_init=lacking("CUDA's own runtime, which this call of PyTorch needs"),
+    )
+    patch(undo, torch.cuda.memory, **{name: shared[name] for name in shared if hasattr(torch.cuda.memory, name)})
+    patch(
+        undo,
+        torch.cuda.nvtx,
+        **dict.fromkeys(["mark", "range_end", "range_pop", "range_push", "range_start"], returning(0)),
+    )
+    patch(undo, torch.version, cuda=None if device.is_amd else CUDA_VERSION, hip=HIP_VERSION if device.is_amd else None)
+    if hasattr(torch, "accelerator"):
+        patch(
+            undo,
+            torch.accelerator,
+            **shared,
+            current_accelerator=returning(torch.device("cuda")),
+            current_device_index=returning(0),
+            set_device_index=_set_device,
+            device_index=CurrentDevice,
+        )
