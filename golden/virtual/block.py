@@ -1,6 +1,6 @@
 """Putting a virtual GPU in place, and taking it away."""
 
-import importlib
+import importlib.util
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
@@ -25,7 +25,7 @@ def virtual_gpu(
 
 
 def install(gpu: VirtualGPU, undo: ExitStack) -> None:
-    require_triton()
+    require_libraries()
     _required("torch", "PyTorch")
     from golden.virtual import kernels, pytorch
 
@@ -34,11 +34,14 @@ def install(gpu: VirtualGPU, undo: ExitStack) -> None:
     pytorch.install(gpu, undo)
 
 
-def require_triton() -> None:
+def require_libraries() -> None:
+    """PyTorch is slow to import, so it is only looked for."""
     version = str(getattr(_required("triton", "Triton"), "__version__", "of unknown version"))
     supported = [f"{OLDEST_TRITON[0]}.{minor}" for minor in range(OLDEST_TRITON[1], NEWEST_TRITON[1] + 1)]
     if ".".join(version.split(".")[:2]) not in supported:
         raise Error(f"The virtual GPU needs Triton {supported[0]} to {supported[-1]}, but this is Triton {version}.")
+    if not importlib.util.find_spec("torch"):
+        _required("torch", "PyTorch")
 
 
 def _required(module: str, name: str) -> ModuleType:

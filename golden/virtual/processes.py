@@ -4,7 +4,6 @@ The settings travel in the environment. Each process appends what it does to a f
 summary is whole however the process ends.
 """
 
-import atexit
 import json
 import os
 import signal
@@ -15,13 +14,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from golden.virtual.block import install, require_triton
+from golden.virtual.block import install, require_libraries
 from golden.virtual.gpu import VirtualGPU
 from golden.virtual.summary import LogEntry, RunSummary
 
 SETTINGS, LOG_FOLDER = "WAVEMU_VIRTUAL_GPU", "WAVEMU_VIRTUAL_GPU_LOGS"
 STARTUP = Path(__file__).with_name("startup")
 KILLED = 128  # a shell adds this to the number of the signal that ended a program
+_never_undone = ExitStack()
 
 
 class InheritedGPU(VirtualGPU):
@@ -41,15 +41,13 @@ class InheritedGPU(VirtualGPU):
 def start_inherited() -> None:
     gpu = InheritedGPU(**json.loads(os.environ[SETTINGS]))
     gpu.log_folder = Path(os.environ[LOG_FOLDER])
-    undo = ExitStack()
-    install(gpu, undo)
-    atexit.register(undo.close)  # or Triton's objects outlive the interpreter, and it prints a list of leaks
+    install(gpu, _never_undone)
 
 
 def run_python(words: list[str], settings: dict[str, Any]) -> tuple[int, RunSummary]:
     """Run `python WORDS`, and give its exit status. `settings` are the arguments of `virtual_gpu`."""
     summary = RunSummary(VirtualGPU(**settings).device)
-    require_triton()
+    require_libraries()
     with tempfile.TemporaryDirectory(prefix="wavemu-") as logs:
         path = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
         environment = os.environ | {"PYTHONPATH": path, SETTINGS: json.dumps(settings), LOG_FOLDER: logs}

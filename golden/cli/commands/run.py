@@ -1,5 +1,7 @@
 """wavemu run"""
 
+import atexit
+import gc
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -44,6 +46,7 @@ def run(
         raise emu.Error(f"The summary cannot be written to {json_file}. Give --json a file in a folder that exists.")
     kinds = [kind.strip().lower() for option in ignore or () for kind in option.split(",")]
     settings = {"check": check, "ignore": kinds, "autotune": autotune.lower(), "bank_conflicts": bank_conflicts}
+    atexit.unregister(gc.freeze)  # Triton, imported to check it, prints a list of any objects that it cannot free
     status, summary = run_python(program, {"target": target, **settings})
     err.print(str(summary))
     if json_file:
