@@ -39,6 +39,8 @@ STAND_INS = {
     **dict.fromkeys(["cstdio", "cstdlib", "cstring", "cassert"], ""),
     **dict.fromkeys(["stdint.h", "inttypes.h", "limits.h"], _INTEGERS),
     **dict.fromkeys(["float.h", "cfloat", "math.h"], _FLOATS),
+    # The real one declares the driver's functions, which NVRTC refuses.
+    "cuda.h": "typedef struct alignas(64) CUtensorMap_st { unsigned long long opaque[16]; } CUtensorMap;\n",
     "cmath": _IN_STD.format("cmath") + _FLOATS,
     "stddef.h": "#include <cuda/std/cstddef>\n",
     **{
