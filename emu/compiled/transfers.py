@@ -17,6 +17,7 @@ class TransferPlan:
     count: int
     sources: int  # the address of int32 offsets: in bytes for plain moves, and in bits for fields
     destinations: int  # likewise, always in bytes
+    is_dense: int  # the destinations follow each other from 0, so they need not be looked up
     size: int  # bytes written by each move
     field_bits: int  # 0 for plain moves, which use nothing below
     shift: int  # to the left; negative to the right
@@ -51,6 +52,7 @@ class Transfer:
         self._plan = new(
             TransferPlan, count=len(sources), size=size, field_bits=bits, shift=shift, keep=keep, **addresses
         )
+        self._plan["is_dense"] = np.array_equal(destinations, size * np.arange(len(sources)))
         self.address: int = self._plan.ctypes.data
 
 
@@ -68,8 +70,12 @@ def _merged(sources: np.ndarray, destinations: np.ndarray, size: int) -> tuple[n
 @inlined
 def _move_each(plan: Record, destination: int, source: int, size: int) -> None:
     sources, destinations = int32s(plan.sources), int32s(plan.destinations)
-    for at in range(plan.count):
-        copy_bytes(destination + destinations[at], source + sources[at], size)
+    if plan.is_dense:
+        for at in range(plan.count):
+            copy_bytes(destination + at * size, source + sources[at], size)
+    else:
+        for at in range(plan.count):
+            copy_bytes(destination + destinations[at], source + sources[at], size)
 
 
 @inlined

@@ -11,6 +11,7 @@ from emu.machine.bytecode import codes
 from emu.machine.bytecode.builder import BasicBlock, Builder, Draft
 from emu.machine.bytecode.kernel import Code
 from emu.machine.bytecode.ordering import ordered
+from emu.machine.bytecode.products import write_out_products
 from emu.machine.bytecode.registers import assign_rows
 from emu.machine.bytecode.tracking import Tracked
 from emu.machine.scalar.dispatch import MOST_OPERANDS
@@ -19,6 +20,7 @@ MOST_REGISTERS = 1 << 18  # rows in a wave's file
 
 
 def assemble(builder: Builder) -> Code:
+    write_out_products(builder)
     # Called functions come first, so that lanes inside a call run before those that wait after it.
     blocks = [block for function in reversed(builder.functions) for block in ordered(function)]
     tracked = Tracked(blocks)

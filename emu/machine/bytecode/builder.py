@@ -11,8 +11,11 @@ Registers are numbers, and there are as many as are wanted: the assembler lets s
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from emu.compiled.transfers import Transfer
 from emu.evidence import Evidence
 from emu.isa import Instruction
 from emu.machine.bytecode import codes
@@ -20,14 +23,31 @@ from emu.machine.bytecode.kernel import CodeSite, HostFunction, Remark
 from emu.machine.scalar.dispatch import operation
 
 WORD_MASK = (1 << 64) - 1
-OPERAND_SLOTS = {
-    "a": codes.A,
-    "b": codes.B,
-    "c": codes.C,
-    "index": codes.INDEX,
-    "a_scale": codes.A_SCALE,
-    "b_scale": codes.B_SCALE,
-}
+
+
+@dataclass(frozen=True)
+class SharedTile:
+    """An operand that a matrix instruction reads from shared memory: the fields of a GATHER."""
+
+    reads: tuple[int, ...]
+    table: np.ndarray = field(compare=False)  # the instruction settles it
+    flags: int = 0
+
+
+Factor = tuple[int, ...] | SharedTile
+
+
+class MatrixStep(NamedTuple):
+    """The `table` of a PRODUCT."""
+
+    op: Instruction
+    operands: dict[str, Factor]
+    accumulates: int | None
+
+    def registers_besides_c(self) -> list[int]:
+        factors = (each for name, each in self.operands.items() if name != "c")
+        found = [register for each in factors for register in (each.reads if isinstance(each, SharedTile) else each)]
+        return found if self.accumulates is None else [*found, self.accumulates]
 
 
 @dataclass(slots=True, eq=False)
@@ -177,40 +197,40 @@ class Builder:
         self.emit(codes.HOST, writes, reads, immediate=len(self.host_functions))
         self.host_functions.append(function)
 
-    def multiply(self, op: Instruction, operands: Mapping[str, Sequence[int]], d: Sequence[int]) -> None:
-        """A matrix instruction on registers of its own word size. Operands that are left out are staged already."""
-        in_registers = {name: op.operands[name] for name in (*operands, "d")}
-        # A field that straddles two words must have them next to each other.
-        by_register = frozenset(name for name, x in in_registers.items() if x.word_bits % x.width == 0)
-        for name, registers in operands.items():
-            flags = 0 if name in by_register else codes.BY_LANE
-            self.stage(OPERAND_SLOTS[name], registers, op.operands[name].word.itemsize, flags)
-        self.multiply_staged(op, by_register)
-        self.unstage(codes.D, d, op.d.word.itemsize)
+    def multiply(
+        self,
+        op: Instruction,
+        operands: Mapping[str, Sequence[int] | SharedTile],
+        d: Sequence[int],
+        *,
+        accumulates: int | None = None,
+        flags: int = 0,
+    ) -> None:
+        """A matrix instruction, on registers of its own word size. Its flags may be WHOLE_WAVE and IN_BACKGROUND.
 
-    def multiply_staged(self, op: Instruction, by_register: frozenset[str]) -> None:
-        entry = op.entry(large=True, by_register=by_register)
-        self.tables.append(entry)
-        self.scratch_bytes = max(self.scratch_bytes, entry.scratch_bytes)
-        self.emit(codes.MULTIPLY, immediate=entry.routine, table=entry.plan)
-        for part, evidence in zip(("lane map", "arithmetic"), op.evidence, strict=True):
-            doubt = f"The {part} of {op.name} on {op.target} is only assumed: {evidence.source}."
-            self.remark(doubt if evidence == "assumed" else "", evidence)
+        If the register `accumulates` is given and is zero, C counts as zero.
+        """
+        factors = {name: each if isinstance(each, SharedTile) else tuple(each) for name, each in operands.items()}
+        if accumulates is not None:
+            with self.where(accumulates):
+                accumulates = self.guard
+        product = MatrixStep(op, factors, accumulates)
+        addend = factors["c"]
+        assert isinstance(addend, tuple)
+        self.emit(codes.PRODUCT, tuple(d), [*product.registers_besides_c(), *addend], table=product, flags=flags)
 
-    def stage(self, slot: int, registers: Sequence[int], size: int = 4, flags: int = 0) -> None:
-        assert len(registers) * self.lanes * size <= codes.SLOT_BYTES
-        self.emit(codes.STAGE, (), registers, immediate=slot, size=size, flags=flags)
+    def rearrange(self, transfer: Transfer | None, sources: Sequence[int], results: Sequence[int]) -> None:
+        """Move bits among lanes and registers, by a transfer between 32-bit words laid out [register, lane].
 
-    def unstage(self, slot: int, registers: Sequence[int], size: int = 4, flags: int = 0) -> None:
-        assert len(registers) * self.lanes * size <= codes.SLOT_BYTES
-        self.emit(codes.UNSTAGE, registers, immediate=slot, size=size, flags=flags)
-
-    def rearrange(self, transfer: Any, sources: Sequence[int], results: Sequence[int]) -> None:
-        """Move bits among lanes and registers, by a `Transfer` between 32-bit words laid out [register, lane]."""
-        self.tables.append(transfer)
-        self.stage(0, sources)
-        self.emit(codes.REARRANGE, table=transfer.address)
-        self.unstage(1, results)
+        With no sources it takes what a LOAD has just left, and with no transfer it takes that as it lies.
+        """
+        assert max(len(sources), len(results)) * self.lanes * 4 <= codes.SLOT_BYTES
+        if sources:
+            self.emit(codes.STAGE, (), sources, immediate=codes.UNARRANGED, size=4)
+        if transfer:
+            self.tables.append(transfer)
+            self.emit(codes.REARRANGE, table=transfer.address)
+        self.emit(codes.UNSTAGE, results, immediate=codes.REARRANGED if transfer else codes.UNARRANGED, size=4)
 
     def begin_function(self, entry: BasicBlock) -> None:
         """The function before it must have ended with a jump or an exit."""

@@ -46,7 +46,7 @@ CONVERGE = 8  # <- a mask of lanes, which are waited for. With ANYWHERE, they ma
 HOST = 9  # <- any. Calls the kernel's host function `immediate`
 
 # Memory. Addresses are in `space`, and `immediate` is added to them.
-LOAD = 10  # elements <- address
+LOAD = 10  # elements <- address. With no elements, each active lane's `size` bytes go in turn to the slot UNARRANGED
 STORE = 11  # <- address, elements
 ATOMIC = 12  # old <- address, new. The body computes new from old, for one lane after another
 FENCE = 13  # releases what this wave has seen, to the scope `immediate`
@@ -67,17 +67,19 @@ PHASE_INIT = 23  # <- address, arrivals
 PHASE_ARRIVE = 24  # the phase's number <- address, arrivals, bytes expected (negative: delivered)
 PHASE_TEST = 25  # whether the phase of this parity has ended <- address, parity
 
-# The staging area has SLOTS slots, and `immediate` names one. Nothing may wait between filling a slot and using it.
+# The staging area has SLOTS slots, and `immediate` is a place in it. Nothing may wait while a slot is in use.
 STAGE = 26  # <- words of `size` bytes, laid out [register, lane], or with BY_LANE [lane, register]
 UNSTAGE = 27  # words <-
 GATHER = (
     28  # <- start, two strides, which table, swizzle mask, swizzle base. `size` pieces of shared memory. See `staging`
 )
-REARRANGE = 29  # from slot 0 to slot 1, by the TransferPlan `table`
+REARRANGE = 29  # from the slot UNARRANGED to REARRANGED, by the TransferPlan `table`
 MULTIPLY = 30  # runs the entry `immediate` with the plan `table`. The slots are its operands, in order
+PRODUCT = 31  # only before assembly, when `products` turns it into the steps above
 
-SLOTS, SLOT_BYTES = 7, 1 << 16
-A, B, C, D, INDEX, A_SCALE, B_SCALE = range(SLOTS)
+SLOTS, SLOT_BYTES = 9, 1 << 16
+SLOT_PITCH = SLOT_BYTES + 448  # so that the slots do not all begin in the same sets of the cache
+A, B, C, D, INDEX, A_SCALE, B_SCALE, UNARRANGED, REARRANGED = range(0, SLOTS * SLOT_PITCH, SLOT_PITCH)
 PIECE = 16  # bytes that swizzles and bulk copies move together
 
 # Flags.

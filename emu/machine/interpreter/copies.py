@@ -25,11 +25,11 @@ RANK_MASK = 0xFF << codes.RANK_SHIFT
 @subroutine
 def copy(m: Record, wave: Record, step: Record, mask: int) -> None:
     lengths, size = source(wave, step, 2), step.size
-    whole = 0
+    any_short = 0
     for lane in range(m.lanes):
-        whole |= (lengths[lane] == size) << lane
+        any_short |= lengths[lane] ^ size if mask >> lane & 1 else 0
     act_as_wave(m, wave)
-    if not mask & ~whole:
+    if not any_short:
         count = list_addresses(m, wave, wave.registers + int32s(step.reads)[1], step.space, 0, mask)
         reach(m, count, size, step.align, state.READ, m.buffer)
     else:

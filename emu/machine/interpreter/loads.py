@@ -1,5 +1,7 @@
 """Loads, stores and atomics."""
 
+from typing import Any
+
 from emu.compiled.compiler import inlined, subroutine
 from emu.compiled.pointers import Record, int32s, int64s, read, write
 from emu.machine.bytecode import codes
@@ -14,27 +16,42 @@ def _list_addresses(m: Record, wave: Record, step: Record, mask: int) -> int:
     return list_addresses(m, wave, wave.registers + int32s(step.reads)[0], step.space, step.immediate, mask)
 
 
+@inlined
+def _load_column(row: Any, owners: Any, count: int, data: int, pitch: int, size: int) -> None:
+    for at in range(count):
+        row[owners[at]] = read(data + at * pitch, size)
+
+
+@inlined
+def _store_column(row: Any, owners: Any, count: int, data: int, pitch: int, size: int) -> None:
+    for at in range(count):
+        write(data + at * pitch, size, row[owners[at]])
+
+
 @subroutine
 def load(m: Record, wave: Record, step: Record, mask: int) -> None:
-    count, size, whole = _list_addresses(m, wave, step, mask), step.size, step.size * step.write_count
+    count, size, elements = _list_addresses(m, wave, step, mask), step.size, step.write_count
+    whole, data = (size * elements, m.buffer) if elements else (size, m.staging + codes.UNARRANGED)
     kind = state.ATOMIC_READ if step.flags & codes.VOLATILE else state.READ
     act_as_wave(m, wave)
-    reach(m, count, whole, step.align, state.PEEK if step.flags & codes.UNCHECKED else kind, m.buffer)
-    owners = int32s(m.owners)
-    for element in range(step.write_count):
-        row, data = destination(wave, step, element), m.buffer + element * size
-        for at in range(count):
-            row[owners[at]] = read(data + at * whole, size)
+    reach(m, count, whole, step.align, state.PEEK if step.flags & codes.UNCHECKED else kind, data)
+    for element in range(elements):
+        # The usual size is spelt out, so that its loop is compiled with a constant.
+        if size == 4:
+            _load_column(destination(wave, step, element), int32s(m.owners), count, data + 4 * element, whole, 4)
+        else:
+            _load_column(destination(wave, step, element), int32s(m.owners), count, data + size * element, whole, size)
 
 
 @subroutine
 def store(m: Record, wave: Record, step: Record, mask: int) -> None:
     count, size, whole = _list_addresses(m, wave, step, mask), step.size, step.size * (step.read_count - 1)
-    owners = int32s(m.owners)
     for element in range(step.read_count - 1):
         row, data = source(wave, step, element + 1), m.buffer + element * size
-        for at in range(count):
-            write(data + at * whole, size, row[owners[at]])
+        if size == 4:
+            _store_column(row, int32s(m.owners), count, data, whole, 4)
+        else:
+            _store_column(row, int32s(m.owners), count, data, whole, size)
     kind = state.WRITE
     if step.flags & codes.VOLATILE and m.checker:
         kind = state.ATOMIC_WRITE

@@ -12,7 +12,7 @@ from emu.machine.bytecode import codes
 from emu.machine.interpreter import clocks, lanes, state
 from emu.machine.interpreter.lanes import nonzero_lanes, source
 from emu.machine.interpreter.memory import is_global
-from emu.machine.interpreter.state import is_stopped, machine_at, report, step_at, wave_at
+from emu.machine.interpreter.state import cell_count, is_stopped, machine_at, report, step_at, wave_at
 
 TURN = 1 << 16  # steps after which a wave gives way at its next backward jump
 PATIENCE = 256  # idle polls after which Python is asked whether anything else can run
@@ -143,7 +143,7 @@ def _run_lanes(m: Record, wave: Record, place: int, active: int, following: int,
             if not may_pass:
                 m.steps -= 1  # so that a round in which nothing moves can be told
                 place, waiting = place - 1, active
-            elif step.flags & codes.WHOLE_WAVE and lanes.count_lanes(mask) != m.lanes:
+            elif step.flags & codes.WHOLE_WAVE and not lanes.is_whole(m, mask):
                 report(m, state.PARTIAL_WAVE, step.site, 0, mask, 0)
             elif had_met:
                 break
@@ -183,7 +183,8 @@ def _take_turn(m: Record, wave: Record) -> None:
 def _clear(m: Record, region: Record) -> None:
     fill_bytes(region.host, m.fill, region.size)
     if region.cells:
-        fill_bytes(region.cells, 0, 4 * region.size)
+        region.grain = state.COARSEST_GRAIN
+        fill_bytes(region.cells, 0, 4 * cell_count(region))
 
 
 @subroutine

@@ -1,9 +1,12 @@
 """The one place where a kernel's address becomes the host's."""
 
+from typing import Any
+
 from emu.compiled.compiler import addressed, call, inlined, subroutine
 from emu.compiled.pointers import Record, copy_bytes, fill_bytes, int32s, int64s, uint8s
 from emu.machine.bytecode import codes
 from emu.machine.interpreter import state
+from emu.machine.interpreter.lanes import is_whole
 from emu.machine.interpreter.shadow import observe
 from emu.machine.interpreter.state import REGION_BYTES, checker_at, machine_at, region_at, report, step_at, wave_at
 
@@ -19,21 +22,23 @@ def region_of(address: int) -> int:
 
 @inlined
 def is_global(address: int) -> bool:
-    return region_of(address) != codes.SHARED_REGION and region_of(address) != codes.LOCAL_REGION
+    return (region_of(address) != codes.SHARED_REGION) & (region_of(address) != codes.LOCAL_REGION)
+
+
+@inlined
+def _generic(rank: int, space: int, address: int) -> int:
+    """It only selects, so that a loop over lanes can be done in vectors."""
+    offset, is_whole_address = address & OFFSET_MASK, (space == codes.GENERIC) | (space == codes.GLOBAL)
+    own_rank = rank << codes.RANK_SHIFT if (space == codes.SHARED) & (offset >> codes.RANK_SHIFT == 0) else 0
+    window = codes.LOCAL_WINDOW if space == codes.LOCAL else codes.SHARED_WINDOW
+    window = codes.CONSTANT_WINDOW if space == codes.CONSTANT else window
+    astray = NOWHERE if (space == codes.GLOBAL) & ~is_global(address) else 0
+    return address + astray if is_whole_address else window + offset + own_rank
 
 
 @inlined
 def generic(wave: Record, space: int, address: int) -> int:
-    if space == codes.GENERIC:
-        return address
-    if space == codes.GLOBAL:
-        return address if is_global(address) else address + NOWHERE
-    offset = address & OFFSET_MASK
-    if space == codes.SHARED and not offset >> codes.RANK_SHIFT:
-        offset |= wave.rank << codes.RANK_SHIFT
-    if space == codes.LOCAL:
-        return codes.LOCAL_WINDOW + offset
-    return (codes.CONSTANT_WINDOW if space == codes.CONSTANT else codes.SHARED_WINDOW) + offset
+    return _generic(wave.rank, space, address)
 
 
 @subroutine
@@ -65,43 +70,70 @@ def _locate(m: Record, address: int, lane: int) -> tuple[int, int, int, int]:
 
 
 @inlined
-def _mark(region: Record, offset: int, size: int, mark: int) -> None:
-    marks = uint8s(region.marks + offset)
-    for at in range(size):
-        marks[at] |= mark
+def _move_each(addresses: Any, first: int, end: int, to_host: int, data: int, size: int, is_store: bool) -> None:
+    if is_store:
+        for at in range(first, end):
+            copy_bytes(addresses[at] + to_host, data + at * size, size)
+    else:
+        for at in range(first, end):
+            copy_bytes(data + at * size, addresses[at] + to_host, size)
 
 
 @inlined
-def _reach(m: Record, count: int, size: int, align: int, kind: int, data: int) -> None:
+def _mark_each(addresses: Any, first: int, end: int, to_marks: int, size: int, mark: int) -> None:
+    for at in range(first, end):
+        marks = uint8s(addresses[at] + to_marks)
+        for byte in range(size):
+            marks[byte] |= mark
+
+
+@subroutine
+def _reach_region(
+    m: Record, region: Record, origin: int, first: int, end: int, size: int, kind: int, data: int
+) -> None:
+    """Those of m.addresses from `first` to before `end`, which are all known to lie inside the region."""
+    addresses, to_host, is_store = int64s(m.addresses), region.host - origin, kind >= state.WRITE
+    if not _admit(m, region, kind, addresses[first], int32s(m.owners)[first]):
+        if not is_store:
+            fill_bytes(data + first * size, 0, (end - first) * size)
+        return
+    if region.cells and kind != state.PEEK and kind != state.POKE:
+        observe(m, region, origin, first, end, size, kind, data)
+    to_marks, mark = region.marks - origin, state.WAS_WRITTEN if is_store else state.WAS_READ
+    # The usual sizes are spelt out, so that their loops are compiled with a constant.
+    if region.marks and size == codes.PIECE:
+        _mark_each(addresses, first, end, to_marks, codes.PIECE, mark)
+    elif region.marks:
+        _mark_each(addresses, first, end, to_marks, size, mark)
+    if size == codes.PIECE:
+        _move_each(addresses, first, end, to_host, data, codes.PIECE, is_store)
+    elif size == 8:
+        _move_each(addresses, first, end, to_host, data, 8, is_store)
+    elif size == 4:
+        _move_each(addresses, first, end, to_host, data, 4, is_store)
+    elif size == 2:
+        _move_each(addresses, first, end, to_host, data, 2, is_store)
+    else:
+        _move_each(addresses, first, end, to_host, data, size, is_store)
+
+
+@subroutine
+def _reach_one_by_one(m: Record, count: int, size: int, align: int, kind: int, data: int) -> None:
     addresses, owners, site = int64s(m.addresses), int32s(m.owners), step_at(m.step, 0).site
-    is_store = kind >= state.WRITE
-    is_observed = kind != state.PEEK and kind != state.POKE
-    region, origin, low, high = region_at(m.local, 0), 0, 0, 0
     outside = first_outside = misaligned = first_misaligned = 0
     for at in range(count):
-        address, lane, mine = addresses[at], owners[at], data + at * size
-        if not low <= address <= high - size or low == codes.LOCAL_WINDOW:  # each lane has its own local memory
-            place, origin, low, high = _locate(m, address, lane)
-            region = region_at(place, 0)
-            if not low <= address <= high - size or not _admit(m, region, kind, address, lane):
-                first_outside = first_outside if outside else address
-                outside |= 0 if low <= address <= high - size else 1 << lane
-                low = high = 0
-                if not is_store:
-                    fill_bytes(mine, 0, size)
-                continue
-        offset = address - origin
-        if offset & (align - 1):
+        address, lane = addresses[at], owners[at]
+        place, origin, low, high = _locate(m, address, lane)
+        if not low <= address <= high - size:
+            first_outside = first_outside if outside else address
+            outside |= 1 << lane
+            if kind < state.WRITE:
+                fill_bytes(data + at * size, 0, size)
+            continue
+        if (address - origin) & (align - 1):
             first_misaligned = first_misaligned if misaligned else address
             misaligned |= 1 << lane
-        if region.cells and is_observed:
-            observe(m, region, offset, size, kind, mine, lane)
-        if region.marks:
-            _mark(region, offset, size, state.WAS_WRITTEN if is_store else state.WAS_READ)
-        if is_store:
-            copy_bytes(region.host + offset, mine, size)
-        else:
-            copy_bytes(mine, region.host + offset, size)
+        _reach_region(m, region_at(place, 0), origin, at, at + 1, size, kind, data)
     if outside:
         report(m, state.OUT_OF_BOUNDS, site, first_outside, outside, size)
     if misaligned:
@@ -155,13 +187,16 @@ def access(machine: int, count: int, size: int, align: int, kind: int, data: int
         checker_at(m.checker, 0).serial += 1
     if m.bank_log and kind != state.POKE and codes.LOAD <= step_at(m.step, 0).op <= codes.COPY:
         _log_banks(m, count, size)
-    # The usual sizes are spelt out, so that their loops are compiled with a constant.
-    if size == codes.PIECE:
-        _reach(m, count, codes.PIECE, align, kind, data)
-    elif size == 4:
-        _reach(m, count, 4, align, kind, data)
+    addresses = int64s(m.addresses)
+    lowest = highest = any_bits = addresses[0]
+    for at in range(count):
+        lowest, highest, any_bits = min(lowest, addresses[at]), max(highest, addresses[at]), any_bits | addresses[at]
+    place, origin, low, high = _locate(m, lowest, 0)
+    is_sound = low <= lowest and highest <= high - size and not (any_bits | origin) & (align - 1)
+    if count and is_sound and low != codes.LOCAL_WINDOW:  # each lane has its own local memory
+        _reach_region(m, region_at(place, 0), origin, 0, count, size, kind, data)
     else:
-        _reach(m, count, size, align, kind, data)
+        _reach_one_by_one(m, count, size, align, kind, data)
     return 0
 
 
@@ -179,8 +214,14 @@ def reach_one(m: Record, address: int, lane: int, size: int, align: int, kind: i
 @subroutine
 def list_addresses(m: Record, wave: Record, row: int, space: int, offset: int, mask: int) -> int:
     """Fill m.addresses and m.owners from the register at `row`, for the lanes of the mask. Return how many they are."""
-    given, addresses, owners, count = int64s(row), int64s(m.addresses), int32s(m.owners), 0
-    for lane in range(m.lanes):
-        addresses[count], owners[count] = generic(wave, space, given[lane] + offset), lane
+    given, addresses, owners, lanes = int64s(row), int64s(m.addresses), int32s(m.owners), m.lanes
+    rank = wave.rank
+    for lane in range(lanes):
+        addresses[lane], owners[lane] = _generic(rank, space, given[lane] + offset), lane
+    if is_whole(m, mask):
+        return lanes
+    count = 0
+    for lane in range(lanes):
+        addresses[count], owners[count] = addresses[lane], lane
         count += mask >> lane & 1
     return count

@@ -8,15 +8,18 @@ with the same past share their nodes, so a step that touches thousands of bytes 
     waves 1 and 2 load        cell -> READ 2 -> READ 1 -> WRITE 0      each must come after WRITE 0
     wave 0 stores again       cell -> WRITE 0                          it must come after all three
 
+A cell stands for 16 bytes until some access to its region splits such a group, and then for as many as are never split.
+
 A store that changes no bit cannot disturb anything before it. It is a REWRITE, and counts as a read. If nothing orders
 it after the last write it is a CO_WRITE, and a later read may rely on either of the two.
 """
 
 from emu.compiled.compiler import addressed, call, inlined, subroutine
-from emu.compiled.pointers import Record, int32s, int64s, uint8s
+from emu.compiled.pointers import Record, int32s, int64s, read, write
 from emu.machine.bytecode import codes
 from emu.machine.interpreter import state
 from emu.machine.interpreter.clocks import is_known, is_over
+from emu.machine.interpreter.lanes import first_lane
 from emu.machine.interpreter.state import (
     ATOMIC_READ,
     ATOMIC_WRITE,
@@ -25,6 +28,7 @@ from emu.machine.interpreter.state import (
     REWRITE,
     UPDATE,
     WRITE,
+    cell_count,
     checker_at,
     machine_at,
     node_at,
@@ -200,28 +204,6 @@ def transition(machine: int, head: int, kind: int, starts_blank: int, address: i
 
 
 @inlined
-def _run_length(cells: int, size: int) -> int:
-    """How many cells in a row hold the same node. With a constant size, the first loop is one vector comparison."""
-    values, different = int32s(cells), 0
-    for at in range(size):
-        different |= values[at] ^ values[0]
-    if not different:
-        return size
-    length = 1
-    while values[length] == values[0]:
-        length += 1
-    return length
-
-
-@inlined
-def _same_bytes(first: int, second: int, size: int) -> bool:
-    different = 0
-    for at in range(size):
-        different |= uint8s(first)[at] ^ uint8s(second)[at]
-    return different == 0
-
-
-@inlined
 def _next_head(m: Record, region: Record, head: int, kind: int, address: int, lane: int) -> int:
     node = _node(m, head)
     key = (checker_at(m.checker, 0).serial * 2 + (kind == REWRITE)) * 2 + region.starts_blank
@@ -235,30 +217,43 @@ def _next_head(m: Record, region: Record, head: int, kind: int, address: int, la
 
 
 @subroutine
-def _observe_runs(m: Record, region: Record, offset: int, size: int, kind: int, data: int, lane: int) -> None:
-    end = offset + size
-    while offset < end:
-        cells = region.cells + 4 * offset
-        length = _run_length(cells, min(end - offset, codes.PIECE))
-        _observe_run(m, region, offset, length, kind, data, lane)
-        offset += length
-        data += length
+def _refine(region: Record, grain: int) -> None:
+    """From the end, so that each cell is read before it is overwritten."""
+    cells, coarser_by = int32s(region.cells), region.grain - grain
+    region.grain = grain
+    for cell in range(cell_count(region) - 1, -1, -1):
+        cells[cell] = cells[cell >> coarser_by]
 
 
 @inlined
-def _observe_run(m: Record, region: Record, offset: int, size: int, kind: int, data: int, lane: int) -> None:
-    cells = int32s(region.cells + 4 * offset)
-    if kind == WRITE and _same_bytes(region.host + offset, data, size):
-        kind = REWRITE
-    following = _next_head(m, region, cells[0], kind, region.start + offset, lane)
-    for at in range(size):
-        cells[at] = following
+def _overwrite(place: int, data: int, size: int) -> bool:
+    """Return whether that changed anything. `size` is a power of two, up to 16."""
+    word = min(size, 8)
+    first, last = read(data, word), read(data + size - word, word)
+    is_new = (first != read(place, word)) | (last != read(place + size - word, word))
+    write(place, word, first)
+    write(place + size - word, word, last)
+    return is_new
 
 
-@inlined
-def observe(m: Record, region: Record, offset: int, size: int, kind: int, data: int, lane: int) -> None:
-    """Note an access before it is made. `data` is the address of what a store is about to write."""
-    if size <= codes.PIECE and _run_length(region.cells + 4 * offset, size) == size:
-        _observe_run(m, region, offset, size, kind, data, lane)
-    else:
-        _observe_runs(m, region, offset, size, kind, data, lane)
+@subroutine
+def observe(m: Record, region: Record, origin: int, first: int, end: int, size: int, kind: int, data: int) -> None:
+    """Note some of m.addresses before they are reached. An ordinary store is also made, so that later lanes see it."""
+    addresses, owners, any_bits = int64s(m.addresses), int32s(m.owners), size
+    for at in range(first, end):
+        any_bits |= addresses[at] - origin
+    if any_bits & ((1 << region.grain) - 1):
+        _refine(region, first_lane(any_bits))
+    cells, grain, host = int32s(region.cells), region.grain, region.host
+    last_head = last_kind = following = -1
+    for at in range(first, end):
+        offset, within = addresses[at] - origin, 0
+        while within < size:
+            cell, own_kind = (offset + within) >> grain, kind
+            if kind == WRITE and not _overwrite(host + offset + within, data + at * size + within, 1 << grain):
+                own_kind = REWRITE
+            if cells[cell] != last_head or own_kind != last_kind:
+                last_head, last_kind = cells[cell], own_kind
+                following = _next_head(m, region, last_head, own_kind, region.start + offset + within, owners[at])
+            cells[cell] = following
+            within += 1 << grain

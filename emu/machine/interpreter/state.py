@@ -109,7 +109,8 @@ class Region:
     is_watched: int  # Python has kept its contents, and has given it cells and marks if they are wanted
     was_read: int
     starts_blank: int  # reading it before it is written is a finding
-    cells: int  # an int32 for each byte: the last AccessNode, or 0
+    cells: int  # int32: the last AccessNode, or 0. There is room for one for each byte
+    grain: int  # log2 of the bytes that a cell stands for
     marks: int  # a byte for each byte, of WAS_READ and WAS_WRITTEN
 
 
@@ -200,6 +201,7 @@ RELEASES = 1024
 BUFFER_BYTES = 1 << 18  # more than any shared memory, so that it holds any copy
 MOST_PLACES = BUFFER_BYTES // codes.PIECE
 BANK_LOG_ROWS, BANK_LOG_HEAD = 4096, 2  # a row is the site and the size, and then an offset for each lane
+COARSEST_GRAIN = 4
 WAS_READ, WAS_WRITTEN = 1, 2
 
 # Kinds of access. Those from WRITE on store.
@@ -237,6 +239,11 @@ REPORT, WATCH, COLLECT, CALL, FLUSH_BANK_LOG = range(5)
     HALTED,
     FINDINGS,
 ) = range(24)
+
+
+@inlined
+def cell_count(region: Record) -> int:
+    return (region.size + (1 << region.grain) - 1) >> region.grain
 
 
 @inlined

@@ -7,9 +7,9 @@ import numpy as np
 from emu.compiled.pointers import new
 from emu.machine.interpreter import state
 
-FIRST_SIZE = 1 << 12
+FIRST_SIZE, LEAST_LATER_SIZE = 1 << 12, 1 << 14  # most launches are small, and never collect
 NO_NODE, BEFORE_LAUNCH = 0, 1  # the second stands for whatever wrote an array's first contents
-CELLS_PER_NODE = 64  # keeps the time spent on collecting in proportion to the time between collections
+CELLS_PER_NODE = 16  # keeps the time spent on collecting in proportion to the time between collections
 CELLS_AT_ONCE = 1 << 20
 
 
@@ -27,7 +27,7 @@ class NodePool:
         in_use = np.zeros(len(self.nodes), bool)
         in_use[[NO_NODE, BEFORE_LAUNCH]] = True
         cell_count = 0
-        for cells in map(np.ravel, cell_arrays):
+        for cells in cell_arrays:
             cell_count += len(cells)
             for first in range(0, len(cells), CELLS_AT_ONCE):
                 part = cells[first : first + CELLS_AT_ONCE]
@@ -40,6 +40,7 @@ class NodePool:
         # What a node remembers of the present access may name a node that is now free.
         self.nodes["memo_key"] = np.minimum(self.nodes["memo_key"], 0)
         size = max(len(self.nodes), 2 * int(in_use.sum()), cell_count // CELLS_PER_NODE)
+        size = max(size, LEAST_LATER_SIZE) if cell_count else size
         added = np.arange(len(self.nodes), size)
         if len(added):
             self.nodes = np.concatenate([self.nodes, np.zeros(len(added), state.AccessNode)])

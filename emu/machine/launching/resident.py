@@ -55,7 +55,7 @@ class Resident:
         """`common` has the fields that all the residents of a thread share."""
         self._kernel, self._shape, self._arena = kernel, shape, Arena()
         self._is_checked = bool(common["checker"])
-        self.cells: list[np.ndarray] = []  # of shared and local memory
+        self.shadows: list[tuple[np.void, np.ndarray]] = []  # each Region that has cells, with them
         code, groups = kernel.code, math.prod(shape.cluster)
         self.wave_count = waves_in_cluster(kernel, shape)
         has_phases = (code.steps["op"] == codes.PHASE_INIT).any()
@@ -142,8 +142,9 @@ class Resident:
         regions["start"], regions["host"], regions["size"] = starts, row_addresses(memories), memories.shape[1]
         regions["is_writable"] = regions["starts_blank"] = 1
         if self._is_checked:
-            self.cells.append(self._arena.array(memories.shape, np.int32))
-            regions["cells"] = row_addresses(self.cells[-1])
+            cells = self._arena.array(memories.shape, np.int32)
+            regions["cells"] = row_addresses(cells)
+            self.shadows += zip(regions, cells, strict=True)
         return int(regions.ctypes.data)
 
     @property

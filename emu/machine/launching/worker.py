@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from emu.integers import ceil_div
 from emu.machine.bytecode import codes
 from emu.machine.interpreter import loop, memory, shadow, state, steps
 from emu.machine.launching.address_space import Allocation
@@ -47,7 +48,7 @@ class Worker:
         self.contended_sites: set[int] = set()
         self.output: list[str] = []
         self.marks: dict[Allocation, np.ndarray] = {}
-        self._cells: list[np.ndarray] = []
+        self._shadows: list[tuple[np.void, np.ndarray]] = []  # each Region that has cells, with them
         self._problem: BaseException | None = None
         kernel, code = job.kernel, job.kernel.code
         self.executed = self._arena.array(len(code.steps), np.uint8)
@@ -67,7 +68,7 @@ class Worker:
             "addresses": self._arena.address(state.MOST_PLACES),
             "owners": self._arena.address(state.MOST_PLACES, np.int32),
             "buffer": self._arena.address(state.BUFFER_BYTES, np.uint8),
-            "staging": self._arena.address(codes.SLOTS * codes.SLOT_BYTES, np.uint8),
+            "staging": self._arena.address(codes.SLOTS * codes.SLOT_PITCH, np.uint8),
             "scratch": self._arena.address(max(code.scratch_bytes, LEAST_SCRATCH), np.uint8),
             "bank_log": self.banks.log.ctypes.data if self.banks else 0,
             "checker": self._pool.address if self._pool else 0,
@@ -101,11 +102,11 @@ class Worker:
         if not self.job.check:
             return
         cells = np.zeros(allocation.size, np.int32)
-        if allocation.outputs:
-            region["starts_blank"] = 1
-            cells[:] = np.where(_blank_bytes(allocation), np.int32(NO_NODE), np.int32(BEFORE_LAUNCH))
-        region["cells"] = cells.ctypes.data
-        self._cells.append(cells)
+        region["cells"], region["grain"] = cells.ctypes.data, state.COARSEST_GRAIN
+        region["starts_blank"] = bool(allocation.outputs)
+        if allocation.outputs and not (blank := _blank_bytes(allocation)).all():
+            cells[:], region["grain"] = np.where(blank, np.int32(NO_NODE), np.int32(BEFORE_LAUNCH)), 0
+        self._shadows.append((region, cells))
 
     def new_resident(self) -> Resident:
         self.residents.append(Resident(self.job.kernel, self.job.shape, self._common))
@@ -182,7 +183,8 @@ class Worker:
 
     def _collect(self) -> None:
         assert self._pool
-        self._pool.collect([*self._cells, *(cells for each in self.residents for cells in each.cells)])
+        shadows = [*self._shadows, *(shadow for each in self.residents for shadow in each.shadows)]
+        self._pool.collect(cells[: ceil_div(len(cells), 1 << int(region["grain"]))] for region, cells in shadows)
 
     def _flush_bank_log(self) -> None:
         if self.banks:

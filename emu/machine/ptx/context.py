@@ -72,6 +72,9 @@ class PtxContext:
         # The start of the frame; where the last call returns to, and where this function does; the carry flag.
         self.frame, self.link, self.own_link, self.carry = (self.code.variable() for _ in range(4))
         self.factors: dict[Statement, tuple[int, int]] = {}  # of products that a later add takes
+        self.recent: dict[
+            Any, Any
+        ] = {}  # what unguarded instructions with the present opcode, in a row, have worked out
         self.epilogue = BasicBlock()
         self._registers: dict[PtxRegister, int] = {}
         self._blocks: dict[PtxLabel | PtxFunction, BasicBlock] = {}

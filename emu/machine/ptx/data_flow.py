@@ -11,7 +11,7 @@ A multiply and an add with no rounding modifier may become one fused multiply-ad
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from emu.machine.ptx.form import FLOATS, ROUNDINGS
@@ -94,6 +94,32 @@ class DataFlow:
         return isinstance(operand, int | FloatLiteral) or (
             isinstance(operand, PtxRegister) and operand in self.constants
         )
+
+    def is_true(self, operand: Any) -> bool:
+        """Whether a predicate is sure to hold, in the two ways that compilers write that."""
+        value = self._literal(operand)
+        definition = self._only_definition(operand)
+        if definition and definition.opcode.startswith("setp.ne.") and definition.operands[2:] == [0]:
+            value = self._literal(definition.operands[1])
+        return value is not None and value & 1 == 1
+
+    def _literal(self, operand: Any) -> int | None:
+        definition = self._only_definition(operand)
+        if definition and definition.opcode.startswith("mov."):
+            operand = definition.operands[-1]
+        return operand if isinstance(operand, int) else None
+
+    def _only_definition(self, operand: Any) -> Statement | None:
+        found = self._definitions.get(operand, []) if isinstance(operand, PtxRegister) else []
+        return found[0] if len(found) == 1 and found[0].guard is None and found[0].operands[0] is operand else None
+
+    @cached_property
+    def _definitions(self) -> dict[PtxRegister, list[Statement]]:
+        found: dict[PtxRegister, list[Statement]] = {}
+        for statement, (written, _) in self._touched.items():
+            for register in written:
+                found.setdefault(register, []).append(statement)
+        return found
 
     def _outliving(self, blocks: list[list[Statement]]) -> set[PtxRegister]:
         """Registers that some block reads before it has written them."""

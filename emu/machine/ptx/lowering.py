@@ -116,6 +116,7 @@ class _FunctionLowering:
             if isinstance(item, Statement):
                 self._lower(item)
             elif item.is_used:
+                context.recent.clear()
                 context.code.place(context.block(item))
         calls.leave(context)
 
@@ -129,6 +130,9 @@ class _FunctionLowering:
         if statement.opcode not in self.lowerers:
             self.lowerers[statement.opcode] = lowerer_for(statement)
         name, lowerer = self.lowerers[statement.opcode]
+        previous = context.form.statement
+        if previous.opcode != statement.opcode or previous.guard or statement.guard:
+            context.recent.clear()
         form = self._begin(statement, name)
         if self.written_for < lowerer.since:
             raise form.malformed(f"needs sm_{lowerer.since}, but the text is for sm_{self.written_for}")

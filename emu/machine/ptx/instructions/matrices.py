@@ -41,8 +41,7 @@ def registers_of(c: PtxContext, operand: Operand, given: Any) -> list[int]:
 
 def _multiply(c: PtxContext, op: Instruction, d: Any, given: dict[str, Any]) -> None:
     operands = {name: registers_of(c, op.operands[name], each) for name, each in given.items()}
-    c.converge()
-    c.code.multiply(op, operands, [c.destination(each) for each in c.vector(d, op.d.registers)])
+    c.code.multiply(op, operands, [c.destination(each) for each in c.vector(d, op.d.registers)], flags=codes.WHOLE_WAVE)
 
 
 @cache
@@ -76,41 +75,46 @@ def mma(c: PtxContext, form: Opcode) -> None:
 
 
 @cache
-def _rows_to_fragments(count: int, is_transposed: bool, is_store: bool) -> Transfer:
-    """Lane 8j + r has row r of matrix j in four registers. In a fragment, lane 4r + p has that row's p-th pair."""
+def _fragments_to_rows(count: int, is_transposed: bool) -> Transfer:
+    """In a fragment, lane 4r + p has the p-th pair of row r. Lane 8j + r gets row r of matrix j, in four registers."""
     matrix, row, column = np.indices((count, 8, 8))
     in_rows = (column // 2 * LANES + 8 * matrix + row) * 32 + column % 2 * 16
     row, column = (column, row) if is_transposed else (row, column)
-    in_fragments = (matrix * LANES + 4 * row + column // 2) * 32 + column % 2 * 16
-    return Transfer(*((in_fragments, in_rows) if is_store else (in_rows, in_fragments)), bits=16, size=2)
+    return Transfer(16 * (64 * matrix + 8 * row + column), in_rows, bits=16, size=2)
 
 
 @lowers("ldmatrix", since=75)
 @lowers("stmatrix", since=90)
 def move_matrices(c: PtxContext, form: Opcode) -> None:
+    """Eight rows that are loaded one after another lie just as a fragment does."""
     form.skip(("sync", "aligned", "b16"))
     form.required(("m8n8",))
-    count, is_store = int(form.required(("x1", "x2", "x4"))[1]), form.name == "stmatrix"
+    count, is_store, is_transposed = (
+        int(form.required(("x1", "x2", "x4"))[1]),
+        form.name == "stmatrix",
+        form.has("trans"),
+    )
     fragments, address = form.operands(2)[:: -1 if is_store else 1]
     register, offset, space = c.memory_operand(address, space_of(c, form))
-    fields = {"space": space, "immediate": offset, "size": 4, "align": 16}
-    moves, rows = _rows_to_fragments(count, form.has("trans"), is_store), [c.code.temporary() for _ in range(4)]
+    fields = {"space": space, "immediate": offset, "align": 16}
+    has_a_row = c.code.per_lane([lane < 8 * count for lane in range(LANES)])
     c.converge()
     if is_store:
-        c.code.rearrange(moves, c.read_all(c.vector(fragments, count), "b32"), rows)
-    with c.code.where(c.code.per_lane([lane < 8 * count for lane in range(LANES)])):
-        if is_store:
-            c.code.emit(codes.STORE, (), (register, *rows), **fields)
-        else:
-            c.code.emit(codes.LOAD, rows, (register,), **fields)
-    if not is_store:
-        c.code.rearrange(moves, rows, [c.destination(each) for each in c.vector(fragments, count)])
+        rows = [c.code.temporary() for _ in range(4)]
+        c.code.rearrange(_fragments_to_rows(count, is_transposed), c.read_all(c.vector(fragments, count), "b32"), rows)
+        with c.code.where(has_a_row):
+            c.code.emit(codes.STORE, (), (register, *rows), size=4, **fields)
+    else:
+        with c.code.where(has_a_row):
+            c.code.emit(codes.LOAD, (), (register,), size=16, **fields)
+        results = [c.destination(each) for each in c.vector(fragments, count)]
+        c.code.rearrange(_transposition(count) if is_transposed else None, (), results)
 
 
 @cache
-def _transposition() -> Transfer:
-    row, column = np.indices((8, 8))
-    return Transfer(16 * (8 * row + column), 16 * (8 * column + row), bits=16, size=2)
+def _transposition(count: int) -> Transfer:
+    matrix, row, column = np.indices((count, 8, 8))
+    return Transfer(16 * (64 * matrix + 8 * row + column), 16 * (64 * matrix + 8 * column + row), bits=16, size=2)
 
 
 @lowers("movmatrix", since=75)
@@ -118,7 +122,7 @@ def transpose(c: PtxContext, form: Opcode) -> None:
     form.skip(("sync", "aligned", "m8n8", "trans", "b16"))
     d, a = form.operands(2)
     c.converge()
-    c.code.rearrange(_transposition(), [c.read(a, "b32")], [c.destination(d)])
+    c.code.rearrange(_transposition(1), [c.read(a, "b32")], [c.destination(d)])
 
 
 def shape_of(form: Opcode) -> tuple[int, int, int]:

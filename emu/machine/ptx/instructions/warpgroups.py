@@ -10,6 +10,7 @@ from emu.catalog import instruction
 from emu.isa import Instruction
 from emu.layout import Layout
 from emu.machine.bytecode import codes
+from emu.machine.bytecode.builder import SharedTile
 from emu.machine.ptx.context import LANES, PtxContext
 from emu.machine.ptx.form import Opcode, lowers
 from emu.machine.ptx.instructions.copies import GROUPS
@@ -33,7 +34,7 @@ def in_memory(operand: Operand, along_k: int, is_transposed: bool) -> Operand:
 
 @cache
 def piece_table(rows: int, k: int, size: int, is_transposed: bool, shares: int) -> np.ndarray:
-    """For a GATHER of `rows` along M or N: [swizzle, share, piece, (bytes, leading offsets, stride offsets)]."""
+    """For a GATHER of `rows` along M or N: [swizzle and share, (bytes, leading offsets, stride offsets), piece]."""
     tables = []
     for width in SWIZZLE_WIDTHS:
         for first in range(0, shares * rows, rows):
@@ -45,12 +46,19 @@ def piece_table(rows: int, k: int, size: int, is_transposed: bool, shares: int) 
             within, atoms_along, atoms_down = line % 8 * width + along % width, along // width, line // 8
             is_crossed = is_transposed and width == codes.PIECE
             steps = (atoms_down, atoms_along) if is_crossed else (atoms_along, atoms_down)
-            tables.append(np.stack([within, *steps], axis=-1).reshape(-1, 3))
+            tables.append(np.reshape([within, *steps], (3, -1)))
     return np.array(tables, np.int32)
 
 
-def _gather(c: PtxContext, slot: int, descriptor: int, table: np.ndarray) -> None:
-    shares = len(table) // len(SWIZZLE_WIDTHS)
+def _tile(c: PtxContext, descriptor: Any, table: np.ndarray) -> SharedTile:
+    """Neighbours that name one descriptor get the same tile, so that it is read only once."""
+    key = c.read(descriptor), len(table) // len(SWIZZLE_WIDTHS)
+    if key not in c.recent:
+        c.recent[key] = _decoded(c, *key)
+    return SharedTile(c.recent[key], table, codes.BY_PROXY)
+
+
+def _decoded(c: PtxContext, descriptor: int, shares: int) -> tuple[int, ...]:
     start, leading, stride = (c.compute("shift_left", c.field(descriptor, at, 14), c.constant(4)) for at in (0, 16, 32))
     swizzle = c.field(descriptor, 62, 2)
     which = (
@@ -58,9 +66,7 @@ def _gather(c: PtxContext, slot: int, descriptor: int, table: np.ndarray) -> Non
     )
     masks = c.constant(sum(width // codes.PIECE - 1 << 4 * at for at, width in enumerate(SWIZZLE_WIDTHS)))
     mask = c.compute("unpack", masks, c.compute("shift_left", swizzle, c.constant(2)), bits=4)
-    reads = start, leading, stride, which, mask, c.field(descriptor, 49, 3)
-    flags = codes.IN_BACKGROUND | codes.BY_PROXY
-    c.code.emit(codes.GATHER, reads=reads, immediate=slot, size=table.shape[1], table=table, flags=flags)
+    return start, leading, stride, which, mask, c.field(descriptor, 49, 3)
 
 
 @cache
@@ -103,21 +109,16 @@ def multiply(c: PtxContext, form: Opcode) -> None:
     op = _share(whole, None if a_is_in_registers else a_order, b_order, (a_sign, b_sign))
     size = op.a.format.bits // 8
 
-    c.converge()
+    results = [c.destination(each) for each in c.vector(d, op.d.registers)]
+    operands: dict[str, Any] = {"b": _tile(c, b, piece_table(op.n, op.k, size, b_order, 1)), "c": results}
     if a_is_in_registers:
-        c.code.stage(codes.A, registers_of(c, op.a, a), flags=codes.IN_BACKGROUND)
+        operands["a"] = registers_of(c, op.a, a)
     else:
-        _gather(c, codes.A, c.read(a), piece_table(ROWS, op.stored_k, size, a_order, WARPS))
-    _gather(c, codes.B, c.read(b), piece_table(op.n, op.k, size, b_order, 1))
+        operands["a"] = _tile(c, a, piece_table(ROWS, op.stored_k, size, a_order, WARPS))
     if op.index:
-        c.code.stage(codes.INDEX, registers_of(c, op.index, index))
-    results, adds = [c.destination(each) for each in c.vector(d, op.d.registers)], c.read(accumulates, "pred")
-    with c.code.where(adds):
-        c.code.stage(codes.C, results, flags=codes.IN_BACKGROUND)
-    with c.code.where(c.compute("equal", adds, codes.ZERO)):
-        c.code.stage(codes.C, [codes.ZERO] * len(results))
-    c.code.multiply_staged(op, frozenset(name for name, operand in op.operands.items() if operand.layout))
-    c.code.unstage(codes.D, results, flags=codes.IN_BACKGROUND)
+        operands["index"] = registers_of(c, op.index, index)
+    adds = None if c.flow.is_true(accumulates) else c.read(accumulates, "pred")
+    c.code.multiply(op, operands, results, accumulates=adds, flags=codes.WHOLE_WAVE | codes.IN_BACKGROUND)
 
 
 @lowers("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group", since=90)
