@@ -9,6 +9,9 @@ from paths import assert_same_bits, gaussian, hard_bits
 
 import emu
 from emu.arithmetic import TruncatingSum
+from emu.arithmetic.factors import Factors
+from emu.arithmetic.loops import sweep
+from emu.arithmetic.loops.arrays import ArrayRunner
 from emu.compiled import float_mode
 
 H100 = emu.instruction("sm_90", inputs="f16")
@@ -253,3 +256,21 @@ FNUZ = emu.instruction("gfx942", inputs="e4m3fnuz")
 def test_refusals(call, message):
     with pytest.raises(emu.Error, match=message):
         call()
+
+
+@pytest.mark.parametrize("m, n", [(1, 203), (203, 1), (203, 2), (19, 70)])
+def test_thin_products_and_every_way_of_storing_the_operands(m, n):
+    # The formats differ, so that a product that is transposed must keep them apart.
+    unit, rng, k = emu.instruction("sm_90", inputs=("e4m3", "e5m2")).arithmetic, np.random.default_rng(7), 320
+    a, b = (emu.to_bits(gaussian(rng, *each)) for each in ((unit.a, (1, m, k)), (unit.b, (1, k, n))))
+    a[0, -1, 5], b[0, 7, -1] = unit.a.largest_bits, unit.b.exponent_mask
+    c = emu.to_bits(gaussian(rng, "f32", (1, m, n)))
+    expected = ArrayRunner(Factors(a, b), c).through(unit)
+    for stored in (
+        lambda x: x,
+        lambda x: x.mT.copy().mT,
+        lambda x: np.pad(x, 3)[3:-3, 3:-3, 3:-3],
+        lambda x: x[:, ::-1].copy()[:, ::-1],
+        lambda x: x.repeat(2, axis=2)[..., ::2],
+    ):
+        assert_same_bits(sweep.run(unit, Factors(stored(a), stored(b)), c, large=True), expected)

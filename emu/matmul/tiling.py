@@ -47,7 +47,8 @@ def compute_in_blocks(
 
 def _cuts(shape: tuple[int, ...], k: int, largest: BlockSize) -> list[tuple[slice, ...]]:
     count, m, n = shape
-    rows, columns = min(m, largest.rows), min(n, largest.columns)
+    rows = min(m, largest.rows)
+    columns = min(n, largest.rows // rows * largest.columns)  # with few rows the time goes to B, best read in long runs
     worth_sharing = largest.small_work // (rows * columns * max(k, 1))
     fitting = largest.rows * largest.columns // (rows * columns)
     items = max(1, min(count, worth_sharing, fitting))

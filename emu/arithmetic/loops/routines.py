@@ -64,6 +64,15 @@ def carried(initial: Vector) -> tuple[Callable[[], Vector], Callable[[Vector], A
     return lambda: Vector(initial.emitter, builder.load(slot), initial.kind), lambda new: builder.store(new.value, slot)
 
 
+def _prefetch(builder: ir.IRBuilder, base: ir.Value, offset: ir.Value, size: int) -> None:
+    """Ask for an element to be brought into the second-level cache. Any address will do: this cannot fault."""
+    pointer, flag = cgutils.voidptr_t, ir.IntType(32)
+    signature = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    address = builder.inttoptr(builder.add(base, builder.mul(offset, WORD(size))), pointer)
+    builder.call(function, [address, flag(0), flag(2), flag(1)])  # for reading, soon, as data
+
+
 def _value(reading: Reading, stored: Vector) -> Vector:
     if reading.format == F16 and has_feature("f16c"):  # one instruction in place of a dozen
         emitter = stored.emitter
@@ -76,7 +85,8 @@ def _value(reading: Reading, stored: Vector) -> Vector:
 def decoder(reading: Reading) -> int:
     """(source, runs, length, source stride, values, exponents, stride) -> whether any value is not ordinary.
 
-    It decodes `runs` runs of `length` elements into two planes. Strides count elements.
+    It decodes `runs` runs of `length` elements into two planes, and prefetches what follows each.
+    Strides count elements.
     """
     is_narrow = reading.format.exponent_bits <= 5  # every finite value is ordinary
 
@@ -93,6 +103,7 @@ def decoder(reading: Reading) -> int:
             for emitter, (start, stop), (get, put) in zip(emitters, pairwise([WORD(0), *ends]), flags, strict=True):
                 with loop(builder, start, stop, emitter.lanes) as at:
                     origin = builder.add(builder.mul(run, source_stride), at)
+                    _prefetch(builder, source, builder.add(origin, length), reading.format.dtype.itemsize)
                     value = _value(reading, emitter.load(source, origin, bits_kind(reading.format)))
                     place = builder.add(builder.mul(run, stride), at)
                     emitter.store(value, values, place)
@@ -105,12 +116,52 @@ def decoder(reading: Reading) -> int:
     return routine(f"decoder {described(reading)}", emit)
 
 
-def tile(unit: Family, columns: int, ordinary: bool, sparsity: tuple[int, int] | None) -> int:
+def transposer(format: Format) -> int:
+    """(source, runs, length, source stride, destination, stride): element j of run i goes to j * stride + i."""
+    kind, size = bits_kind(format), format.dtype.itemsize
+
+    def emit(builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> ir.Value:
+        source, runs, length, source_stride, destination, stride = arguments[:6]
+
+        def move(side: int, some_runs: tuple[ir.Value, ir.Value], elements: tuple[ir.Value, ir.Value]) -> None:
+            """In squares of this side."""
+            emitter = Emitter(builder, side)
+            with loop(builder, *some_runs, side) as run, loop(builder, *elements, side) as at:
+                origins = [builder.add(builder.mul(builder.add(run, WORD(i)), source_stride), at) for i in range(side)]
+                for origin in origins:
+                    _prefetch(builder, source, builder.add(origin, builder.mul(runs, source_stride)), size)
+                for j, row in enumerate(_transposed([emitter.load(source, origin, kind) for origin in origins])):
+                    emitter.store(row, destination, builder.add(builder.mul(builder.add(at, WORD(j)), stride), run))
+
+        most_runs, most_elements = (builder.and_(count, WORD(-NARROW)) for count in (runs, length))
+        move(NARROW, (WORD(0), most_runs), (WORD(0), most_elements))
+        move(1, (WORD(0), most_runs), (most_elements, length))
+        move(1, (most_runs, runs), (WORD(0), length))
+        return WORD(0)
+
+    return routine(f"transposer {kind}", emit)
+
+
+def _transposed(rows: list[Vector]) -> list[Vector]:
+    """A square of side 2**n is transposed by interleaving its upper rows with its lower, n times over."""
+    emitter, half = rows[0].emitter, len(rows) // 2
+
+    def interleaved(x: Vector, y: Vector, first: int) -> Vector:
+        lanes = [lane + offset for lane in range(first, first + half) for offset in (0, len(rows))]
+        mask = ir.Constant(emitter.type("i32"), lanes)
+        return Vector(emitter, emitter.builder.shuffle_vector(x.value, y.value, mask), x.kind)
+
+    for _ in range(half.bit_length()):
+        rows = [interleaved(rows[i], rows[half + i], first) for i in range(half) for first in (0, half)]
+    return rows
+
+
+def tile(unit: Family, columns: int, ordinary: bool, sparsity: tuple[int, int] | None, swapped: bool) -> int:
     """(A's values, exponents, scales, indices, B's values, exponents, scales, D, rows, count, D's stride) -> done.
 
     It chains `count` products into each of rows x columns accumulators. A's planes are [rows, count] and B's are
     [k, columns]. With sparsity (kept, group), each element of A picks its row of B from a group. The ordinary route
-    declines, and changes nothing, if an accumulator is not ordinary.
+    declines, and changes nothing, if an accumulator is not ordinary. If `swapped`, the unit takes A for its b.
     """
     unit, description = without_input_formats(unit)
     bits, real = wide_kinds(unit.accumulator)
@@ -135,7 +186,7 @@ def tile(unit: Family, columns: int, ordinary: bool, sparsity: tuple[int, int] |
                 first = builder.add(builder.mul(row, count), start)
 
                 def load(side: str, plane: str, k: int) -> Vector:
-                    if side == "a":
+                    if side == ("b" if swapped else "a"):
                         return emitter.broadcast(a_planes[plane], builder.add(first, WORD(k)), kinds[plane])
                     b_row = builder.add(start, WORD(k))
                     if sparsity:
@@ -148,7 +199,7 @@ def tile(unit: Family, columns: int, ordinary: bool, sparsity: tuple[int, int] |
             emitter.store(get(), d, builder.mul(row, d_stride))
         return WORD(1)
 
-    return routine(f"{description} {columns} {ordinary} {sparsity}", emit)
+    return routine(f"{description} {columns} {ordinary} {sparsity} {swapped}", emit)
 
 
 def widest_tile(unit: Family) -> int:

@@ -2,6 +2,8 @@
 
 For each slice of k, all of A's rows are decoded into planes (values, exponents and so on). Then, for each panel of B's
 columns, the panel is decoded and meets every band of A's rows. `routines` has the code for one decoding and one tile.
+
+A vector's lanes are columns, so a product with very few is turned into its transpose, B' x A', which has many.
 """
 
 from functools import lru_cache
@@ -23,6 +25,7 @@ from emu.integers import ceil_div, round_up
 BAND = 16  # rows of A that choose their route together
 PANEL = 4096  # decoded elements of B that stay in the first-level cache
 LONGEST_SLICE = 256  # of k; the ordinary route's bounds hold for this many products
+FEW_COLUMNS = 2  # up to which a tile has only one
 WIDEST = 128  # no tile has more columns
 CACHE_LINE = 64
 BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
@@ -36,6 +39,7 @@ class SweepPlan:
     decode_a: int
     decode_b: int
     decode_byte: int  # for scales and indices
+    transpose_b: int  # 0 unless B is stored column by column
     ordinary: int  # 0 if the general route is to do everything
     general: int
     m: int
@@ -45,12 +49,14 @@ class SweepPlan:
     columns: int  # in a panel
     slice_k: int
     spread: int  # rows of B for each stored element of A: more than 1 if A is sparse
+    b_stride: int  # elements from one of B's stored rows or columns to the next
     a_size: int  # bytes in an element
     b_size: int
     value_size: int  # bytes in a decoded value, and in an accumulator
     b_values: int
     b_exponents: int
     b_scales: int
+    b_panel: int  # its bits, transposed
     a_values: int
     a_exponents: int
     a_scales: int
@@ -68,9 +74,31 @@ class Sweep(NamedTuple):
     word: np.dtype  # of an accumulator
 
 
+class Storage(NamedTuple):
+    """How a matrix lies in memory."""
+
+    by_column: bool
+    stride: int  # in elements
+
+
 @lru_cache(maxsize=4096)
-def prepare(unit: Family, m: int, n: int, k: int, sparsity: tuple[int, int] | None, large: bool) -> Sweep:
-    """A large job has both routes on wide tiles. A small one has the general route alone, which compiles sooner."""
+def prepare(
+    unit: Family,
+    m: int,
+    n: int,
+    k: int,
+    sparsity: tuple[int, int] | None,
+    large: bool,
+    *,
+    b_storage: Storage | None = None,
+    swapped: bool = False,
+) -> Sweep:
+    """A large job has both routes on wide tiles. A small one has the general route alone, which compiles sooner.
+
+    B is contiguous unless `b_storage` is given. If `swapped`, A holds the unit's b, and B its a.
+    """
+    a_reading, b_reading = unit.readings[::-1] if swapped else unit.readings
+    by_column, b_stride = b_storage or (False, n)
     columns = _columns(unit, n, large)
     kept, group = sparsity or (1, 1)
     spread = group // kept
@@ -82,6 +110,7 @@ def prepare(unit: Family, m: int, n: int, k: int, sparsity: tuple[int, int] | No
         "b_values": value_size * b_count,
         "b_exponents": 2 * b_count,
         "b_scales": 2 * b_count,
+        "b_panel": b_reading.format.dtype.itemsize * b_count if by_column else 0,
         "a_values": value_size * a_count,
         "a_exponents": 2 * a_count,
         "a_scales": 2 * a_count,
@@ -91,11 +120,12 @@ def prepare(unit: Family, m: int, n: int, k: int, sparsity: tuple[int, int] | No
     *offsets, total = np.cumsum([0, *(round_up(size, CACHE_LINE) for size in sizes.values())]).tolist()
     plan = new(
         SweepPlan,
-        decode_a=routines.decoder(unit.readings[0]),
-        decode_b=routines.decoder(unit.readings[1]),
+        decode_a=routines.decoder(a_reading),
+        decode_b=routines.decoder(b_reading),
         decode_byte=routines.decoder(Reading(format=U8)) if sparsity or unit.scale_format else 0,
-        ordinary=routines.tile(unit, columns, True, sparsity) if large and unit.has_ordinary_route else 0,
-        general=routines.tile(unit, columns, False, sparsity),
+        transpose_b=routines.transposer(b_reading.format) if by_column else 0,
+        ordinary=routines.tile(unit, columns, True, sparsity, swapped) if large and unit.has_ordinary_route else 0,
+        general=routines.tile(unit, columns, False, sparsity, swapped),
         m=m,
         n=n,
         k=k,
@@ -103,8 +133,9 @@ def prepare(unit: Family, m: int, n: int, k: int, sparsity: tuple[int, int] | No
         columns=columns,
         slice_k=slice_k,
         spread=spread,
-        a_size=unit.a.dtype.itemsize,
-        b_size=unit.b.dtype.itemsize,
+        b_stride=b_stride,
+        a_size=a_reading.format.dtype.itemsize,
+        b_size=b_reading.format.dtype.itemsize,
         value_size=value_size,
         **dict(zip(sizes, offsets, strict=True)),
     )
@@ -112,7 +143,7 @@ def prepare(unit: Family, m: int, n: int, k: int, sparsity: tuple[int, int] | No
 
 
 def _columns(unit: Family, n: int, large: bool) -> int:
-    if n <= 2:
+    if n <= FEW_COLUMNS:
         return 1
     columns = routines.NARROW
     while large and columns < min(n, WIDEST, routines.widest_tile(unit)):
@@ -141,11 +172,17 @@ def _decode_rows(plan: Record, scratch: int, a: int, a_scale: int, index: int, f
 def _decode_panel(plan: Record, scratch: int, b: int, b_scale: int, first_k: int, count: int, column: int) -> int:
     """Return whether any of its values is not ordinary."""
     rows, width = plan.spread * count, min(plan.columns, plan.n - column)
-    source, values = plan.spread * first_k * plan.n + column, scratch + plan.b_values
+    row, values = plan.spread * first_k, scratch + plan.b_values
     if b_scale:
-        call(plan.decode_byte, (b_scale + source, rows, width, plan.n, values, scratch + plan.b_scales, plan.columns))
-    exponents = scratch + plan.b_exponents
-    return call(plan.decode_b, (b + plan.b_size * source, rows, width, plan.n, values, exponents, plan.columns))
+        scales = b_scale + row * plan.n + column
+        call(plan.decode_byte, (scales, rows, width, plan.n, values, scratch + plan.b_scales, plan.columns))
+    if plan.transpose_b:
+        source, stride = scratch + plan.b_panel, plan.columns
+        stored = b + plan.b_size * (column * plan.b_stride + row)
+        call(plan.transpose_b, (stored, width, rows, plan.b_stride, source, stride))
+    else:
+        source, stride = b + plan.b_size * (row * plan.b_stride + column), plan.b_stride
+    return call(plan.decode_b, (source, rows, width, stride, values, scratch + plan.b_exponents, plan.columns))
 
 
 @inlined
@@ -225,13 +262,33 @@ def as_bytes(array: np.ndarray | None) -> np.ndarray:
     return NOTHING if array is None else array.ravel().view(NOTHING.dtype)
 
 
+def _storage(matrices: np.ndarray) -> Storage | None:
+    """Of a single matrix whose rows or columns are contiguous, so that it can be read where it lies."""
+    _, down, across = matrices.strides
+    if len(matrices) > 1 or matrices.itemsize not in (down, across) or not matrices.flags.aligned:
+        return None
+    by_column = across != matrices.itemsize
+    return Storage(by_column, (across if by_column else down) // matrices.itemsize)
+
+
 def run(unit: Family, factors: Factors, c: np.ndarray, large: bool | None = None) -> np.ndarray:
     """`large` overrides the choice that the size of the job would make."""
     (batch, m, k), n = factors.a.shape, factors.b.shape[2]
     large = batch * m * n * k >= LARGE if large is None else large
-    plan, scratch_bytes, padded_n, word = prepare(unit, m, n, k, factors.sparsity, large)
+    if large and batch == 1 and n <= FEW_COLUMNS < m and not (factors.sparsity or unit.scale_format):
+        return _run(unit, Factors(factors.b.mT, factors.a.mT), c.mT, large, swapped=True).mT.copy()
+    return _run(unit, factors, c, large, swapped=False)
+
+
+def _run(unit: Family, factors: Factors, c: np.ndarray, large: bool, swapped: bool) -> np.ndarray:
+    (batch, m, k), n = factors.a.shape, factors.b.shape[2]
+    storage = _storage(factors.b) if large else None
+    plan, scratch_bytes, padded_n, word = prepare(
+        unit, m, n, k, factors.sparsity, large, b_storage=storage, swapped=swapped
+    )
     d = np.zeros((batch, m, padded_n), word)
     d[..., :n] = c
-    arrays = (factors.a, factors.b, factors.a_scale, factors.b_scale, factors.index, d)
+    b = factors.b[:, :1, :1] if storage else factors.b  # its address is all that is needed
+    arrays = (factors.a, b, factors.a_scale, factors.b_scale, factors.index, d)
     _sweep_arrays(sweep(), as_bytes(plan), np.empty(scratch_bytes, np.uint8), batch, *map(as_bytes, arrays))
     return d if d.shape == c.shape and d.dtype == c.dtype else d[..., :n].astype(c.dtype)
