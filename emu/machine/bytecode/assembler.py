@@ -14,15 +14,18 @@ from emu.machine.bytecode.ordering import ordered
 from emu.machine.bytecode.products import write_out_products
 from emu.machine.bytecode.registers import assign_rows
 from emu.machine.bytecode.tracking import Tracked
+from emu.machine.bytecode.unused import drop_unused, readers_of
 from emu.machine.scalar.dispatch import MOST_OPERANDS
 
 MOST_REGISTERS = 1 << 18  # rows in a wave's file
 
 
 def assemble(builder: Builder) -> Code:
-    write_out_products(builder)
     # Called functions come first, so that lanes inside a call run before those that wait after it.
     blocks = [block for function in reversed(builder.functions) for block in ordered(function)]
+    readers = readers_of(blocks)
+    drop_unused(blocks, readers)
+    write_out_products(builder, blocks, readers)
     tracked = Tracked(blocks)
     rows = assign_rows(builder, blocks, tracked.registers)
     count = max(rows.values()) + 1

@@ -71,6 +71,14 @@ class Draft:
     target: "BasicBlock | None" = None
     remarks: tuple[Remark, ...] = ()
 
+    @property
+    def inputs(self) -> list[int]:
+        """Every register that it reads, with its guard and its body's."""
+        found = [self.guard, *self.reads] if self.guard else [*self.reads]
+        for inner in self.body:
+            found += inner.reads
+        return found
+
 
 @dataclass(eq=False)
 class BasicBlock:

@@ -93,6 +93,7 @@ DROPS_OUT = 64  # later phases expect as many arrivals fewer
 AFTER_COPIES = 128  # the arrival stands for the end of the wave's earlier copies
 IN_BACKGROUND = 256  # the queue PRODUCTS does it
 WHOLE_WAVE = 512  # of a CONVERGE: every lane should take part
+UNSEEN = 1024  # of an ATOMIC: nothing reads its result, so it tells the wave nothing. The assembler sets this
 
 # Spaces. All but the first two take 32-bit offsets. CLUSTER has the workgroup's rank in the bits from RANK_SHIFT.
 GENERIC, GLOBAL, SHARED, CLUSTER, LOCAL, CONSTANT = range(6)

@@ -21,7 +21,7 @@ import numpy as np
 from emu.isa import Instruction
 from emu.layout import Layout
 from emu.machine.bytecode import codes
-from emu.machine.bytecode.builder import Builder, Draft, Factor, MatrixStep, SharedTile
+from emu.machine.bytecode.builder import BasicBlock, Builder, Draft, Factor, MatrixStep, SharedTile
 from emu.machine.bytecode.kernel import Remark
 from emu.operand import Operand
 
@@ -37,20 +37,11 @@ SLOTS = {
 Chain = list[Draft]  # each takes the result of the one before
 
 
-def write_out_products(builder: Builder) -> None:
-    """Replace each PRODUCT in the builder's blocks."""
-    blocks = [block for function in builder.functions for block in function]
-    with_products = [block for block in blocks if any(step.op == codes.PRODUCT for step in block.steps)]
-    if with_products:
-        readers = Counter(register for block in blocks for step in block.steps for register in _read_by(step))
-        for block in with_products:
+def write_out_products(builder: Builder, blocks: list[BasicBlock], readers: Counter[int]) -> None:
+    """Replace each PRODUCT. `readers` counts the reads of each register."""
+    for block in blocks:
+        if any(step.op == codes.PRODUCT for step in block.steps):
             block.steps[:] = _written_out(builder, block.steps, readers)
-
-
-def _read_by(step: Draft) -> Iterator[int]:
-    yield from (step.guard, *step.reads) if step.guard else step.reads
-    for inner in step.body:
-        yield from inner.reads
 
 
 def _written_out(builder: Builder, steps: list[Draft], readers: Counter[int]) -> list[Draft]:
@@ -90,7 +81,7 @@ class _HeldProducts:
         if self._first.flags & codes.IN_BACKGROUND and step.op != codes.LANEWISE:
             return False
         writes = [*step.writes, *(register for inner in step.body for register in inner.writes)]
-        is_apart = self._read.isdisjoint(writes) and self._written.isdisjoint([*writes, *_read_by(step)])
+        is_apart = self._read.isdisjoint(writes) and self._written.isdisjoint([*writes, *step.inputs])
         return is_apart and step.op not in (codes.JUMP, codes.JUMP_TO, codes.EXIT)
 
     def can_take(self, step: Draft) -> bool:
@@ -111,7 +102,7 @@ class _HeldProducts:
 
     def take(self, step: Draft) -> None:
         self.chains[tuple(step.writes)] = [*self.chains.pop(step.table.operands["c"], []), step]
-        self._read.update(_read_by(step))
+        self._read.update(step.inputs)
         self._written.update(step.writes)
 
     def steps(self, builder: Builder) -> Iterator[Draft]:

@@ -144,6 +144,9 @@ def _reach_one_by_one(m: Record, count: int, size: int, align: int, kind: int, d
 def _admit(m: Record, region: Record, kind: int, address: int, lane: int) -> bool:
     """Whether an access within a region may go ahead. Arrays are watched only from their first write."""
     if not is_global(address):
+        rank = (address - codes.SHARED_WINDOW) >> codes.RANK_SHIFT
+        if region_of(address) == codes.SHARED_REGION and not int64s(m.live_in_group)[rank]:
+            report(m, state.OWNER_ENDED, step_at(m.step, 0).site, address, 1 << lane, 0)
         return True
     if kind < state.WRITE and kind != state.UPDATE:
         region.was_read = 1

@@ -172,7 +172,7 @@ def transition(machine: int, head: int, kind: int, starts_blank: int, address: i
     is_blank = starts_blank and not first.writer and not first.atomic_time
     if kind == REWRITE and (is_blank or first.atomic_time or not head):
         kind = WRITE
-    if kind in (ATOMIC_READ, UPDATE):
+    if kind == ATOMIC_READ or (kind == UPDATE and step.op == codes.ATOMIC and not step.flags & codes.UNSEEN):
         clock[state.HORIZON] = max(clock[state.HORIZON], first.atomic_time)
     if is_blank and kind < WRITE:
         report(m, state.UNINITIALIZED if is_global else state.BLANK_READ, step.site, address, 1 << lane, 0)

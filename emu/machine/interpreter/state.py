@@ -235,10 +235,11 @@ REPORT, WATCH, COLLECT, CALL, FLUSH_BANK_LOG = range(5)
     BAD_ORIGIN,
     TOO_MANY_PHASES,
     PARTIAL_WAVE,
+    OWNER_ENDED,
     TRAPPED,  # this one and the next come from Python
     HALTED,
     FINDINGS,
-) = range(24)
+) = range(25)
 
 
 @inlined

@@ -18,6 +18,7 @@ OTHER_FILLS = (0xFF, 0x7B)  # NaN in most formats, and a large number in all
 NOT_CHECKED = "The checks were off, so a race that would change the bits was not looked for."
 CAVEATS_OF_WARNINGS = {
     state.STALE_LOAD: "One wave stores a value that others may not have loaded yet.",
+    state.OWNER_ENDED: "The shared memory of a workgroup was reached after it had ended.",
     state.PARTIAL_WAVE: "An instruction that needs the whole wave was run by only some lanes.",
 }
 

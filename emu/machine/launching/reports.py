@@ -79,6 +79,11 @@ OF_ONE_STEP = {
     state.PARTIAL_WAVE: Wording(
         "early-exit", "An instruction that needs the whole wave is run by only some lanes.", is_warning=True
     ),
+    state.OWNER_ENDED: Wording(
+        "early-exit",
+        "{place} is reached after that workgroup has ended. Put a cluster barrier before the kernel's end.",
+        is_warning=True,
+    ),
     state.UNDEFINED_PRODUCT: Wording(
         "trap",
         "The matrix product has no defined result: its sparse indices do not rise, or copies of an input differ.",
