@@ -9,3 +9,7 @@ def ceil_div(dividend: Any, divisor: Any) -> Any:
 
 def round_up(number: Any, multiple: Any) -> Any:
     return ceil_div(number, multiple) * multiple
+
+
+def divisors(number: int) -> list[int]:
+    return [each for each in range(1, number + 1) if number % each == 0]

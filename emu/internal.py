@@ -12,6 +12,8 @@ from emu.arithmetic.chain import Factors, chain, plain_steps
 from emu.arithmetic.families import order
 from emu.arithmetic.family import datapath_of, terms_of
 from emu.arithmetic.float_family import FloatFamily
+from emu.arithmetic.loops.arrays import ArrayRunner
+from emu.arithmetic.loops.c_step import c_step
 from emu.arithmetic.parameters import parameter_of
 from emu.arithmetic.trace import Event, Trace
 from emu.catalog import get_target, products_named
@@ -25,6 +27,7 @@ from emu.matmul.order import ArrayOrder, OrderOfWork
 from emu.matmul.product import Gemm, mixes_blocks
 from emu.matmul.stacked import StackedOrder
 from emu.matmul.tiling import compute_in_blocks
+from emu.sparsity import Sparsity
 from emu.threads import code_identity, completed, require_same_code
 from emu.values import as_array, bits_of, is_unlabelled, to_float64
 from emu.wmma.nvidia.cuda_wmma import SHAPES as CUDA_WMMA_SHAPES

@@ -7,7 +7,7 @@ from paths import assert_routes_agree, assert_routes_agree_on_directed_vectors, 
 
 import emu
 from emu.arithmetic import ExactSum, TruncatingSum
-from golden.bringup.cases.bare_unit import bare_instruction
+from golden.bringup.units.bare_unit import bare_instruction
 
 
 @pytest.mark.parametrize("op", [op for op in catalogue_sample() if not op.sparse or op.a_scale], ids=repr)

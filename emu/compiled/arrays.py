@@ -1,6 +1,6 @@
 """The vector vocabulary on NumPy arrays, worked out at once.
 
-It is far slower than a kernel, but compiles nothing, so a search can try thousands of units. The caller sets the
+It is far slower than a kernel, but compiles nothing for a unit, so a search can try thousands. The caller sets the
 float mode, and silences NumPy's warnings about Inf and NaN.
 """
 
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from emu.compiled.deferred import moves
 from emu.compiled.vector import Emitter, Kind, Vector, size_of
 
 DTYPES: dict[str, Any] = {"bool": np.bool_, "f32": np.float32, "f64": np.float64}
@@ -27,31 +28,33 @@ def _round_half_away(x: np.ndarray) -> np.ndarray:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
-def _fused_f32(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    """The product is exact in f64. The sum is rounded to odd there, after which rounding it to f32 is correct."""
-    product, addend = a.astype(np.float64) * b, c.astype(np.float64)
-    total = product + addend
-    from_addend = total - product
-    error = (product - (total - from_addend)) + (addend - from_addend)
-    bits = total.view(np.int64)
-    odd = (bits + ((bits ^ error.view(np.int64)) >> 63)) | 1
-    return np.where(np.isfinite(total) & (error != 0), odd.view(np.float64), total).astype(np.float32)
+def _fused(*operands: np.ndarray) -> np.ndarray:
+    a, b, c = (np.array(operand) for operand in np.broadcast_arrays(*operands))
+    moves.multiply_add(a, b, c)
+    return c
 
 
-_INTRINSICS: dict[str, Callable[..., Any]] = {"fabs": np.abs, "copysign": np.copysign, "fma": _fused_f32}
+_INTRINSICS: dict[str, Callable[..., Any]] = {"fabs": np.abs, "copysign": np.copysign, "fma": _fused}
 _INTRINSICS |= {"rint": np.rint, "round": _round_half_away, "trunc": np.trunc, "floor": np.floor, "ceil": np.ceil}
 
 
 class ArrayEmitter(Emitter):
-    """A Vector's value is an array with an element for each output, or a NumPy scalar. It has no `fma` in f64."""
+    """A Vector's value is an array with an element for each output, or a NumPy scalar."""
 
     def __init__(self) -> None:
         """There is no builder, and any number of lanes."""
+        self._constants: dict[tuple[str, Kind], Vector] = {}
 
     def of(self, array: np.ndarray, kind: Kind) -> Vector:
         return Vector(self, array.astype(DTYPES[kind]), kind)
 
     def constant(self, number: float, kind: Kind) -> Vector:
+        key = (repr(number), kind)  # as numbers, 0.0 and -0.0 would be one key
+        if key not in self._constants:
+            self._constants[key] = self._new_constant(number, kind)
+        return self._constants[key]
+
+    def _new_constant(self, number: float, kind: Kind) -> Vector:
         if kind[0] == "i":
             half = 1 << (size_of(kind) - 1)
             number = (int(number) + half) % (2 * half) - half

@@ -1,5 +1,8 @@
-// Drives dot4 from the files of `wavemu generate --dots --export hex`, in the current folder.
+// Drives dot4, or with -DUNIT=fma4 that unit, from the files of `wavemu generate --dots --export hex` in this folder.
 // It counts mismatches itself, and writes results.hex so that `wavemu verify` can explain them.
+`ifndef UNIT
+`define UNIT dot4
+`endif
 module testbench;
   import vectors_pkg::*;
   parameter integer BUG = 0;
@@ -14,7 +17,7 @@ module testbench;
   reg [K*B_WIDTH-1:0] b;
   reg [C_WIDTH-1:0] c;
   wire [D_WIDTH-1:0] d;
-  dot4 #(.BUG(BUG)) unit (.clk(clk), .a(a), .b(b), .c(c), .d(d));
+  `UNIT #(.BUG(BUG)) unit (.clk(clk), .a(a), .b(b), .c(c), .d(d));
 
   integer vector, k, wrong = 0;
   initial begin

@@ -13,7 +13,10 @@ import typer
 import emu
 from golden.cli.console import announcing_waits, fail
 
-COMMANDS = ("demo", "run", "launch", "list", "layout", "gemm", "check", "explain", "generate", "verify", "probe")
+COMMANDS = (
+    *("demo", "run", "launch", "list", "layout", "gemm", "check", "explain"),
+    *("generate", "verify", "coverage", "model", "probe"),
+)
 
 BAD_INPUT, CRASHED = 2, 3
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -13,6 +14,7 @@ from rich.progress import Progress
 from rich.text import Text
 
 from emu.errors import printable
+from golden.atomic import replacing
 from golden.cli.flag_wording import in_flags
 
 
@@ -33,6 +35,11 @@ err = _PlainConsole(markup=False, highlight=False, emoji=False, soft_wrap=True, 
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(text.encode())
 
 
 def note(message: str) -> None:

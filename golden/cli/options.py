@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import emu
-from golden.bringup.cases.unit_file import read_unit
+from golden.bringup.units.unit_file import read_unit
 
 Target = Annotated[
     str, typer.Argument(help="A target, such as gfx942, H100 or vortex-tfr, or your unit's .toml.", show_default=False)

@@ -1,7 +1,7 @@
 """The explanation of one output, as an object and as JSON."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -11,7 +11,9 @@ import emu
 from emu import Epilogue, Error, Instruction, Schedule
 from emu.errors import whole_number
 from emu.internal import ArrayOrder, Gemm, float_mode
+from golden.bringup.cases.vectors import Vectors
 from golden.explaining import prose
+from golden.explaining.case_output import one_output
 from golden.explaining.records import Element, ExplainedStep, Number, Operation, floor_log2, is_nan
 from golden.explaining.walk import Walk
 
@@ -20,19 +22,30 @@ MAX_K = 1 << 18
 
 
 def explain(
-    op: Instruction,
+    op: Instruction | Vectors,
     a: Any,
-    b: Any,
+    b: Any = None,
     c: Any = None,
     *,
-    at: tuple[int, ...],
+    at: tuple[int, ...] | None = None,
     schedule: Schedule | None = None,
     epilogue: Epilogue | None = None,
     index: Any = None,
     a_scale: Any = None,
     b_scale: Any = None,
 ) -> "Explanation":
-    """How the output `at` (row, column), after any batch indices, comes about. The rest is as for `emu.gemm`."""
+    """How the output `at` (row, column), after any batch indices, comes about. The rest is as for `emu.gemm`.
+
+    `explain(case, number)` is for a vector of golden ones. A tile also needs `at`: (row, column), after any block.
+    """
+    if isinstance(op, Vectors):
+        if any(given is not None for given in (b, c, schedule, epilogue, index, a_scale, b_scale)):
+            raise Error("A case holds its own operands. Give only a vector's number, and for a tile `at`.")
+        unit, operands, place = one_output(op, a, at)
+        explanation = explain(unit, **operands)
+        return replace(explanation, at=place)
+    if b is None:
+        raise Error("b is missing. Give an instruction, a and b, or a case and a vector's number.")
     whole = Gemm(op, a, b, c, schedule=schedule, epilogue=epilogue, index=index, a_scale=a_scale, b_scale=b_scale)
     axes = (*("batch index" for _ in whole.batch), "row", "column")
     if not isinstance(at, tuple | list) or len(at) != len(axes) or 0 in whole.shape:

@@ -37,7 +37,7 @@ def element(given: Element, digits: int = 12) -> str:
 def heading(op: Instruction, at: tuple[int, ...], steps: list[ExplainedStep]) -> Iterator[str]:
     yield f"D{list(at)} on {op.target} {op.name}"
     yield f"  arithmetic: {op.evidence.arithmetic}; lane maps: {op.evidence.layout}"
-    if steps and (place := steps[-1].result.place):
+    if steps and len(at) > 1 and (place := steps[-1].result.place):
         row, column = at[-2] % op.m, at[-1] % op.n
         yield f"  row {row}, column {column} of its {op.m}x{op.n} tile: lane {place.lane}, register {place.register}"
         yield "  L5 r2.16 means lane 5, register 2 of that operand, from bit 16"

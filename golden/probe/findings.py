@@ -8,6 +8,7 @@ import numpy as np
 
 import emu
 from emu.integers import ceil_div
+from golden.bringup.reporting.junit import JunitCase, junit_document
 from golden.checking import check_registers
 from golden.comparison import is_wrong
 from golden.probe.kernel import ProbeKernel
@@ -28,6 +29,8 @@ class Finding:
     mismatches: int
     kept: Words  # a few tiles, wrong ones before any other
     first: str | None  # the first wrong output, in words
+    identified: str | None = None  # what the GPU's unit was found to be, if it was there to be asked
+    unit: dict[str, Any] | None = None  # the same, for JSON
 
     @classmethod
     def of(cls, kernel: ProbeKernel, words: Words, expected: np.ndarray | None = None) -> "Finding":
@@ -64,7 +67,13 @@ class Finding:
     def to_json(self) -> dict[str, Any]:
         counts = {"outputs": self.outputs, "mismatches": self.mismatches, "first": self.first, "causes": self.causes}
         evidence = {part: str(grade) for part, grade in self.kernel.op.evidence._asdict().items()}
-        return {"name": self.kernel.name, **describe(self.kernel), **counts, "evidence": evidence}
+        return {
+            "name": self.kernel.name,
+            **describe(self.kernel),
+            **counts,
+            "evidence": evidence,
+            "identified": self.unit,
+        }
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,14 @@ class ProbeResults:
     @property
     def mismatches(self) -> int:
         return sum(finding.mismatches for finding in self.findings)
+
+    def to_junit(self) -> str:
+        """A test case for each instruction."""
+        cases = []
+        for each in self.findings:
+            failure = f"{each.mismatches:,} of {each.outputs:,} outputs differ" if each.mismatches else None
+            cases.append(JunitCase(each.kernel.name, failure, "\n".join(filter(None, [each.first, *each.causes]))))
+        return junit_document(f"wavemu probe {self.target}", cases)
 
     def to_json(self) -> dict[str, Any]:
         return {

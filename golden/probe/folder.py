@@ -39,9 +39,13 @@ def write_vectors(folder: Path, kernel: ProbeKernel, outputs: int, seed: int) ->
     # Forms that share a unit would otherwise repeat each other's vectors.
     start = zlib.crc32(kernel.name.encode())
     case = generate(kernel.op, max(tiles_for(kernel.op, outputs), LEAST_TILES), seed, start=start)
-    words = inputs_of(kernel, case).values()
-    _write(folder / f"{kernel.name}.in", b"".join(x.astype("<u4", copy=False).tobytes() for x in words))
+    write_inputs(folder, kernel, case.arrays)
     return case
+
+
+def write_inputs(folder: Path, kernel: ProbeKernel, words: Words) -> None:
+    content = b"".join(words[operand.name].astype("<u4", copy=False).tobytes() for operand in kernel.inputs)
+    _write(folder / f"{kernel.name}.in", content)
 
 
 def inputs_of(kernel: ProbeKernel, case: Case) -> Words:

@@ -4,18 +4,24 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 import emu
 from emu.internal import completed, get_target
+from golden.bringup import identify
 from golden.probe import folder
-from golden.probe.findings import Finding, ProbeResults
+from golden.probe.dot_unit import as_dot_unit
+from golden.probe.findings import Finding, ProbeResults, Words
 from golden.probe.kernel import ProbeKernel
 from golden.probe.toolchains import platform_of
 
 MAX_OUTPUTS = 1 << 22  # of one instruction, and of one program, whose vectors are all in memory at once
 MAX_KERNELS = 24  # in one program, so that the compilers share the cores
+MOST_IDENTIFIED = 8  # units in one run, since each takes seconds
 COMPLAINTS_SHOWN = 20  # lines of a compiler's output
 ELSEWHERE = "To run the probe on another machine, write it with --emit DIR."
 
@@ -104,4 +110,34 @@ def run(
     refusals = {kernel.name: it for kernel, it in zip(kernels, outcomes, strict=True) if isinstance(it, _BuildError)}
     if not findings:
         raise refusals[kernels[0].name]
+    for at in _worth_identifying(findings):
+        findings[at] = _identified(facts["architecture"], findings[at], seed)
     return ProbeResults(target, facts, seed, findings, {name: each.first_error for name, each in refusals.items()})
+
+
+def _worth_identifying(findings: list[Finding]) -> list[int]:
+    """For each unit that the GPU disagrees with, its smallest instruction whose registers are not rearranged."""
+    chosen: dict[object, int] = {}
+    for at, finding in sorted(enumerate(findings), key=lambda pair: pair[1].kernel.op.d.size):
+        if finding.mismatches and not finding.kernel.op.is_modified:
+            chosen.setdefault(finding.kernel.op.arithmetic, at)
+    return list(chosen.values())[:MOST_IDENTIFIED]
+
+
+def _identified(architecture: str, finding: Finding, seed: int) -> Finding:
+    """Ask the GPU for more, through a program of this one instruction. Whatever goes wrong, the finding stands."""
+    kernel = finding.kernel
+    try:
+        with tempfile.TemporaryDirectory() as name:
+            place = Path(name)
+            _build(place, folder.write_program(place, kernel.op.target, architecture, [kernel]))
+
+            def execute(words: Words) -> np.ndarray:
+                folder.write_inputs(place, kernel, words)
+                _run(place)
+                return folder.read_result(place, kernel, len(words["c"]))
+
+            found = identify(kernel.op, as_dot_unit(kernel.op, execute), seed=seed % (1 << 64))
+    except emu.Error as problem:
+        return replace(finding, identified=f"its unit could not be identified: {problem}")
+    return replace(finding, identified=found.summary, unit=found.to_json())

@@ -1,11 +1,13 @@
 """Arithmetics that differ a little from a unit: its mutants, and the suspects when a device disagrees with it."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
-from emu import Error
+from emu import Error, Format
 from emu.arithmetic import Arithmetic, ExactSum, Family, RoundedNetwork, TruncatingSum
+from emu.errors import listing
 from emu.internal import FloatFamily, parameter_of
 from golden.suspects.orders import nearby_orders
 from golden.suspects.rule_changes import RULES, Altered, flushed
@@ -24,21 +26,58 @@ class Neighbour(NamedTuple):
 
 def parameter_steps(unit: Family, reach: int = 1) -> Iterator[Neighbour]:
     """Each parameter changed by up to `reach` of its least steps, nearest first."""
+    for name, parameter in declared_parameters(unit).items():
+        for new in _nearby_values(unit, parameter, effective_value(unit, name), reach):
+            if changed := with_changes(unit, {name: new}):
+                yield Neighbour(_wording(unit, name, new), changed, {name: new})
+
+
+def declared_parameters(unit: Family) -> dict[str, Any]:
+    """The declaration of each parameter that can have an effect in this unit."""
+    found = {declared.name: parameter_of(declared) for declared in fields(unit) if declared.init}
+    return {name: parameter for name, parameter in found.items() if unit.scale_format or not parameter.needs_scales}
+
+
+def effective_value(unit: Family, name: str) -> Any:
+    value, none_means = getattr(unit, name), declared_parameters(unit)[name].none_means
+    return getattr(unit, none_means) if value is None and none_means else value
+
+
+def with_changes(unit: Family, changes: dict[str, Any]) -> Family | None:
+    """None if they change nothing, or if the family refuses them."""
+    try:
+        changed = replace(unit, **changes)
+    except Error:
+        return None
+    return None if changed == unit else changed
+
+
+def _wording(unit: Family, name: str, new: Any) -> str:
+    parameter = declared_parameters(unit)[name]
+    if new is None and parameter.none_means:
+        new = getattr(with_changes(unit, {name: None}) or unit, parameter.none_means)
+    wording = parameter.wording_for.get(new, parameter.wording)
+    return str(wording.format(name=name, new=new, old=effective_value(unit, name)))
+
+
+def as_neighbour(unit: Family | None, other: Family) -> Neighbour:
+    """Any other unit for the same formats, with words for how it differs."""
+    if unit and type(other) is type(unit):
+        changes = {x: getattr(other, x) for x in declared_parameters(unit) if getattr(other, x) != getattr(unit, x)}
+        wordings = [_wording(unit, name, new) for name, new in changes.items()]
+        return Neighbour("; ".join(wordings), other, changes)
+    settings = [f"{name} = {value}" for name, value in settings_of(other).items()]
+    return Neighbour(f"is of the family {type(other).__name__}, with {listing(settings, 'and')}", other, {})
+
+
+def settings_of(unit: Family) -> dict[str, str]:
+    """The parameters that are neither formats nor at their defaults, as TOML writes them."""
+    settings = {}
     for declared in fields(unit):
-        name, parameter = declared.name, parameter_of(declared)
-        if parameter.needs_scales and not unit.scale_format:
-            continue
-        old = getattr(unit, name)
-        if old is None and parameter.none_means:
-            old = getattr(unit, parameter.none_means)
-        for new in _nearby_values(unit, parameter, old, reach):
-            try:
-                changed = replace(unit, **{name: new})
-            except Error:  # the family refuses that value
-                continue
-            if changed != unit:
-                wording = parameter.wording_for.get(new, parameter.wording)
-                yield Neighbour(wording.format(name=name, new=new, old=old), changed, {name: new})
+        value, kind = getattr(unit, declared.name), parameter_of(declared).kind
+        if declared.init and kind != "format" and value != declared.default:
+            settings[declared.name] = hex(value) if kind == "nan" else json.dumps(value)
+    return settings
 
 
 def _nearby_values(unit: Family, parameter: Any, old: Any, reach: int) -> list[Any]:
@@ -119,6 +158,12 @@ def flushing_results(unit: Family, *, inputs_too: bool) -> Family | None:
     return replace(unit, flush_inputs=inputs_too, flush_result=True)
 
 
+def ieee_conventions(accumulator: Format) -> dict[str, Any]:
+    """The parameters that give any floating-point family IEEE 754's defaults, and RISC-V's canonical NaN."""
+    rules = {"rounding": "nearest_even", "zero_sign": "ieee", "overflow": "ieee"}
+    return rules | {"flush_inputs": False, "flush_result": False, "nan": accumulator.ieee_like().nan_bits}
+
+
 def other_designs(unit: Family) -> Iterator[Neighbour]:
     """The usual ways to build a unit for these formats."""
     formats: dict[str, Any] = {"a": unit.a, "b": unit.b, "accumulator": unit.accumulator}
@@ -132,6 +177,7 @@ def other_designs(unit: Family) -> Iterator[Neighbour]:
         ),
         "rounds every product and every addition": (RoundedNetwork, {"depth": 1, "order": "c + p0"}),
         "adds exactly and rounds once": (ExactSum, {"depth": unit.depth}),
+        "adds exactly and rounds once, with IEEE 754's zeros": (ExactSum, {"depth": unit.depth, "zero_sign": "ieee"}),
     }
     for behaviour, (family, parameters) in designs.items():
         try:

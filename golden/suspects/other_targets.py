@@ -1,10 +1,10 @@
 """The catalogue's other units that could have taken the same inputs."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import emu
-from emu import Format, Instruction
+from emu import Instruction
 from emu.arithmetic import Family
 from emu.errors import listing
 from emu.internal import get_target
@@ -21,7 +21,7 @@ class Occurrence(NamedTuple):
 
 
 def other_units(
-    unit: Family, accepts: Callable[[Instruction], bool], lanes: int | None = None
+    unit: Family | None, accepts: Callable[[Instruction], bool], lanes: int | None = None
 ) -> dict[Family, list[Occurrence]]:
     """Each other unit among the instructions that `accepts` passes. A target that can be built for any number of lanes
     is taken to have `lanes` as a rule.
@@ -42,7 +42,7 @@ def other_targets(unit: Family, k: int) -> Iterator[Neighbour]:
     """Those that take exactly the same formats and can add k products."""
 
     def accepts(op: Instruction) -> bool:
-        return _formats(op.arithmetic) == _formats(unit) and k % op.arithmetic.depth == 0
+        return _takes(op.arithmetic, formats_of(unit), k)
 
     for other, occurrences in other_units(unit, accepts).items():
         behaviour = f"behaves as {listing(each.target for each in occurrences)}"
@@ -51,5 +51,16 @@ def other_targets(unit: Family, k: int) -> Iterator[Neighbour]:
         yield Neighbour(behaviour, other, {})
 
 
-def _formats(unit: Family) -> tuple[Format | None, ...]:
-    return unit.a, unit.b, unit.accumulator, unit.scale_format
+def units_for(formats: dict[str, Any], k: int) -> list[Family]:
+    """All of the catalogue's that take these formats and can add k products."""
+    return list(other_units(None, lambda op: _takes(op.arithmetic, formats, k)))
+
+
+def _takes(unit: Family, formats: dict[str, Any], k: int) -> bool:
+    return formats_of(unit) == formats and k % unit.depth == 0
+
+
+def formats_of(unit: Family) -> dict[str, Any]:
+    """Its parameters a, b and accumulator, and scales if it has any."""
+    formats = {"a": unit.a, "b": unit.b, "accumulator": unit.accumulator}
+    return formats | {"scales": unit.scale_format} if unit.scale_format else formats

@@ -9,6 +9,7 @@ import numpy as np
 from emu import Format
 from emu.arithmetic import Arithmetic, Family
 from emu.internal import Factors, chain
+from golden.comparison import is_nan
 
 Change = Callable[[Format, np.ndarray], np.ndarray]
 
@@ -34,10 +35,6 @@ def unsigned_zero(format: Format, bits: np.ndarray) -> np.ndarray:
 def saturated(format: Format, bits: np.ndarray) -> np.ndarray:
     is_infinite = (_magnitude(format, bits) == format.exponent_mask) & (format.specials == "ieee")
     return np.where(is_infinite, (bits & format.sign_bit) | format.largest_bits, bits)
-
-
-def is_nan(format: Format, bits: np.ndarray) -> np.ndarray:
-    return np.asarray((_magnitude(format, bits) > format.exponent_mask) & (format.specials == "ieee"))
 
 
 def with_nan(format: Format, bits: np.ndarray, nan: int | None) -> np.ndarray:

@@ -1,4 +1,6 @@
+import dataclasses
 import json
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -62,9 +64,58 @@ def test_a_traces_lanes_follow_from_its_rows(tmp_path):
     assert wavemu("verify", "vortex-tfr", "run.log", "--format", "bf16").status == 1
 
 
+def test_junit_says_what_the_report_does_whatever_the_units_name():
+    dots = golden.generate_dots(dataclasses.replace(emu.instruction("vortex-tfr", inputs="f16"), name="<a&\x01>"), 20)
+    dots.with_results(dots.d).save("right.npz")
+    dots.with_results(np.roll(dots.d, 1)).save("late.npz")
+    for name, failures in (("right", 0), ("late", 1)):
+        assert wavemu("verify", f"{name}.npz", "--junit", "report.xml").status == failures
+        suite = ElementTree.parse("report.xml").find("testsuite")
+        assert suite.get("failures") == str(failures) and "<a&" in suite.find("testcase").get("name")
+    assert "1 vector late" in suite.find("testcase/failure").text
+
+
+@pytest.mark.parametrize("form", [{"inputs": "f16"}, {"inputs": "mxfp8", "sparse": True}])
+def test_explain_takes_a_case_and_a_number(form):
+    op = emu.instruction("vortex-tfr", **form)
+    dots, tiles = golden.generate_dots(op, 45, k=32), golden.generate(op, 4)
+    assert [golden.explain(dots, number).result.bits for number in range(45)] == dots.arrays["d"].tolist()
+    dots.save("dots.npz")
+    tiles.save("tiles.npz")
+    assert wavemu("explain", "dots.npz", 7).out.startswith("D[7] on vortex-tfr")
+    shown = wavemu("explain", "tiles.npz", 3, "--at", "5,2", "--json").json
+    assert shown["at"] == [3, 5, 2] and int(shown["result"]["bits"], 16) == emu.to_bits(tiles.matrices["d"])[3, 5, 2]
+
+
+def test_coverage_of_arrays_and_of_a_trace_merges_across_runs(tmp_path):
+    op = emu.instruction("vortex-tfr", inputs="f16")
+    dots = golden.generate_dots(op, 60)
+    for name in "abc":
+        np.save(name, getattr(dots, name)[:25])
+    dots.take(slice(25, 60)).export("rest", "hex")
+    assert wavemu("coverage", "vortex-tfr", "a.npy", "b.npy", "c.npy", "-o", "first.json").status == 0
+    files = [f"rest/{name}.hex" for name in "abc"]
+    both = wavemu("coverage", "vortex-tfr", *files, "-f", "f16", "--merge", "first.json", "--json").json
+    assert golden.Coverage.from_json(both) == dots.coverage
+    assert wavemu("coverage", "first.json", "rest", "--json").json == both
+    (tmp_path / "run.log").write_text("FEDP-enq: a_row={0x0, 0x7c00}, b_col={0x0, 0x0}, c_val=0x0\n")
+    assert wavemu("coverage", "vortex-tfr", "run.log", "-f", "f16", "-o", "trace.json").status == 0
+    assert golden.read_trace(op, "run.log").coverage.hit["result: NaN from 0 * Inf"] == 1
+    assert wavemu("coverage", "vortex-tfr", "run.log", "-f", "bf16", "-o", "other.json").status == 0
+    assert "different units" in wavemu("coverage", "trace.json", "other.json").err
+    tiles = golden.generate(op, 2)
+    own = golden.tiles_from(op, tiles.a_regs, tiles.b_regs, tiles.c_regs)
+    assert own.coverage == tiles.coverage and golden.verify(own, tiles.d_regs).ok
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
+        (("explain", "case.npz"), "Say which of the 4 vectors"),
+        (("explain", "case.npz", 4), "from 0 to 3"),
+        (("explain", "H100", "a.npy"), "Give a target and both matrices"),
+        (("coverage", "H100"), "is followed by 0 files"),
+        (("verify", "case.npz", "short.bin", "--follow-up", "case.npz"), "would replace the case"),
         (("generate", "vortex-tfr", "-f", "f16", "--accumulator", "f16", "-o", "x.npz"), "only SimX"),
         (("generate", "vortex-tfr", "-o", "x.npz"), "Say which instruction"),
         ((*DOTS, "-o", "x.npz", "--k", 6), "multiple of the unit's depth"),

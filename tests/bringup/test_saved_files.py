@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 
+import ml_dtypes
 import numpy as np
 import pytest
 from paths import assert_same_bits, plain
@@ -12,6 +13,7 @@ from recordings import OWN
 import emu
 import golden
 from golden.bringup.cases import archive
+from golden.bringup.units import identity
 
 OP = emu.instruction("vortex-tfr", inputs="f16")
 
@@ -30,7 +32,7 @@ def test_a_file_of_format_version_1_loads_for_good():
 
 
 def test_loading_and_comparing_need_no_instruction(saved, monkeypatch):
-    monkeypatch.delattr(emu, "instruction")
+    monkeypatch.delattr(identity, "rebuild")
     case = golden.load(saved)
     assert_same_bits(case.d_regs, golden.generate(OP, 5).d_regs)
     assert golden.verify(case, case.d_regs).ok
@@ -54,6 +56,56 @@ def test_a_changed_unit_is_rebuilt_as_custom_and_a_python_one_is_only_compared(t
     report = golden.verify(tmp_path / "python.npz", np.ones(3, np.uint32))
     assert report.mismatches == 3 and "Python object Plain" in report.notes[0]
     assert golden.load(tmp_path / "python.npz", instruction=plain(OP)).coverage.sampled == 3
+
+
+def with_operand(op, name, **changes):
+    return dataclasses.replace(op, **{name: dataclasses.replace(op.operands[name], **changes)})
+
+
+def in_more_lanes(op, name):
+    """The same entries in the same order, in twice the lanes."""
+    table = op.operands[name].layout.table
+    return with_operand(op, name, layout=emu.Layout(table.reshape(2 * len(table), -1, 3)))
+
+
+def with_inf(op):
+    format = dataclasses.replace(op.a.format, specials="ieee", dtype=np.dtype(ml_dtypes.float8_e4m3))
+    a, unit = dataclasses.replace(op.a, format=format), dataclasses.replace(op.arithmetic, a=format)
+    return dataclasses.replace(op, a=a, arithmetic=unit)
+
+
+SPARSE = emu.instruction("vortex-tfr", inputs="f16", sparse=True)
+CHANGED = {
+    "more lanes": in_more_lanes(OP, "a"),
+    "lanes reversed": with_operand(OP, "b", layout=emu.Layout(OP.b.layout.table[::-1])),
+    "wider slots": with_operand(OP, "a", slot_bits=32),
+    "negated": with_operand(OP, "c", negated=(True, False)),
+    "routed": with_operand(OP, "a", route=(1, 0, 3, 2)),
+    "renamed": dataclasses.replace(OP, target="my chip", name="mma"),
+    "a format under a known name": with_inf(emu.instruction("vortex-tfr", inputs="e4m3")),
+    "beside a mask": in_more_lanes(SPARSE, "b"),
+}
+
+
+@pytest.mark.parametrize("op", CHANGED.values(), ids=CHANGED)
+def test_a_case_keeps_whatever_was_changed_in_its_instruction(op, tmp_path):
+    golden.generate(op, 3).save(tmp_path / "tiles.npz")
+    case = golden.load(tmp_path / "tiles.npz")
+    assert case.instruction == op and case.format_of("a") == op.a.format
+    golden.generate_dots(op, 3).save(tmp_path / "dots.npz")
+    assert golden.load(tmp_path / "dots.npz").instruction == op
+
+
+def test_a_version_1_file_without_its_maps_gets_their_lanes_from_its_registers():
+    case = golden.load(OWN / "case-version-1-16-lanes.npz")  # written by 0.1.0, which read it back with 8 lanes
+    assert "own" not in case.header["instruction"] and case.instruction.lanes == 16
+    assert_same_bits(case.instruction.execute(case.a_regs, case.b_regs, case.c_regs), case.d_regs)
+
+
+def test_an_instruction_with_other_maps_is_not_taken_for_a_cases_own(saved):
+    for op in (CHANGED["more lanes"], CHANGED["lanes reversed"]):
+        with pytest.raises(emu.Error, match="made with other lane maps"):
+            golden.load(saved, instruction=op)
 
 
 def test_no_damaged_byte_changes_what_is_loaded(saved):

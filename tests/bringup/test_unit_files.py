@@ -59,9 +59,42 @@ def test_scaled_tiles_of_a_bare_unit_are_saved_and_rebuilt(read, tmp_path):
     assert_same_bits(op.execute(case.a_regs, case.b_regs, case.c_regs, **case.extras), case.d_regs)
 
 
+def test_four_lines_describe_an_exact_sum_as_ieee_754_would_have_it(read):
+    text = 'family = "ExactSum"\ninputs = "f16"\ndepth = 2\nieee = true\n'
+    a, b = np.float16([[-0.0, -0.0], [np.inf, 0], [1, -1]]), np.float16([[1, 1], [0, 0], [1, 1]])
+    c = np.float32([-0.0, 0, 0])
+    assert emu.to_bits(read(text).dot(a, b, c)).tolist() == [0x80000000, 0x7FC00000, 0]
+    other = read(text + 'rounding = "down"\nnan = 0x7fffffff')
+    assert emu.to_bits(other.dot(a, b, c)).tolist() == [0x80000000, 0x7FFFFFFF, 0x80000000]
+
+
+def test_e4m3_with_inf_is_a_format(read, tmp_path):
+    op = read('family = "ExactSum"\ninputs = "e4m3_inf"\naccumulator = "f16"\ndepth = 2')
+    assert op.dot(emu.from_bits([0x78, 0x77], op.a.format), emu.cast([1, 1], "e4m3_inf")) == np.inf
+    golden.generate_dots(op, 200).save(tmp_path / "case.npz")
+    assert golden.load(tmp_path / "case.npz").coverage.hit["result: Inf from Inf"]
+
+
+def test_lane_maps_are_given_as_index_bits_or_as_tables(read, tmp_path):
+    op = read(
+        BARE + 'shape = [2, 2, 8]\n[Lane-Maps]\nA = { lane = "k2 m0", slot = "k0 k1" }\n'
+        'b = { lane = "n0 k0", slot = "k1 k2", slot_bits = 32 }\nc = [[[0, 0]], [[1, 0]], [[0, 1]], [[1, 1]]]\n'
+    )
+    assert op.lanes == 4 and op.a.layout.locate(1, 6) == [(3, 2)] and op.d.layout.locate(1, 0) == [(1, 0)]
+    assert op.b.layout.locate(5, 0) == [(2, 2)] and op.b.registers == 4
+    golden.generate(op, 3).save(tmp_path / "case.npz")
+    assert golden.load(tmp_path / "case.npz").instruction == op
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (BARE + '[lane_maps]\na = { slot = "k0 k1" }', "lane_maps.a: The lane map of a covers"),
+        (BARE + '[lane_maps]\na = { slot = "k0 k2 k2" }', "lane_maps.a: The lane map of a covers"),
+        (BARE + '[lane_maps]\na = { slot = "k0 k1 n0" }', "n0 is no index bit of this operand"),
+        (BARE + "[lane_maps]\na = [[[0, 0], [0, 7]]]", "has a hole"),
+        (BARE + "[lane_maps]\na = [[[0, 0]], []]", "same number of slots"),
+        (BARE + '[lane_maps]\nx = { slot = "k0" }', "An operand in lane_maps is 'x'"),
         (BARE + 'rounding = "nearest_evn"', "rounding is 'nearest_evn', but must be .* Did you mean 'nearest_even'"),
         (BARE + "fraction_bit = 3", "has no parameter 'fraction_bit'. Did you mean 'fraction_bits'"),
         (BARE.replace("fraction_bits = 24", ""), "needs a value for fraction_bits"),

@@ -73,6 +73,9 @@ def test_one_result_that_an_explanation_does_not_give_rules_it_out():
     results[401] ^= 0x400
     report = golden.verify(dots, results)
     assert not report.explanations and report.smallest is None and "No neighbouring arithmetic" in report.notes[0]
+    fit = report.partial_fit
+    assert (fit.changes, fit.leaves, fit.smallest_failures[0].place) == ({"sticky": "none"}, 1, "vector 401")
+    assert "It leaves 1 wrong" in str(report) and report.to_json()["partial_fit"]["classes"] == {"gross": 1}
 
 
 def test_misplaced_lanes_are_left_to_the_register_check():
@@ -130,60 +133,75 @@ def test_an_x_is_a_mismatch_even_where_zero_is_expected_and_a_short_file_is_an_e
         golden.verify(dots, np.zeros(100))
 
 
-ENQ = "90: tcu FEDP-enq: wid=0, i=0, j=1, m=0, n=0, a_row={0x0, 0x3c00}, b_col={0x0, 0x4000}, c_val=0x0 (#7)\n"
-DEQ = "98: tcu FEDP-deq: wid=0, i=0, j=1, d_val=0x40000000 (#7)\n"
+def test_failures_are_sorted_into_classes_each_with_its_smallest_inputs_and_some_may_be_ignored():
+    dots = golden.generate_dots(TFR, 500)
+    results = dots.arrays["d"].copy()
+    nans, zeros, plain = np.isnan(dots.d), results == 0, np.flatnonzero(np.isfinite(dots.d) & (dots.d > 0))
+    results[nans] = 0xFF800001 + np.arange(nans.sum())
+    results[zeros] = 0x80000000
+    counts = {"nan_payload": nans.sum(), "zero_sign": zeros.sum()}
+    lenient = golden.verify(dots, results, ignore=["NaN payload", "zero-sign"])
+    assert lenient.ok and lenient.ignored == sum(counts.values()) and "ignoring" in str(lenient)
+    assert golden.verify(dots, results, explain=False, ignore="zero_sign").mismatches == counts["nan_payload"]
+    results[plain[:40]] -= 1
+    results[plain[40]] ^= 0x400
+    results[np.flatnonzero(nans)[0]] = 0x7F800000  # an Inf is no NaN, whatever is ignored
+    assert golden.verify(dots, results, explain=False, ignore=list(counts)).mismatches == 42
+    report = json.loads(json.dumps(golden.verify(dots, results).to_json()))
+    assert report["classes"] == counts | {"nan_payload": nans.sum() - 1, "last_bit": 40, "gross": 2}
+    (smallest,) = (each for each in report["smallest_failures"] if each["kind"] == "last_bit")
+    terms = ((dots.a != 0) & (dots.b != 0)).sum(axis=1) + (dots.c != 0)
+    number = int(smallest["place"].removeprefix("vector "))
+    assert number in plain[:40] and len(smallest["terms"]) == terms[number] == terms[plain[:40]].min()
+    assert [int(x, 16) for x in smallest["inputs"]["b"]] == dots.arrays["b"][number].tolist()
+    with pytest.raises(emu.Error, match="must be 'nan_payload' or 'zero_sign'"):
+        golden.verify(dots, results, ignore="last_bit")
 
 
-def trace_of(dots, results):
-    """Two cores log each pair of dot products, and finish them in the other order."""
-    lines = []
-    for at in range(0, len(dots), 2):
-        for core in (0, 1):
-            a, b = (", ".join(map(hex, dots.arrays[x][at + core].view("<u4")[::-1].tolist())) for x in "ab")
-            c = dots.arrays["c"][at + core]
-            inputs = f"a_row={{{a}}}, b_col={{{b}}}, c_val={c:#x}"
-            lines.append(f"{at:>8}: core{core}-tcu FEDP-enq: wid=0, cta_id=2, i=1, j=0, {inputs} (#{at})")
-        lines.append(f"{at + 1:>8}: core0-commit: wid=0, PC=0x80000000")
-        lines += [
-            f"{at + 9:>8}: core{core}-tcu FEDP-deq: wid=0, i=1, j=0, d_val={results[at + core]:#x} (#{at})"
-            for core in (1, 0)
-        ]
-    return "\n".join(lines)
+def test_many_changes_at_once_are_fitted():
+    changes = {"fraction_bits": 21, "rounding": "down", "zero_sign": "ieee", "flush_inputs": True}
+    (found,) = verified(TFR, changed(TFR, **changes), 500).explanations
+    assert found.changes == changes and "rounds the result down" in found.message
 
 
-def test_a_trace_carries_its_own_inputs(tmp_path):
-    (path := tmp_path / "run.log").write_text(ENQ + DEQ)
-    assert golden.verify_trace(TFR, path).outputs == 1 and golden.verify_trace(TFR, path).ok
-    path.write_text(ENQ + DEQ.replace("0x40000000", "0x4000xxxx"))
-    assert golden.verify_trace(TFR, path).failures[0].place == "line 1"
-    for inputs in ("f16", "tf32", "s4"):
-        op = emu.instruction("vortex-tfr", inputs=inputs)
-        case = golden.generate(op, 1)
-        micro = emu.vortex.run_micro_ops(op, case.a_regs[0], case.b_regs[0], case.c_regs[0])[0]
-        a, b = (f"{{{x[1]:#x}, {x[0]:#x}}}" for x in (micro.a, micro.b))
-        path.write_text(f"FEDP-enq: a_row={a}, b_col={b}, c_val={micro.c[0]:#x}\nFEDP-deq: d_val={micro.d[0]:#x}")
-        assert golden.verify_trace(op, path).ok
+def with_a_stuck_bit(op, k):
+    """Multiplier k sees the last bit of a as 1 whenever neither factor is zero."""
+
+    def dut(a, b, c):
+        bits = emu.to_bits(a).copy()
+        bits[:, k] |= (a[:, k] != 0) & (b[:, k] != 0)
+        return op.dot(bits.view(a.dtype), b, c)
+
+    return dut
 
 
-def test_a_trace_of_another_back_end_is_named(tmp_path):
-    dots = golden.generate_dots(TFR, 200)
-    results = emu.instruction("vortex-simx", inputs="f16").dot(dots.a, dots.b, dots.c)
-    (path := tmp_path / "run.log").write_text(trace_of(dots, emu.to_bits(results)))
-    assert "vortex-simx" in messages(golden.verify_trace(TFR, path))[0]
+def test_shrinking_against_the_device_pins_a_stuck_bit_to_its_multiplier():
+    dots, dut = golden.generate_dots(OP, 100), with_a_stuck_bit(OP, 11)
+    failing = golden.verify(dots, dut(dots.a, dots.b, dots.c), explain=False).failing
+    smaller = golden.shrink(dots, dut)
+    assert len(smaller) == len(failing) == golden.verify(smaller, explain=False).mismatches > 10
+    assert (smaller.arrays["a"][:, 11] == dots.arrays["a"][failing, 11]).all()
+    assert ((smaller.arrays["a"] != 0).sum(axis=1) + (smaller.arrays["c"] != 0) == 1).mean() > 0.8
+    assert len(golden.shrink(dots, OP.dot)) == 0
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (ENQ, "1 FEDP-enq lines, from line 1, have no FEDP-deq line"),
-        (DEQ, "line 1: this result has no FEDP-enq line"),
-        (ENQ[:70] + "\n" + DEQ, "line 1: it has no b_col"),
-        (ENQ.replace("3c00", "3cxx") + DEQ, "an input has x or z digits"),
-        (ENQ.replace("{0x0,", "{0x0, 0x0, 0x0,") + DEQ, "has 4 words in a_row"),
-        ("hello\n", "has no FEDP-enq and FEDP-deq lines"),
-    ],
-)
-def test_a_broken_trace_is_refused(text, message, tmp_path):
-    (tmp_path / "run.log").write_text(text)
-    with pytest.raises(emu.Error, match=message):
-        golden.verify_trace(TFR, tmp_path / "run.log")
+def test_a_failure_that_needs_three_terms_is_folded_into_two():
+    a, c = np.float16([[1, 2**-12, 0, 0]]), np.float32([2**-30])
+    smaller = golden.shrink(golden.dots_from(TFR, a, a, c), changed(TFR, sticky="none").dot)
+    assert smaller.a.tolist() == [[1, 0, 0, 0]] and smaller.c.tolist() == [2**-24 + 2**-30]
+
+
+def test_follow_up_tiles_keep_a_failure_in_its_lanes():
+    def device(case):
+        wrong = case.matrices["d"].copy()
+        wrong[(case.matrices["a"][:, 5, 2] != 0) & (case.matrices["c"][:, 5, 3] != 0), 5, 3] = 12345
+        return TFR.d.pack(wrong)
+
+    case = golden.generate(TFR, 1)
+    for _ in range(4):
+        case, last = golden.follow_up(case, device(case)), case
+        if case is None:
+            break
+    (smallest,) = golden.verify(last, device(last)).smallest_failures
+    assert case is None and "row 5, column 3" in smallest.place
+    assert [term.split()[0] for term in smallest.terms] == ["p2", "c"]

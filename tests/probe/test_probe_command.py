@@ -13,7 +13,9 @@ from recordings import OWN
 
 import emu
 import golden
-from golden.probe import selection
+from golden.probe import live, selection
+from golden.probe.dot_unit import as_dot_unit
+from golden.probe.kernel import tile_words
 from golden.probe.toolchains import PLATFORMS
 
 F16 = ("sm_90", "-f", "f16", "--outputs", "6000")
@@ -76,6 +78,33 @@ def test_a_run_is_recorded_and_verifies_again(wavemu, machine, tmp_path, flip):
     assert (status, again["outputs"], again["mismatches"]) == (bool(flip), 4096, bool(flip))  # tile 40 was kept
     assert again["gpu"] == {"device": "Some GPU", "architecture": "sm_90", "driver": "1", "compiler": "nvcc 2"}
     assert again["instructions"][0]["causes"] == []
+
+
+def test_a_live_gpu_that_disagrees_is_asked_until_its_unit_is_known(wavemu, machine, monkeypatch):
+    def run(place):
+        (place / "device.txt").write_text("device: Some GPU\narchitecture: sm_70\n")
+        for path in place.glob("*.in"):
+            words = np.fromfile(path, "<u4")
+            sizes = [tile_words(operand) for operand in kernel.inputs]
+            parts = np.split(words, len(words) // sum(sizes) * np.cumsum(sizes[:-1]))
+            registers = [x.reshape(-1, *operand.packed_shape) for x, operand in zip(parts, kernel.inputs, strict=True)]
+            gpu.execute(*registers).tofile(path.with_suffix(".bin"))
+
+    op = emu.instruction("sm_70", inputs="f16")
+    kernel, unit = selection.kernel_of(op), dataclasses.replace(op.arithmetic, fraction_bits=25, rounding="up")
+    gpu = dataclasses.replace(op, arithmetic=unit)
+    machine("true")
+    monkeypatch.setattr(live, "_run", run)
+    status, text = wavemu("probe", "sm_70", "-f", "f16", "--outputs", "1", "--json")
+    found = json.loads(text)["instructions"][0]["identified"]
+    assert status == 1 and found["exact"] and emu.arithmetic.TruncatingSum(**found["parameters"]) == unit
+
+
+def test_dot_products_go_through_a_sparse_scaled_instruction():
+    op = emu.instruction("vortex-tfr", inputs="mxfp8", sparse=True)
+    dots = golden.generate_dots(op, 21, k=op.stored_k)
+    dot = as_dot_unit(op, lambda words: op.execute(words.pop("a"), words.pop("b"), words.pop("c"), **words))
+    assert golden.verify(dots, dot(dots.a, dots.b, dots.c, a_scale=dots.a_scale, b_scale=dots.b_scale)).ok
 
 
 @pytest.mark.parametrize("choice", [F16, ("sm_90", "-i", "wgmma.m64n8k16.f32.f16.f16", "--outputs", "6000")])

@@ -1,1 +1,1 @@
-"""The loops that run a family's compiled twin: `sweep` on a processor, and `gpu_sweep` on an NVIDIA GPU."""
+"""What runs a family's twin: `sweep` on a processor, `gpu_sweep` on an NVIDIA GPU, `arrays` in NumPy, `c_step` as C."""

@@ -28,13 +28,16 @@ class ArrayRunner:
     def through(self, unit: Arithmetic) -> np.ndarray:
         """What `chain` gives."""
         built_in = as_built_in(unit)
-        if built_in is None or built_in.accumulator == F64:  # NumPy has no fused multiply-add for f64
+        if built_in is None:
             return chain_plainly(unit, self.factors, self.c)
         with np.errstate(all="ignore"), float_mode.ieee_mode():
-            c = self._emitter.of(self.c.ravel(), "i32")
+            c = self._bits(self.c.ravel())
             for first in range(0, len(self._rows["a"]), built_in.depth):
                 c = built_in.vector_step(self._step(built_in, first, c))
         return np.asarray(c.value.astype(self.c.dtype).reshape(self.c.shape))
+
+    def _bits(self, array: np.ndarray) -> Vector:
+        return self._emitter.of(array, "i64" if array.itemsize == 8 else "i32")
 
     def _step(self, unit: Family, first: int, c: Vector) -> Step:
         planes = {side: self._planes(side, reading) for side, reading in zip("ab", unit.readings, strict=True)}
@@ -48,8 +51,10 @@ class ArrayRunner:
 
     def _planes(self, side: str, reading: Reading) -> Planes:
         if (side, reading) not in self._decoded:
-            values = reading.value(self._emitter.of(self._rows[side], "i32"))
-            whole = {"value": values, "exponent": reading.exponent(values).to("i16")}
+            values = reading.value(self._bits(self._rows[side]))
+            whole = {"value": values}
+            if reading.format != F64:
+                whole["exponent"] = reading.exponent(values).to("i16")
             self._decoded[side, reading] = {
                 name: [Vector(self._emitter, row, plane.kind) for row in plane.value] for name, plane in whole.items()
             }

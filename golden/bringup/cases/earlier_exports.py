@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from emu import Error
 from emu.errors import listing
@@ -50,5 +51,12 @@ def _holds(case_file: Path, header: Header) -> bool:
     with suppress(*ZIP_ERRORS, KeyError, TypeError), zipfile.ZipFile(case_file) as file:
         saved = json.loads(read_member(file, "header").array.tobytes())
         wanted = json.loads(json.dumps(header))  # as it would be saved
-        return all(saved[key] == value for key, value in wanted.items() if key != "provenance")
+        return all(_agrees(saved[key], value) for key, value in wanted.items() if key != "provenance")
     return False
+
+
+def _agrees(saved: Any, wanted: Any) -> bool:
+    """An earlier wavemu described an instruction by fewer fields."""
+    if isinstance(saved, dict) and isinstance(wanted, dict):
+        return all(key in wanted and _agrees(value, wanted[key]) for key, value in saved.items())
+    return bool(saved == wanted)

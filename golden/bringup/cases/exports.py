@@ -28,12 +28,17 @@ def identifier(name: str) -> str:
     return word if word[:1].isalpha() else f"vectors_{word}".strip("_")
 
 
-def _title(header: Header) -> str:
+def comment_text(text: str) -> str:
     """One line with nothing in it that could end a comment or continue it."""
+    return re.sub(r"[^A-Za-z0-9 .,:;()'_-]", "_", text)
+
+
+def _title(header: Header) -> str:
     op = header["instruction"]
     formats = ", ".join(f"{name} {format}" for name, format in op["formats"].items())
-    text = f"{header['count']} {header['kind']} for {op['target']} {op['name']}, seed {header['seed']}: {formats}"
-    return "Written by wavemu. " + re.sub(r"[^A-Za-z0-9 .,:_-]", "_", text)
+    source = f"seed {header['seed']}" if header["generator"] else "not generated"
+    text = f"{header['count']} {header['kind']} for {op['target']} {op['name']}, {source}: {formats}"
+    return f"Written by wavemu. {comment_text(text)}"
 
 
 def _constants(header: Header, streams: Streams) -> dict[str, int]:

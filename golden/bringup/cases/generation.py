@@ -9,12 +9,12 @@ import emu
 from emu import Error, Instruction
 from emu.errors import whole_number
 from emu.internal import chain, completed, defined_bits
-from golden.bringup.cases import identity
 from golden.bringup.cases.archive import Header, require_size
 from golden.bringup.cases.vectors import Case, Dots, is_packed
 from golden.bringup.coverage.report import Coverage, sample_size
 from golden.bringup.stimulus import outputs, recipe_mix
-from golden.bringup.stimulus.unit_profile import products_per_scale
+from golden.bringup.stimulus.unit_profile import UnitProfile, products_per_scale
+from golden.bringup.units import identity
 
 SHARD_ELEMENTS = 1 << 20  # made at once: enough to keep NumPy busy, and few enough to keep memory flat
 DOT_OVERHEAD = 8  # what a dot product costs besides its factors, counted in elements
@@ -34,10 +34,9 @@ class Run:
 
     @classmethod
     def checked(cls, op: Any, count: Any, seed: Any, start: Any, dots: bool, k: Any = None) -> "Run":
-        if not isinstance(op, Instruction):
-            raise Error(f"op is {op!r}, but must be an instruction, as from emu.instruction('sm_90', inputs='f16').")
+        require_instruction(op)
         if dots:
-            k = _checked_k(op, k)
+            k = checked_k(op, k)
         elif k is not None:
             raise Error("k is given, but a tile's k is the instruction's own. Leave it out, or ask for dot products.")
         seed, start = whole_number("seed", seed, 0, (1 << 64) - 1), whole_number("start", start, 0, MAX_NUMBER)
@@ -72,20 +71,22 @@ class Run:
 
     def arrays(self) -> dict[str, np.ndarray]:
         if self.k:
-            return self.with_results(recipe_mix.dot_inputs(self.op, self.k, self.seed, self.start, self.count))
-        return self._tiles()
+            profile = UnitProfile(self.op, 1, 1, self.k)
+            return self.with_results(recipe_mix.dot_inputs(profile, self.seed, self.start, self.count))
+        return self.with_results(recipe_mix.tile_inputs(self.op, self.seed, self.start, self.count))
 
     def _results(self, inputs: outputs.DotBatch) -> dict[str, np.ndarray]:
         d = chain(self.op.arithmetic, *inputs)
         return {"d": d, "defined": defined_bits(d, self.op.d.format, self.op.evidence.arithmetic.unknown)}
 
     def with_results(self, bits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The arrays of dot products with these inputs."""
+        """The arrays of a case whose inputs are these elements or matrices."""
+        if not self.k:
+            return self._tiles(bits)
         return bits | {name: x.ravel() for name, x in self._results(outputs.of_dots(bits)).items()}
 
-    def _tiles(self) -> dict[str, np.ndarray]:
+    def _tiles(self, bits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         op, arrays = self.op, {}
-        bits = recipe_mix.tile_inputs(op, self.seed, self.start, self.count)
         for name, x in (bits | self._results(outputs.of_tiles(op, bits))).items():
             operand = op.operands.get(name, op.d)
             if is_packed(operand):
@@ -98,7 +99,8 @@ class Run:
         """Of the whole run, from a sample of its first vectors."""
         first = replace(self, count=min(self.count, sample_size(1 if self.k else self.op.d.size)))
         kind = Dots if self.k else Case
-        return kind(first.header(), first.in_memory(), self.op).coverage_as_first_of(self.count)
+        vectors = kind(first.header(), first.in_memory(), self.op)
+        return replace(vectors.coverage, outputs=self.count * vectors.outputs_each)
 
     def in_memory(self) -> dict[str, np.ndarray]:
         shards, arrays = self.shards(), {}
@@ -110,7 +112,12 @@ class Run:
         return arrays
 
 
-def _checked_k(op: Instruction, given: Any) -> int:
+def require_instruction(op: Any) -> None:
+    if not isinstance(op, Instruction):
+        raise Error(f"op is {op!r:.100}, but must be an instruction, as from emu.instruction('sm_90', inputs='f16').")
+
+
+def checked_k(op: Instruction, given: Any) -> int:
     depth = op.arithmetic.depth
     k = whole_number("k", depth if given is None else given, 1, MAX_K)
     if k % depth:

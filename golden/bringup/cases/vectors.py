@@ -1,6 +1,7 @@
 """Golden vectors in memory: whole tiles, or dot products for one unit."""
 
 import json
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -8,13 +9,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from emu import Error, Instruction, Operand, get_format
+from emu import Error, Format, Instruction, Operand
+from emu.errors import whole_number
 from emu.internal import as_array, is_unlabelled
-from golden.bringup.cases import archive, identity
+from golden.bringup.cases import archive
 from golden.bringup.cases.archive import Header, PathLike, Stream
 from golden.bringup.cases.destination import CASE_FILE, Destination
-from golden.bringup.coverage.report import Coverage, measure, sample_size
+from golden.bringup.coverage.report import OWN_STIMULUS_STEPS, SAMPLE_STEPS, Coverage, measure, sample_size
 from golden.bringup.stimulus import outputs
+from golden.bringup.units import identity
 
 
 def is_packed(operand: Operand) -> bool:
@@ -39,8 +42,15 @@ class Vectors:
     @property
     def instruction(self) -> Instruction:
         """Of a loaded case, it is looked up only when something needs it."""
-        self._op = self._op or identity.rebuild(self.header["instruction"])
+        self._op = self._op or identity.rebuild(self.header["instruction"], self._tile_shapes)
         return self._op
+
+    @property
+    def _tile_shapes(self) -> identity.Shapes | None:
+        return None if self.kind == Dots.kind else {name: array.shape[1:] for name, array in self.arrays.items()}
+
+    def format_of(self, operand: str) -> Format:
+        return identity.format_of(self.header["instruction"], operand)
 
     @property
     def defined(self) -> np.ndarray:
@@ -59,11 +69,17 @@ class Vectors:
     @cached_property
     def coverage(self) -> Coverage:
         """Measured when first asked for, on a sample if there are many outputs."""
-        return self.coverage_as_first_of(len(self))
+        return self.measure_coverage(SAMPLE_STEPS if self.header["generator"] else OWN_STIMULUS_STEPS)
 
-    def coverage_as_first_of(self, count: int) -> Coverage:
-        first = self.outputs(slice(sample_size(self.outputs_each)))
-        return measure(self.instruction, first, count * self.outputs_each)
+    def measure_coverage(self, steps: int | None = None) -> Coverage:
+        """Watch at most so many steps of the unit, or all of them."""
+        total = len(self) * self.outputs_each
+        if steps is None:
+            return measure(self.instruction, self.outputs(), total, None)
+        count = min(len(self), sample_size(self.outputs_each, whole_number("steps", steps, 1)))
+        # Generated recipes take turns, so the first vectors stand for all. A user's own may change as a run goes on.
+        which = slice(count) if self.header["generator"] else np.arange(count) * len(self) // max(count, 1)
+        return measure(self.instruction, self.outputs(which), total, steps)
 
     @property
     def outputs_each(self) -> int:
@@ -107,15 +123,17 @@ class Vectors:
                 raise Error(f"The results must be bits, as unsigned integers that fit {expected.dtype}.")
             results = np.array(results, expected.dtype)
         given = as_array(results, "results")
-        format = get_format(self.header["instruction"]["formats"]["d"])
+        format = self.format_of("d")
         holds_bits = given.dtype.kind in "iu" or given.dtype == format.dtype or is_unlabelled(given.dtype)
         if given.itemsize != expected.itemsize or not holds_bits:
             raise Error(f"The results have dtype {given.dtype}, but must be the bits as {expected.dtype}.")
-        if given.shape not in (expected.shape, (expected.size,), (len(self), expected.size // len(self))):
+        if given.shape not in (expected.shape, (expected.size,), (len(self), math.prod(expected.shape[1:]))):
             raise Error(f"The results have shape {given.shape}, but must be {expected.shape}, or that flattened.")
         return given.view(expected.dtype).reshape(expected.shape)
 
     def streams(self) -> dict[str, Stream]:
+        if not len(self):
+            raise Error("There are no vectors to write. A saved case needs at least one.")
         return {name: Stream.of(array) for name, array in self.arrays.items()}
 
     def save(self, path: PathLike, *, compress: bool = False) -> None:
@@ -135,7 +153,7 @@ class Vectors:
         raise NotImplementedError
 
     def _values(self, name: str, bits: np.ndarray) -> np.ndarray:
-        return bits.view(get_format(self.header["instruction"]["formats"][name]).dtype)
+        return bits.view(self.format_of(name).dtype)
 
 
 def _bits_property(name: str) -> Any:
@@ -153,6 +171,11 @@ class Dots(Vectors):
 
     kind = "dots"
     a, b, c, d, a_scale, b_scale = map(_values_property, ("a", "b", "c", "d", "a_scale", "b_scale"))
+
+    @property
+    def inputs(self) -> dict[str, np.ndarray]:
+        """The bits of a, b, c and any scales."""
+        return {name: self.arrays[name] for name in ("a", "b", "c", "a_scale", "b_scale") if name in self.arrays}
 
     def outputs(self, which: Any = slice(None)) -> outputs.DotBatch:
         return outputs.of_dots({name: array[which] for name, array in self.arrays.items()})
@@ -198,12 +221,15 @@ class Case(Vectors):
 def load(path: PathLike, *, instruction: Instruction | None = None) -> Any:
     """A saved `Case` or `Dots`, or the one in a folder of exports.
 
-    `instruction` is needed only to measure coverage or explain failures of a unit or lane map written in Python.
+    `instruction` is needed only to measure coverage or explain failures of a unit written in Python.
     """
     header, arrays = archive.read(Path(path) / CASE_FILE if Path(path).is_dir() else path)
+    case = (Dots if header["kind"] == Dots.kind else Case)(header, arrays, instruction)
     if instruction is not None:
         saved, given = header["instruction"], identity.describe(instruction)
         for key in ("formats", "shape", "lanes", "depth"):
             if saved[key] != given[key]:
                 raise Error(f"{path} was made with {key} {saved[key]}, but the instruction given has {given[key]}.")
-    return (Dots if header["kind"] == Dots.kind else Case)(header, arrays, instruction)
+        if case._tile_shapes and not identity.fits_registers(instruction, saved, case._tile_shapes):
+            raise Error(f"{path} was made with other lane maps than those of the instruction given.")
+    return case

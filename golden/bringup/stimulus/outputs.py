@@ -43,8 +43,15 @@ class DotBatch(NamedTuple):
 
 
 def of_dots(bits: dict[str, np.ndarray]) -> DotBatch:
-    given = {name: bits[name].reshape(len(bits["c"]), 1, -1) for name in Operands._fields if name in bits}
+    given = {name: bits[name][:, None] for name in Operands._fields if name in bits}
+    given["c"] = given["c"][..., None]
     return DotBatch(Operands(**given).factors(), given["c"])
+
+
+def bits_of_dots(op: Instruction, dots: list[Dot]) -> dict[str, np.ndarray]:
+    """As `of_dots` takes them, with a scale beside each element."""
+    names = [*dots[0].factors, "c"]
+    return {x: np.array([getattr(dot, x) for dot in dots], op.operands[x].format.bits_dtype) for x in names}
 
 
 def of_tiles(op: Instruction, matrices: dict[str, np.ndarray]) -> DotBatch:

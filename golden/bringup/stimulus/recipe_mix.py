@@ -14,9 +14,10 @@ GENERATOR_VERSION = 1  # raise it with any change to the bits that a seed gives
 
 Recipe = Callable[[UnitProfile, CounterRng], Operands]
 Bits = dict[str, np.ndarray]
+Shares = dict[Recipe, int]
 
 # Vectors of each recipe in one round.
-FLOAT_SHARES: dict[Recipe, int] = {
+FLOAT_SHARES: Shares = {
     bit_recipes.distinguishable: 1,
     float_recipes.realistic: 2,
     edge_recipes.tipped: 10,
@@ -33,7 +34,7 @@ FLOAT_SHARES: dict[Recipe, int] = {
     float_recipes.zeros: 2,
     bit_recipes.finite_bits: 1,
 }
-INTEGER_SHARES: dict[Recipe, int] = {
+INTEGER_SHARES: Shares = {
     bit_recipes.distinguishable: 1,
     bit_recipes.integer_limits: 4,
     bit_recipes.any_integers: 2,
@@ -50,8 +51,8 @@ def _one_round(shares: list[int]) -> np.ndarray:
     )
 
 
-def _operands(profile: UnitProfile, seed: int, numbers: np.ndarray) -> Bits:
-    shares = FLOAT_SHARES if profile.op.c.format.is_float else INTEGER_SHARES
+def _operands(profile: UnitProfile, seed: int, numbers: np.ndarray, float_shares: Shares = FLOAT_SHARES) -> Bits:
+    shares = float_shares if profile.op.c.format.is_float else INTEGER_SHARES
     one_round = _one_round(list(shares.values()))
     rounds, place = np.divmod(numbers, len(one_round))
     recipes, turns = one_round[place].T
@@ -70,9 +71,9 @@ def _operands(profile: UnitProfile, seed: int, numbers: np.ndarray) -> Bits:
     return found
 
 
-def dot_inputs(op: Instruction, k: int, seed: int, start: int, count: int) -> Bits:
+def dot_inputs(profile: UnitProfile, seed: int, start: int, count: int, float_shares: Shares = FLOAT_SHARES) -> Bits:
     """a and b [count, k], c [count], and any scales [count, blocks]."""
-    found = _operands(UnitProfile(op, 1, 1, k), seed, np.arange(start, start + count, dtype=np.int64))
+    found = _operands(profile, seed, np.arange(start, start + count, dtype=np.int64), float_shares)
     return {name: bits[:, 0, 0] if name == "c" else bits[:, 0] for name, bits in found.items()}
 
 

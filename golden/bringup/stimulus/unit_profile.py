@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from emu import Format, Instruction
+from emu.arithmetic import Family
 from emu.formats import F32
 from emu.integers import ceil_div
 from emu.internal import datapath_of
@@ -39,6 +40,8 @@ class UnitProfile:
     m: int
     n: int
     k: int
+    suspect: Family | None = None  # a unit to aim at in place of the instruction's own
+    possible_widths: tuple[int, ...] = ()  # to aim at in place of that unit's, if those are not known
 
     @classmethod
     def of_one_step(cls, op: Instruction) -> "UnitProfile":
@@ -46,7 +49,7 @@ class UnitProfile:
 
     @property
     def depth(self) -> int:
-        return int(self.op.arithmetic.depth)
+        return int((self.suspect or self.op.arithmetic).depth)
 
     @property
     def scale_format(self) -> Format | None:
@@ -83,7 +86,7 @@ class UnitProfile:
     @cached_property
     def datapath(self) -> Any:
         """It says nothing of a user's own object, which is aimed at by its formats alone."""
-        return datapath_of(self.op.arithmetic)
+        return datapath_of(self.suspect or self.op.arithmetic)
 
     @cached_property
     def precision(self) -> int:
@@ -100,6 +103,8 @@ class UnitProfile:
     @cached_property
     def widths(self) -> list[int]:
         """The distances below the largest term at which the unit stops keeping bits."""
+        if self.possible_widths:
+            return list(self.possible_widths)
         if stated := {*self.datapath.term_widths, *self.datapath.other_widths}:
             return sorted(stated)
         working = max(self.precisions)  # an IEEE adder's last place, and its guard, round and sticky bits

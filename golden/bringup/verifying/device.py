@@ -8,11 +8,11 @@ import numpy as np
 
 from emu.arithmetic import Arithmetic
 from golden.bringup.cases.vectors import Vectors
-from golden.bringup.stimulus.outputs import Dot
+from golden.bringup.stimulus.outputs import Dot, DotBatch
 from golden.bringup.verifying.results_file import DeviceResults
-from golden.comparison import is_wrong, wrong_bits
+from golden.comparison import is_nan, is_wrong, wrong_bits
 from golden.suspects.neighbours import Neighbour, giving_nan
-from golden.suspects.rule_changes import is_nan, results_of, with_nan
+from golden.suspects.rule_changes import results_of, with_nan
 
 CHUNK_OUTPUTS = 1 << 16  # emulated at once
 SAMPLED_OUTPUTS = 1 << 20  # the most that are unpacked to draw a sample from
@@ -29,31 +29,73 @@ class SeenOutput(NamedTuple):
     place: tuple[int, ...] = ()  # (block, row, column)
 
 
+class SeenOutputs(NamedTuple):
+    """All outputs of some vectors, as bits [items, m, n]."""
+
+    vectors: np.ndarray
+    expected: np.ndarray
+    actual: np.ndarray
+    defined: np.ndarray
+    unknown: np.ndarray
+
+    @property
+    def is_wrong(self) -> np.ndarray:
+        return np.asarray(wrong_bits(self.expected, self.actual, self.defined, self.unknown) != 0)
+
+    def at(self, numbers: np.ndarray, inputs: DotBatch) -> Iterator[SeenOutput]:
+        """By their places in the flattened arrays."""
+        items, *tile = self.expected.shape
+        shape = (len(self.vectors), items // len(self.vectors), *tile)  # vectors, blocks, rows, columns
+        for number in numbers.tolist():
+            position, *place = map(int, np.unravel_index(number, shape))
+            yield SeenOutput(
+                dot=inputs.dot(number),
+                actual=int(self.actual.flat[number]),
+                expected=int(self.expected.flat[number]),
+                unknown=int(self.unknown.flat[number]),
+                vector=int(self.vectors[position]),
+                place=tuple(place),
+            )
+
+
 class Device:
-    def __init__(self, case: Vectors, results: DeviceResults) -> None:
+    """`failing` numbers the vectors that have a wrong output. `ignore` names the classes that are no failures."""
+
+    def __init__(self, case: Vectors, results: DeviceResults, failing: np.ndarray, ignore: frozenset[str]) -> None:
         self.case, self.results, self.op = case, results, case.instruction
-        self.format = self.op.d.format
+        self.failing, self.ignore, self.format = failing, ignore, self.op.d.format
         self.counterexamples: list[SeenOutput] = []  # each refuted one suspect, so it is likely to refute the next
 
-    def _chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
+    def chunks(self, vectors: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """These vectors' numbers, or all, a few at a time."""
+        step, count = max(1, CHUNK_OUTPUTS // self.case.outputs_each), len(self.case if vectors is None else vectors)
+        for start in range(0, count, step):
+            yield np.arange(start, min(start + step, count)) if vectors is None else vectors[start : start + step]
+
+    def _actual(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Some vectors, and the device's bits for them."""
-        step = max(1, CHUNK_OUTPUTS // self.case.outputs_each)
-        for start in range(0, len(self.case), step):
-            which = slice(start, start + step)
-            yield which, self.case.as_outputs(self.results.bits[which])
+        return ((vectors, self.case.as_outputs(self.results.bits[vectors])) for vectors in self.chunks())
+
+    def outputs(self, vectors: np.ndarray) -> SeenOutputs:
+        case, results = self.case, self.results
+        expected, actual, defined = (
+            case.as_outputs(x[vectors]) for x in (case.arrays["d"], results.bits, case.defined)
+        )
+        unknown = np.zeros_like(defined) if results.unknown is None else case.as_outputs(results.unknown[vectors])
+        return SeenOutputs(vectors, expected, actual, defined, unknown)
 
     @cached_property
     def nan(self) -> int | None:
         """The device's NaN, if it has only one. Suspects are then tried with it, whatever their own is."""
         found: set[int] = set()
-        for _, actual in self._chunks():
+        for _, actual in self._actual():
             found.update(np.unique(actual[is_nan(self.format, actual)]).tolist())
             if len(found) > 1:
                 return None
         return found.pop() if found else None
 
     def differ(self, model: np.ndarray, actual: np.ndarray) -> np.ndarray:
-        return is_wrong(model, actual, self.format, self.op.evidence.arithmetic.unknown)
+        return is_wrong(model, actual, self.format, self.op.evidence.arithmetic.unknown, self.ignore)
 
     def differ_once(self, model: int, actual: int) -> bool:
         if model == actual:
@@ -63,29 +105,11 @@ class Device:
 
     def sample(self, vectors: np.ndarray, count: int, wrong: bool) -> list[SeenOutput]:
         """Up to `count` wrong outputs, or right ones, spread over these vectors."""
-        case, results = self.case, self.results
-        vectors = _spread(vectors, max(1, min(count, SAMPLED_OUTPUTS // case.outputs_each)))
+        vectors = _spread(vectors, max(1, min(count, SAMPLED_OUTPUTS // self.case.outputs_each)))
         if not len(vectors):
             return []
-        expected = case.as_outputs(case.arrays["d"][vectors])
-        actual = case.as_outputs(results.bits[vectors])
-        defined = case.as_outputs(case.defined[vectors])
-        unknown = np.zeros_like(defined) if results.unknown is None else case.as_outputs(results.unknown[vectors])
-        wanted = (wrong_bits(expected, actual, defined, unknown) != 0) == wrong
-        shape = (len(vectors), len(expected) // len(vectors), *expected.shape[1:])  # vectors, blocks, rows, columns
-        outputs, found = case.outputs(vectors), []
-        for number in _spread(np.flatnonzero(wanted), count).tolist():
-            position, *place = map(int, np.unravel_index(number, shape))
-            seen = SeenOutput(
-                dot=outputs.dot(number),
-                actual=int(actual.flat[number]),
-                expected=int(expected.flat[number]),
-                unknown=int(unknown.flat[number]),
-                vector=int(vectors[position]),
-                place=tuple(place),
-            )
-            found.append(seen)
-        return found
+        seen = self.outputs(vectors)
+        return list(seen.at(_spread(np.flatnonzero(seen.is_wrong == wrong), count), self.case.outputs(vectors)))
 
     def agrees(self, unit: Arithmetic, seen: SeenOutput) -> bool:
         bits = seen.dot.through(unit)
@@ -102,7 +126,7 @@ class Device:
         if not all(self.agrees(suspect.unit, seen) for seen in self.counterexamples + sample):
             return None
         needs_nan = False
-        for which, actual in self._chunks():
+        for which, actual in self._actual():
             outputs = self.case.outputs(which)
             model = results_of(suspect.unit, outputs)
             wrong = np.flatnonzero(self.differ(with_nan(self.format, model, self.nan), actual))

@@ -6,36 +6,47 @@ from typing import Any
 
 import numpy as np
 
+from emu.arithmetic import Arithmetic
 from emu.integers import ceil_div
-from emu.internal import as_built_in
+from emu.internal import ArrayRunner, as_built_in
 from golden.bringup.cases.vectors import Case, Vectors
 from golden.bringup.coverage.observation import bins_of
+from golden.bringup.reporting.findings import DeviceBehaviour, FailingBin, PartialFit
+from golden.bringup.stimulus.outputs import Dot, bits_of_dots, of_dots
 from golden.bringup.stimulus.unit_profile import UnitProfile
-from golden.bringup.verifying import shrinking, unit_search, wording
+from golden.bringup.verifying import shrinking, triage, unit_search, wording
 from golden.bringup.verifying.device import Device, SeenOutput
-from golden.bringup.verifying.findings import DeviceBehaviour, FailingBin
 from golden.bringup.verifying.results_file import DeviceResults
 from golden.checking import check_registers
 from golden.comparison import wrong_bits
-from golden.suspects.neighbours import Neighbour
+from golden.suspects.neighbours import Neighbour, as_neighbour
 
 SAMPLE_STEPS = 400  # of wrong outputs, and of right ones, whose bins are counted
 SCREEN = 24  # of each, that a suspect must get right before it is compiled
 SHOWN = 6
+SHRUNK = 8  # failures that are shrunk against an explanation, those with the fewest terms first
+MOST_LEFT = 0.9  # a fit that leaves a greater share of the failures says nothing
 MAX_LAG = 16  # vectors by which a pipeline's results may be out of step
 CHECKED_OUTPUTS = 1 << 12  # given to `check_registers`
 
 STALE = "The saved results are not those that this unit now gives. Generate the case again."
 UNDRIVEN = "No arithmetic gives x or z. Look for a register that is not reset or not driven."
+SHRINK = "To cut the failures down on the device, run the vectors that --follow-up writes, or call golden.shrink."
 AMBIGUOUS = "These vectors cannot tell the explanations apart; they may be one behaviour, or more vectors may."
 
 
-def diagnose(case: Vectors, results: DeviceResults, failing: np.ndarray) -> dict[str, Any]:
-    """The fields of a Verification that say why. `failing` numbers the vectors that have a wrong output."""
-    device = Device(case, results)
-    unit = device.op.arithmetic
+def diagnose(device: Device, *, search: bool = True) -> dict[str, Any]:
+    """The fields of a Verification that say why. Without `search`, no cause is looked for."""
+    case, results, failing, unit = device.case, device.results, device.failing, device.op.arithmetic
     failures, passes = _samples(device, failing)
-    found: dict[str, Any] = {"failures": [wording.as_failure(case, seen) for seen in failures[:SHOWN]]}
+    surveyed = triage.survey(device)
+    found: dict[str, Any] = {
+        "failures": [wording.as_failure(case, seen) for seen in failures[:SHOWN]],
+        "classes": surveyed.classes,
+        "smallest_failures": wording.as_examples(case, surveyed.smallest),
+    }
+    if not search:
+        return found
     if any(device.differ_once(seen.expected, seen.dot.through(unit)) for seen in _thinned(failures)):
         return found | {"notes": [STALE]}
     if slips := list(_slips(case, results)):
@@ -47,8 +58,21 @@ def diagnose(case: Vectors, results: DeviceResults, failing: np.ndarray) -> dict
     built_in = as_built_in(unit)
     if built_in and (suspects := unit_search.explanations(device, built_in, _thinned(failures), _thinned(passes))):
         return found | _explained(device, suspects, failures)
+    if built_in and (closest := triage.closest_unit(device, built_in, failures, passes)):
+        suspect, left = as_neighbour(built_in, closest[0]), closest[1]
+        if not left.total:
+            return found | _explained(device, [suspect], failures)
+        if left.total <= MOST_LEFT * surveyed.total:
+            found["partial_fit"] = PartialFit(
+                message=f"the device {suspect.behaviour}",
+                changes=suspect.changes,
+                arithmetic=suspect.unit,
+                leaves=left.total,
+                classes=left.classes,
+                smallest_failures=wording.as_examples(case, left.smallest),
+            )
     searched = "No neighbouring arithmetic gives every result." if built_in else "A Python unit has no neighbours."
-    notes = [f"{searched} The bins show what the failures have in common."]
+    notes = [f"{searched} The bins show what the failures have in common.", SHRINK]
     if isinstance(case, Case) and device.op.lanes:
         notes += _register_faults(case, results, failing)
     return found | {"notes": notes}
@@ -76,9 +100,26 @@ def _explained(device: Device, suspects: list[Neighbour], failures: list[SeenOut
             DeviceBehaviour(message=f"the device {each.behaviour}", changes=each.changes, arithmetic=each.unit)
             for each in suspects
         ],
-        "smallest": wording.as_example(device.op, shrinking.smallest(device, model, failures), model),
+        "smallest": wording.as_example(device.op, _shrunk(device, model, failures)),
         "notes": [AMBIGUOUS] if len(suspects) > 1 else [],
     }
+
+
+def _shrunk(device: Device, model: Arithmetic, failures: list[SeenOutput]) -> SeenOutput:
+    """Of these failures, with terms made zero, the one with the fewest terms that tells `model` from the unit."""
+    op = device.op
+
+    def tells(bits: dict[str, np.ndarray]) -> np.ndarray:
+        runner = ArrayRunner(*of_dots(bits))
+        return device.differ(runner.through(op.arithmetic), runner.through(model)).ravel()
+
+    def size(dot: Dot) -> int:
+        return len(wording.terms_in(op, dot))
+
+    fewest = sorted((seen.dot for seen in failures), key=size)[:SHRUNK]
+    smaller = of_dots(shrinking.with_fewest_terms(bits_of_dots(op, fewest), tells))
+    dot = min(map(smaller.dot, range(len(fewest))), key=size)
+    return SeenOutput(dot, actual=dot.through(model), expected=dot.through(op.arithmetic))
 
 
 def _slips(case: Vectors, results: DeviceResults) -> Iterator[DeviceBehaviour]:

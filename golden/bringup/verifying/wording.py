@@ -1,16 +1,16 @@
 """Outputs and inputs as a verification shows them: in hex, with their values and their places."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from emu import Format, Instruction
-from emu.arithmetic import Arithmetic
 from emu.integers import ceil_div
-from emu.internal import to_float64
+from emu.internal import exact, to_float64
 from golden.bringup.cases.vectors import Case, Vectors
+from golden.bringup.reporting.findings import Example, Failure
 from golden.bringup.stimulus.outputs import Dot
 from golden.bringup.verifying.device import SeenOutput
-from golden.bringup.verifying.findings import Example, Failure
-from golden.bringup.verifying.shrinking import terms_in
 from golden.bringup.verifying.slots import place_of
 
 
@@ -37,7 +37,7 @@ def _shown(format: Format, bits: int, unknown: int = 0) -> str:
     return f"{_hex(format, bits)} ({value:.{_decimal_digits(format)}g})"
 
 
-def as_failure(case: Vectors, seen: SeenOutput) -> Failure:
+def _place(case: Vectors, seen: SeenOutput) -> str:
     op, place = case.instruction, place_of(case, seen.vector)
     if isinstance(case, Case):
         block, row, column = seen.place
@@ -47,13 +47,32 @@ def as_failure(case: Vectors, seen: SeenOutput) -> Failure:
         if op.d.layout:
             lane, slot = op.d.layout.locate(row, column, block)[0]
             place += f" (lane {lane}, register {slot * op.d.width // 32})"
-    expected, actual = _shown(op.d.format, seen.expected), _shown(op.d.format, seen.actual, seen.unknown)
-    return Failure(place=place, expected=expected, actual=actual)
+    return place
 
 
-def as_example(op: Instruction, dot: Dot, model: Arithmetic) -> Example:
-    """A dot product on which `model` differs from the instruction's own unit."""
+def as_failure(case: Vectors, seen: SeenOutput) -> Failure:
+    format = case.instruction.d.format
+    expected, actual = _shown(format, seen.expected), _shown(format, seen.actual, seen.unknown)
+    return Failure(place=_place(case, seen), expected=expected, actual=actual)
+
+
+def terms_in(op: Instruction, dot: Dot) -> list[int]:
+    """The k of each product with no zero factor and, as one more after the last, c unless it is zero."""
+    terms = [
+        k
+        for k, (a, b) in enumerate(zip(dot.a, dot.b, strict=True))
+        if not exact.decode(op.a.format, a).is_zero and not exact.decode(op.b.format, b).is_zero
+    ]
+    if not exact.decode(op.c.format, dot.c).is_zero:
+        terms.append(len(dot.a))
+    return terms
+
+
+def as_example(op: Instruction, seen: SeenOutput) -> Example:
+    dot = seen.dot
     inputs = {"a": dot.a, "b": dot.b, "c": [dot.c]} | dot.factors
+    terms = terms_in(op, dot)
+    bits_of_terms = [*(a | b for a, b in zip(dot.a, dot.b, strict=True)), dot.c]
 
     def term(k: int) -> str:
         if k == len(dot.a):
@@ -61,8 +80,18 @@ def as_example(op: Instruction, dot: Dot, model: Arithmetic) -> Example:
         return f"p{k} = " + " * ".join(_shown(op.operands[name].format, bits[k]) for name, bits in dot.factors.items())
 
     return Example(
-        terms=[term(k) for k in terms_in(op, dot)],
+        terms=[term(k) for k in terms],
+        zero_terms=[term(k) for k, bits in enumerate(bits_of_terms) if bits and k not in terms],
         inputs={name: [_hex(op.operands[name].format, each) for each in bits] for name, bits in inputs.items()},
-        expected=_shown(op.d.format, dot.through(op.arithmetic)),
-        actual=_shown(op.d.format, dot.through(model)),
+        expected=_shown(op.d.format, seen.expected),
+        actual=_shown(op.d.format, seen.actual, seen.unknown),
     )
+
+
+def as_examples(case: Vectors, failures: list[tuple[str, SeenOutput]]) -> list[Example]:
+    """The first failure of each class."""
+    firsts: dict[str, SeenOutput] = {}
+    for kind, seen in failures:
+        firsts.setdefault(kind, seen)
+    op = case.instruction
+    return [replace(as_example(op, seen), kind=kind, place=_place(case, seen)) for kind, seen in firsts.items()]

@@ -10,7 +10,7 @@ import emu
 from emu.errors import whole_number
 from emu.internal import get_target
 from golden.cli import options
-from golden.cli.console import out, print_json, progress_bar
+from golden.cli.console import out, print_json, progress_bar, write_text
 from golden.probe import folder, live, recording, selection
 from golden.probe.findings import ProbeResults
 from golden.probe.toolchains import architecture_of, platform_of
@@ -81,11 +81,13 @@ def run(
         out.print(f"On the GPU's machine:  sh {emit / folder.SCRIPT}\nThen, anywhere:        wavemu verify {emit}")
 
 
-def verify_saved(path: Path, as_json: bool) -> None:
+def verify_saved(path: Path, as_json: bool, junit: Path | None = None) -> None:
     """`wavemu verify` for a probe's folder or recording."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", emu.AssumedWarning)
         results = folder.verify(path) if path.is_dir() else recording.verify(path)
+    if junit:
+        write_text(junit, results.to_junit())
     _report(results, as_json)
 
 
@@ -107,6 +109,8 @@ def _report(results: ProbeResults, as_json: bool, saved: Path | None = None) -> 
             )
             for cause in finding.causes:
                 out.print(f"  in the tiles kept: {cause}")
+            if finding.identified:
+                out.print(f"  asked further, {finding.identified}")
         for name, why in results.unbuilt.items():
             out.print(f"{name} was not built: {why}")
         total = f"{results.outputs:,} outputs of {_count(len(results.findings))} on {results.target}"

@@ -1,4 +1,4 @@
-"""A user's own unit, from a TOML file of a built-in family's parameters. See docs/bring-up.md."""
+"""A user's own unit, from a TOML file of a built-in family's parameters. See docs/your-unit.md."""
 
 import tomllib
 from dataclasses import fields, replace
@@ -7,14 +7,17 @@ from typing import Any
 
 import emu
 from emu import Error, Instruction
-from emu.arithmetic import FAMILIES
-from emu.errors import listing, printable, require_choice
+from emu.arithmetic import FAMILIES, Family
+from emu.errors import flag, listing, printable, require_choice
 from golden.bringup.cases.archive import PathLike
-from golden.bringup.cases.bare_unit import bare_instruction
-from golden.bringup.cases.identity import build_unit, parameters_of
+from golden.bringup.units.bare_unit import bare_instruction
+from golden.bringup.units.identity import build_unit, parameters_of
+from golden.bringup.units.lane_maps import with_lane_maps
 from golden.files.opening import opened, size_of
+from golden.suspects.neighbours import ieee_conventions
 
-MAX_BYTES = 1 << 16
+MAX_BYTES = 1 << 22  # room for the lane maps of the largest tile, as tables
+LANE_MAPS = "lane_maps"
 LOOKUP = ("instruction", "lanes", "sparse")  # keys that choose among the instructions of `like`
 FAMILY_NAMES = {name.lower(): name for name in FAMILIES}
 
@@ -26,7 +29,9 @@ def read_unit(path: PathLike) -> Instruction:
     with opened(path, text=True) as file:
         text = file.read()
     try:
-        return _instruction(Path(path).stem, _flattened(tomllib.loads(text)))
+        settings = _flattened(tomllib.loads(text))
+        maps = settings.pop(LANE_MAPS, {})
+        return with_lane_maps(_instruction(Path(path).stem, settings), maps)
     except (tomllib.TOMLDecodeError, RecursionError) as problem:
         if "\0" in text or "\N{REPLACEMENT CHARACTER}" in text:
             raise Error(f"{path} is not UTF-8 text, which TOML must be. Save it as UTF-8.") from None
@@ -37,13 +42,18 @@ def read_unit(path: PathLike) -> Instruction:
         raise Error(f"{path}: {problem}") from None
 
 
+def _plain(key: str) -> str:
+    return key.lower().replace("-", "_")
+
+
 def _flattened(document: dict[str, Any]) -> dict[str, Any]:
     """A heading such as [unit] changes nothing, and nor does letter case."""
     settings: dict[str, Any] = {}
     for key, value in document.items():
-        entries = _flattened(value) if isinstance(value, dict) else {key: value}
+        is_heading = isinstance(value, dict) and _plain(key) != LANE_MAPS
+        entries = _flattened(value) if is_heading else {key: value}
         for spelling, each in entries.items():
-            name = spelling.lower().replace("-", "_")
+            name = _plain(spelling)
             if name in settings:
                 raise Error(f"{name} is given twice. A file describes one unit.")
             settings[name] = each.lower() if isinstance(each, str) and name != "name" else each
@@ -64,7 +74,7 @@ def _instruction(stem: str, settings: dict[str, Any]) -> Instruction:
     if family is None:
         raise Error(f'It needs a family ({listing(FAMILIES)}), or a target to start from, as in like = "sm_80".')
     shape, scale_block = settings.pop("shape", None), settings.pop("scale_block", None)
-    return bare_instruction(name, build_unit(family, settings), shape, scale_block)
+    return bare_instruction(name, _unit(family, {}, settings), shape, scale_block)
 
 
 def _like(family: str | None, settings: dict[str, Any]) -> Instruction:
@@ -81,4 +91,15 @@ def _like(family: str | None, settings: dict[str, Any]) -> Instruction:
     if family not in (None, own):
         shared = {"a", "b", "accumulator", "depth", "scales"} & {each.name for each in fields(FAMILIES[family or own])}
         inherited = {key: value for key, value in inherited.items() if key in shared}
-    return replace(op, arithmetic=build_unit(family or own, inherited | settings))
+    return replace(op, arithmetic=_unit(family or own, inherited, settings))
+
+
+def _unit(family: str, inherited: dict[str, Any], settings: dict[str, Any]) -> Family:
+    """`ieee = true` stands for IEEE 754's conventions, wherever the file names no other."""
+    is_ieee = flag("ieee", settings.pop("ieee", False))
+    unit = build_unit(family, inherited | settings)
+    if not is_ieee:
+        return unit
+    if not unit.accumulator.is_float:
+        raise Error(f"ieee is for floating-point units, but {family} adds integers. Leave it out.")
+    return build_unit(family, inherited | ieee_conventions(unit.accumulator) | settings)

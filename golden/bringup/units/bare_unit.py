@@ -10,6 +10,7 @@ from emu import Error, Format, Instruction, Layout, Operand
 from emu.arithmetic import Family
 from emu.errors import whole_number
 from emu.integers import ceil_div, round_up
+from golden.bringup.stimulus.unit_profile import products_per_scale
 
 BARE_TARGET = "custom"
 MAX_SIDE = 256
@@ -61,3 +62,14 @@ def bare_instruction(name: str, unit: Family, shape: Sequence[int] | None, scale
         arithmetic=unit,
         **scaling,
     )
+
+
+def without_lane_maps(op: Instruction) -> Instruction:
+    """One step of the instruction's unit: a dense dot product, with no operand in registers."""
+    depth = op.arithmetic.depth
+    shapes = {"a": (1, depth), "b": (depth, 1), "c": (1, 1), "d": (1, 1)}
+    block = products_per_scale(op) if op.scale_block else None
+    if block:
+        shapes |= {"a_scale": (1, ceil_div(depth, block)), "b_scale": (ceil_div(depth, block), 1)}
+    operands: dict[str, Any] = {x: Operand(name=x, format=op.operands[x].format, shape=shapes[x]) for x in shapes}
+    return Instruction(name=op.name, target=op.target, arithmetic=op.arithmetic, scale_block=block, **operands)

@@ -1,0 +1,1 @@
+"""The vector vocabulary as portable C, for one output at a time."""
