@@ -1,7 +1,7 @@
 """An operand: a number format, a lane map, and how the hardware reads it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -45,6 +45,7 @@ class Operand:
     route: tuple[int, ...] | None = None  # a modifier: what belongs in each lane is read from this one
     absolute: bool = False
     negated: tuple[bool, bool] = (False, False)  # even slots, odd slots
+    if_copies_differ: str = field(default="", compare=False)  # more advice, for that refusal
 
     is_one_slot_each: ClassVar[bool] = True  # an element's bits lie in its slot, so a table can move them
 
@@ -222,7 +223,7 @@ class Operand:
 
     @cached_property
     def _advice(self) -> str:
-        return f"Load every copy, or build the registers with op.{self.name}.pack(matrix)."
+        return f"Load every copy, or build the registers with op.{self.name}.pack(matrix).{self.if_copies_differ}"
 
     def as_read(self, bits: np.ndarray) -> np.ndarray:
         """What the multipliers see of the matrices [tiles, size] that were packed, after the modifiers."""

@@ -121,7 +121,8 @@ def test_loading_only_half_the_wave_names_the_first_stale_lane():
         op.execute(registers, registers, registers)
     assert str(refusal.value) == (
         "a: lane 16 (slot 0) differs from lane 0 (slot 0), but the hardware needs the same bits in both. "
-        "Load every copy, or build the registers with op.a.pack(matrix)."
+        "Load every copy, or build the registers with op.a.pack(matrix). "
+        "To let each half-wave use its own copy, as rocWMMA does, look the instruction up with own_copies=True."
     )
 
 

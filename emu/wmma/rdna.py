@@ -21,7 +21,7 @@ from emu.sparsity import Sparsity
 from emu.target import require_settings
 
 SIZE = 16
-MODIFIERS = ("opsel", "neg", "neg_hi", "clamp", "fp16_ovfl")
+MODIFIERS = ("opsel", "neg", "neg_hi", "clamp", "fp16_ovfl", "own_copies")
 HIGH_HALF = 4  # the bit of OPSEL that moves a 16-bit accumulator to the upper halves of its registers
 EIGHT_BIT = {"fp8": E4M3, "bf8": E5M2}
 INPUTS: dict[str, list[tuple[Format, ...]]] = {
@@ -72,6 +72,13 @@ RDNA4_SPARSE_UNSEEN = Evidence(
     "modelled", "the dense rule on the stored elements, which is recorded only for f16 and fp8 into f32"
 )
 SATURATING = Evidence("modelled", "FP16_OVFL as rocjitsu models it; no recording of it was found")
+OWN_COPIES = Evidence(
+    "assumed",
+    "AMD defines no result where copies differ; one report, of a gfx1100 in wave32, has each half use its own",
+)
+_ALLOW_COPIES = (
+    " To let each half-wave use its own copy, as rocWMMA does, look the instruction up with own_copies=True."
+)
 
 
 def unit(generation: int, row: Row, a: Format, b: Format, stored_k: int) -> Family:
@@ -124,20 +131,22 @@ def rows(target: str, generation: int, lanes: int) -> Iterator[Instruction]:
         stem = f"{opcode}_{'i32' if row.result == S32 else row.result}_16x16x{row.k}_{row.inputs}"
         d_map = accumulator_map(generation, row.result, lanes)
         half_used = generation == 3 and row.result.bits == 16
+        advice = _ALLOW_COPIES if generation == 3 else ""
         suffix = "_gfx12" if generation == 4 and not row.sparse else ""
         builtins = [f"__builtin_amdgcn_{stem}_w{lanes}{suffix}"]
         if half_used:
             builtins.append(f"__builtin_amdgcn_{stem}_tied_w{lanes}")
         for a, b in INPUTS[row.inputs]:
             a_map = factor_map(generation, "a", a, stored_k, lanes)
+            b_map = factor_map(generation, "b", b, row.k, lanes)
             index = Operand(name="index", format=INDEX, shape=(SIZE, stored_k), layout=shifted(a_map, 16, 0))
             yield Instruction(
                 name=f"v_{stem}",
                 aliases=tuple(builtins),
                 opcode=opcode,
                 target=target,
-                a=Operand(name="a", format=a, shape=(SIZE, stored_k), layout=a_map),
-                b=Operand(name="b", format=b, shape=(row.k, SIZE), layout=factor_map(generation, "b", b, row.k, lanes)),
+                a=Operand(name="a", format=a, shape=(SIZE, stored_k), layout=a_map, if_copies_differ=advice),
+                b=Operand(name="b", format=b, shape=(row.k, SIZE), layout=b_map, if_copies_differ=advice),
                 c=Operand(name="c", format=row.result, shape=(SIZE, SIZE), layout=d_map),
                 d=Operand(name="d", format=row.result, shape=(SIZE, SIZE), layout=d_map),
                 arithmetic=unit(generation, row, a, b, stored_k),
@@ -156,7 +165,7 @@ def value_of_true(op: Instruction, modifier: str) -> int:
     return HIGH_HALF if modifier == "opsel" and op.keeps_unused else 1
 
 
-def legal_settings(op: Instruction) -> dict[str, Sequence[int]]:
+def legal_settings(generation: int, op: Instruction) -> dict[str, Sequence[int]]:
     legal: dict[str, Sequence[int]] = {}
     if op.sparse:
         legal["opsel"] = range(16 // op.a.storage.slots)
@@ -168,11 +177,13 @@ def legal_settings(op: Instruction) -> dict[str, Sequence[int]]:
         legal["neg"] = legal["neg_hi"] = range(4 if op.sparse else 8)
     if op.d.format == F16:
         legal["fp16_ovfl"] = range(2)
+    if generation == 3:
+        legal["own_copies"] = range(2)
     return legal
 
 
 def modify(generation: int, op: Instruction, settings: dict[str, int]) -> Instruction:
-    require_settings(op, settings, legal_settings(op))
+    require_settings(op, settings, legal_settings(generation, op))
     neg, neg_hi, opsel = (settings.get(name, 0) for name in ("neg", "neg_hi", "opsel"))
     # Bits 0, 1 and 2 are for A, B and C. NEG negates a factor's even slots and NEG_HI its odd ones; on C, that is abs.
     a, b = (replace(x, negated=(bool(neg >> bit & 1), bool(neg_hi >> bit & 1))) for bit, x in enumerate((op.a, op.b)))
@@ -187,4 +198,19 @@ def modify(generation: int, op: Instruction, settings: dict[str, int]) -> Instru
         op = replace(op, arithmetic=replace(op.arithmetic, depth=depth, saturate=True).graded(op.arithmetic.evidence))
     if "fp16_ovfl" in settings:
         op = replace(op, arithmetic=replace(op.arithmetic, saturate=True).graded(SATURATING))
-    return op
+    return _with_own_copies(op) if "own_copies" in settings else op
+
+
+def _with_own_copies(op: Instruction) -> Instruction:
+    """Each 16 lanes become a block, which computes the rows of D that they hold from the A and B that they hold."""
+    blocks = op.lanes // SIZE
+
+    def split(operand: Operand) -> Operand:
+        _, row, column = np.moveaxis(operand.storage.table, -1, 0)
+        block, rows = np.indices(row.shape)[0] // SIZE, SIZE
+        if operand.name != "b":
+            row, rows = np.where((row >= 0) & (row % blocks == block), row // blocks, -1), SIZE // blocks
+        layout = Layout(np.stack([block, row, column], axis=-1), OWN_COPIES)
+        return replace(operand, shape=(blocks, rows, SIZE), layout=layout)
+
+    return replace(op, a=split(op.a), b=split(op.b), c=split(op.c), d=split(op.d))

@@ -17,6 +17,9 @@ from emu.machine.cpp_names import plain_name
 
 LONGEST_QUOTE = 100  # characters of an instruction, in a report
 KERNELS_SHOWN = 12
+# Caveats that hold if the access is contended.
+FLOAT_ORDER = "Floats are added by atomics, in an order that a GPU does not repeat."
+VALUE_ORDER = "What an atomic or a volatile access sees or leaves depends on the order in which threads run."
 
 
 class CodeSite(NamedTuple):
@@ -50,6 +53,8 @@ class WaveView(Protocol):
         """From a generic address. It gives fewer bytes where memory ends."""
 
     def trap(self, message: str) -> None: ...
+
+    def warn(self, kind: str, message: str) -> None: ...
 
 
 HostFunction = Callable[[WaveView], None]

@@ -169,6 +169,10 @@ class Reporter:
         event = self._event(self._cluster, self._resident.wave, site, lanes)._replace(action="trap")
         return LaunchFinding(Fault(kind="trap", message=message, events=(event,)), self._cluster)
 
+    def warning(self, kind: str, message: str, site: int, lanes: int) -> LaunchFinding:
+        event = self._event(self._cluster, self._resident.wave, site, lanes)
+        return LaunchFinding(Fault(kind=kind, message=message, events=(event,)), self._cluster, is_warning=True)
+
     def _early_exit(self, site: int, rank: int) -> LaunchFinding:
         waves = self._resident.waves[self._resident.waves["rank"] == rank]
         events = [

@@ -242,3 +242,8 @@ class _CallingWave:
     def trap(self, message: str) -> None:
         site = int(self._step["site"])
         self._worker.trap(Reporter(self._worker.job, self._resident).trap(message, site, self._mask), site)
+
+    def warn(self, kind: str, message: str) -> None:
+        site = int(self._step["site"])
+        finding = Reporter(self._worker.job, self._resident).warning(kind, message, site, self._mask)
+        self._worker.trap(finding, site)

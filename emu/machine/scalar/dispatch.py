@@ -9,7 +9,7 @@ from llvmlite import ir
 from emu.arithmetic.loops.routines import WORD, loop
 from emu.compiled.compiler import routine
 from emu.compiled.vector import Emitter, Vector, where
-from emu.machine.scalar import conversions, floats, integers, quadratics  # noqa: F401 - these fill the table
+from emu.machine.scalar import conversions, elementary, floats, integers, quadratics  # noqa: F401 - these fill the table
 from emu.machine.scalar.table import OPERATIONS, LanewiseOperation, Settings
 
 AT_ONCE = 8  # lanes: one 512-bit vector of registers

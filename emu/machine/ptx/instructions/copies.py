@@ -4,11 +4,11 @@ from typing import Any
 
 from emu.machine.bytecode import codes
 from emu.machine.bytecode.codes import ZERO
+from emu.machine.bytecode.kernel import FLOAT_ORDER
 from emu.machine.ptx.context import PtxContext
 from emu.machine.ptx.form import FLOATS, Opcode, lowers
 from emu.machine.ptx.instructions.memory import (
     DATA_TYPES,
-    FLOAT_ORDER,
     ORDERS,
     SCOPES,
     SPACES,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from emu.machine.bytecode import codes
+from emu.machine.bytecode.kernel import FLOAT_ORDER, VALUE_ORDER
 from emu.machine.ptx.context import WINDOWS, PtxContext
 from emu.machine.ptx.form import FLOATS, Opcode, lowers
 from emu.machine.ptx.instructions.floats import arithmetic, flushed
@@ -26,8 +27,6 @@ CACHE_HINTS = {"ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "weak", "mmio", "
 CACHE_HINTS |= {f"{level}::{priority}" for level in ("L1", "L2") for priority in _PRIORITIES}
 DATA_TYPES = [type for type in TYPE_BITS if type != "pred"]
 UPDATES = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas")
-FLOAT_ORDER = "Floats are added by atomics, in an order that a GPU does not repeat."
-VALUE_ORDER = "What an atomic or a volatile access sees or leaves depends on the order in which threads run."
 
 
 def space_of(c: PtxContext, form: Opcode) -> int:

@@ -1,0 +1,1 @@
+"""What each opcode and intrinsic means, but for those in `memory`. To find one, search for the end of its name."""

@@ -1,0 +1,1 @@
+"""The instructions that reach memory, and those that order it."""
