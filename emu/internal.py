@@ -20,13 +20,13 @@ from emu.catalog import get_target, products_named
 from emu.compiled.deferred import float_mode
 from emu.faults.fault import fault_kinds
 from emu.isa import defined_bits
-from emu.matmul.activations import Activation, activated, activation_name
+from emu.matmul.activations import ACTIVATIONS, Activation, activated, activation_name
 from emu.matmul.block import Block
 from emu.matmul.epilogue import SCALE_ORDERS
-from emu.matmul.order import ArrayOrder, OrderOfWork
+from emu.matmul.order import ArrayOrder, Ending, OrderOfWork
 from emu.matmul.product import Gemm, mixes_blocks
 from emu.matmul.stacked import StackedOrder
-from emu.matmul.tiling import compute_in_blocks
+from emu.matmul.tiling import block_cuts, compute_in_blocks
 from emu.sparsity import Sparsity
 from emu.threads import code_identity, completed, require_same_code
 from emu.values import as_array, bits_of, is_unlabelled, to_float64

@@ -160,9 +160,11 @@ def _take(array: np.ndarray, places: np.ndarray, axis: int, padding: int | np.nd
     """array.take(places, axis), with `padding` past the end. A plain range is not copied."""
     size, first = array.shape[axis], int(places[0])
     before = (slice(None),) * axis
-    if first + len(places) <= size and (np.diff(places) == 1).all():
+    is_range = places[-1] - first == len(places) - 1 and (places[1:] > places[:-1]).all()
+    if is_range and first + len(places) <= size:
         return array[*before, first : first + len(places)]
     taken = array[*before, np.minimum(places, size - 1)]
     past = places >= size
-    taken[*before, past] = padding[past] if isinstance(padding, np.ndarray) else padding
+    if past.any():
+        taken[*before, past] = padding[past] if isinstance(padding, np.ndarray) else padding
     return taken

@@ -127,13 +127,17 @@ class Gemm:
 
     def block(self, items: range, rows: Any = slice(None), columns: Any = slice(None)) -> Block:
         """Some items of the flattened batch, and of those some rows and columns, as slices or lists."""
+        is_whole_batch = len(items) == math.prod(self.batch)
         where = np.unravel_index(items[0] if len(items) == 1 else items, self.batch or (1,))
         arrays = {}
         for name, array in self._arrays.items():
             # Cutting comes before picking the items, which copies.
             array = array[..., rows, :] if name in Block.FOLLOW_ROWS else array
             array = array[..., columns] if name in Block.FOLLOW_COLUMNS else array
-            arrays[name] = array[where][None] if len(items) == 1 else array[where]
+            if is_whole_batch:
+                arrays[name] = array.reshape(len(items), *array.shape[-2:])
+            else:
+                arrays[name] = array[where][None] if len(items) == 1 else array[where]
         return replace(self._blank, arrays=arrays)
 
     def compute(

@@ -35,7 +35,7 @@ def compute_in_blocks(
     progress: Callable[[int, int], None] | None = None,
 ) -> None:
     """Fill d [items, M, N] with `compute(block_at(items, rows, columns))`. Only `compute` runs on the workers."""
-    cuts = _cuts(d.shape, k, BLOCK_SIZES[device]) if d.size else []
+    cuts = block_cuts(d.shape, k, device) if d.size else []
     jobs = ((cut, block_at(*cut)) for cut in cuts)
     done = 0
     for cut, values in completed(compute, jobs, len(cuts), executor):
@@ -45,8 +45,9 @@ def compute_in_blocks(
             progress(done, d.size)
 
 
-def _cuts(shape: tuple[int, ...], k: int, largest: BlockSize) -> list[tuple[slice, ...]]:
-    count, m, n = shape
+def block_cuts(shape: tuple[int, ...], k: int, device: str) -> list[tuple[slice, ...]]:
+    """The items, rows and columns of each block."""
+    (count, m, n), largest = shape, BLOCK_SIZES[device]
     rows = min(m, largest.rows)
     columns = min(n, largest.rows // rows * largest.columns)  # with few rows the time goes to B, best read in long runs
     worth_sharing = largest.small_work // (rows * columns * max(k, 1))

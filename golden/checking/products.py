@@ -9,6 +9,7 @@ import numpy as np
 
 import emu
 from emu import Epilogue, Error, Format, Instruction, Schedule
+from emu.errors import require_choice
 from emu.evidence import NAN_BITS, NEGATIVE_ZERO, ZERO_SIGN
 from emu.formats import format_of
 from emu.internal import Gemm, as_array, bits_of
@@ -34,43 +35,54 @@ def check(
     index: Any = None,
     a_scale: Any = None,
     b_scale: Any = None,
+    accept: str = "bits",
     device: str = "cpu",
     progress: Callable[[int, int], None] | None = None,
 ) -> Report:
-    """Whether `actual` is what a kernel built from `op` gives, and if not, why. The rest is as for `emu.gemm`."""
+    """Whether `actual` is what a kernel built from `op` gives, and if not, why. The rest is as for `emu.gemm`.
+
+    With accept="rounding", a result that no schedule gives is `close`, and ok, if its errors are a reordering's.
+    """
+    require_choice("accept", accept, ("bits", "rounding"))
     options: dict[str, Any] = {"schedule": schedule, "epilogue": epilogue}
     options |= {"index": index, "a_scale": a_scale, "b_scale": b_scale}
     whole = Gemm(op, a, b, c, **options)
     shape = (math.prod(whole.batch), whole.m, whole.n)
     bits = result_bits(actual, whole.output, whole.shape).reshape(shape)
     expected = emu.gemm(op, a, b, c, **options, device=device, progress=progress)
-    asked = schedule or Schedule()
+    asked = whole.schedule
     fields: dict[str, Any] = {"instruction": op, "schedule": asked, "epilogue": epilogue, "expected": expected}
     if not expected.size:
         return Report(ok=True, verdict="exact", summary="there are no outputs.", outputs=0, **fields)
     outcome = Outcome.of(actual, bits, whole.output, _open_bits(op, asked, epilogue))
     case = Investigation(
-        kernel=EmulatedKernel.of(whole), outcome=outcome, expected=expected.reshape(shape), batch=whole.batch
+        kernel=EmulatedKernel.of(whole),
+        outcome=outcome,
+        expected=expected.reshape(shape),
+        batch=whole.batch,
+        arguments={"a": a, "b": b, "c": c},
     )
 
-    def recompute(way: Way) -> np.ndarray:
+    def rebuild(way: Way) -> EmulatedKernel:
         """As the user would, so that what the report says to paste gives these bits."""
         x, y = _in_format(a, way.op.a.format), _in_format(b, way.op.b.format)
         found: dict[str, Any] = options | {
             "schedule": way.schedule,
             "epilogue": epilogue and replace(epilogue, **way.scaling),
         }
-        return emu.gemm(way.op, x, y, c, **found, device=device)
+        return replace(EmulatedKernel.of(Gemm(way.op, x, y, c, **found)), device=device)
 
     wrong = case.wrong
-    verdict, way = judge(case, wrong, strict=schedule is not None, recompute=recompute)
+    verdict, way = judge(case, strict=schedule is not None, accept=accept, rebuild=rebuild)
     if way:
         found = epilogue and replace(epilogue, **way.scaling)
         changes = wording.changes(epilogue, found) if epilogue and found else {}
         fields |= {"instruction": way.op, "schedule": way.schedule, "epilogue": found}
         fields |= {"reproduce": wording.recipe(op, way.op, way.schedule, changes)}
     if wrong.any():
-        fields |= tally(outcome, case.expected, wrong, by_index(whole.batch)) | {"region": case.region(wrong)}
+        fields["region"] = case.region(wrong)
+        del case  # and its masks, before the errors are measured
+        fields |= tally(outcome, expected.reshape(shape), wrong, by_index(whole.batch))
         fields["ulps"] = fields["ulps"].reshape(whole.shape)
     return Report(outputs=wrong.size, wrong=wrong.reshape(whole.shape), **fields, **verdict)
 
@@ -106,8 +118,12 @@ def _in_format(operand: Any, format: Format) -> Any:
 def _open_bits(op: Instruction, schedule: Schedule, epilogue: Epilogue | None) -> frozenset[str]:
     """Which NaN comes out of arithmetic outside the matrix unit is not established, and a scale may flip a zero."""
     unknown = op.evidence.arithmetic.unknown
-    scaled = epilogue is not None and any(x is not None for x in (epilogue.scale_a, epilogue.scale_b, epilogue.bias))
+    scaled = epilogue is not None and any(
+        x is not None for x in (epilogue.scale_a, epilogue.scale_b, epilogue.bias, epilogue.beta)
+    )
     converted = epilogue is not None and epilogue.output_format(op.d.format) != op.d.format
     if scaled or converted or schedule.promote_every or schedule.split_k > 1 or schedule.c_last:
         unknown |= {NAN_BITS}
+    if epilogue is not None and epilogue.activation:  # which of the zeros a ReLU gives depends on how it is written
+        return unknown | {NAN_BITS, ZERO_SIGN}
     return unknown | {ZERO_SIGN} if scaled and NEGATIVE_ZERO in unknown else unknown

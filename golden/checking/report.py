@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from emu import Epilogue, Error, Instruction, Schedule
+from emu.internal import activation_name
 from golden.checking import wording
 from golden.checking.picture import draw
 
@@ -18,7 +19,7 @@ CAUSES_IN_PICTURE = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Cause:
-    """A fault that, when emulated, gives the user's bits: everywhere, or in `region`."""
+    """A fault that, when emulated, gives the user's bits: everywhere, or in every output of `region`."""
 
     kind: str
     message: str
@@ -52,6 +53,7 @@ class Report:
     outputs: int
     mismatches: int = 0
     beyond_bound: int = 0
+    within_rounding: bool | None = None  # whether accept="rounding" passes it; None where that is not asked
     max_ulps: int | None = 0
     region: str | None = None
     differences: list[Difference] = field(default_factory=list)
@@ -111,12 +113,13 @@ class Report:
             "formats": {name: op.operands[name].format.name for name in "abcd"},
             "evidence": {part: str(grade) for part, grade in op.evidence._asdict().items()},
             "schedule": schedule and asdict(schedule) | {"k_order": schedule.k_order and list(schedule.k_order)},
-            "epilogue": self.epilogue and {name: getattr(self.epilogue, name) for name in wording.EPILOGUE_SETTINGS},
+            "epilogue": self.epilogue and _epilogue_fields(self.epilogue),
             "reproduce": self.reproduce,
             "shape": None if self.expected is None else list(self.expected.shape),
             "outputs": self.outputs,
             "mismatches": self.mismatches,
             "beyond_bound": self.beyond_bound,
+            "within_rounding": self.within_rounding,
             "max_ulps": self.max_ulps,
             "region": self.region,
             "differences": [asdict(each) | {"index": list(each.index)} for each in self.differences],
@@ -129,6 +132,11 @@ class Report:
         title = [f"{self.verdict}: {self.summary}"]
         title += [f"{cause.kind}: {cause.message}" for cause in self.causes[:CAUSES_IN_PICTURE]]
         draw(path, self.wrong, self.ulps, max_ulps=self.max_ulps, axes=self.axes, title=title)
+
+
+def _epilogue_fields(epilogue: Epilogue) -> dict[str, Any]:
+    fields = {name: getattr(epilogue, name) for name in wording.EPILOGUE_SETTINGS}
+    return fields | {"activation": epilogue.activation and activation_name(epilogue.activation)}
 
 
 def _wrapped(text: str) -> str:

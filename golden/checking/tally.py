@@ -10,6 +10,7 @@ from emu import Format
 from emu.integers import ceil_div
 from emu.internal import to_float64
 from golden.checking.emulation.outcome import Outcome
+from golden.checking.emulation.tilewise import tiles
 from golden.checking.report import Difference
 
 SHOWN = 5
@@ -18,11 +19,16 @@ Namer = Callable[[int, int, int], tuple[tuple[int, ...], str]]  # (item, row, co
 
 def tally(outcome: Outcome, expected: np.ndarray, wrong: np.ndarray, name: Namer) -> dict[str, Any]:
     """Fields of a report: `mismatches`, `ulps`, `max_ulps`, and as `differences` the first few and the worst."""
-    ulps = outcome.ulps(expected)
-    ulps *= wrong
-    ulps[~wrong & np.isnan(ulps)] = 0
-    places = [np.unravel_index(at, wrong.shape) for at in _first(wrong.ravel(), SHOWN)]
-    worst = np.unravel_index(np.argmax(np.fmax(ulps, 0)), wrong.shape)
+    ulps, farthest = np.zeros(wrong.shape, np.float32), -1.0
+    worst: tuple[int, ...] = (0, 0, 0)
+    for window in tiles(wrong.shape):
+        if wrong[window].any():
+            ulps[window] = np.where(wrong[window], outcome[window].ulps(expected[window]), 0)
+            distances = np.fmax(ulps[window], 0)
+            if distances.max() > farthest:
+                farthest, place = distances.max(), np.unravel_index(distances.argmax(), distances.shape)
+                worst = tuple(int(cut.start + at) for cut, at in zip(window, place, strict=True))
+    places: list[Any] = [np.unravel_index(at, wrong.shape) for at in _first(wrong.ravel(), SHOWN)]
     measured = bool(wrong[worst] and not np.isnan(ulps[worst]))
     if measured and worst not in places:
         places[-1] = worst

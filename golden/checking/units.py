@@ -55,7 +55,7 @@ def check_registers(
     kernel = _tile_kernel(op, flat)
     values = as_matrices(expected).view(op.d.format.dtype)
     case = Investigation(kernel=kernel, outcome=outcome, expected=values, batch=batch, unit="tile", may_reorder=False)
-    fields = judge(case, case.wrong, strict=True)[0]
+    fields = judge(case, strict=True)[0]
     layout = op.d.storage
 
     def in_slots(array: np.ndarray) -> np.ndarray:
@@ -99,7 +99,7 @@ def check_dots(op: Instruction, a: Any, b: Any, c: Any, d: Any, *, a_scale: Any 
     outcome = Outcome.of(d, bits.reshape(-1, 1, 1), op.d.format, op.evidence.arithmetic.unknown)
     kernel, values = EmulatedKernel.of(Gemm(_one_step(op), **matrices)), expected.reshape(-1, 1, 1)
     case = Investigation(kernel=kernel, outcome=outcome, expected=values, batch=batch, unit="dot", may_reorder=False)
-    fields = judge(case, case.wrong, strict=True)[0]
+    fields = judge(case, strict=True)[0]
     if case.wrong.any():
         fields |= tally(outcome, values, case.wrong, by_index(batch, 0)) | {"region": case.region(case.wrong)}
         fields["ulps"] = fields["ulps"].reshape(batch)

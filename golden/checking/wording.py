@@ -8,7 +8,8 @@ import numpy as np
 from emu import Epilogue, Instruction, Schedule
 from emu.errors import listing
 
-EPILOGUE_SETTINGS = ("output", "saturate", "scale_order", "fused")
+EPILOGUE_ORDER = ("scale_order", "fused", "fused_beta", "bias_first", "round_before_bias")  # what a search may change
+EPILOGUE_SETTINGS = ("output", "saturate", *EPILOGUE_ORDER)
 MOST_RANGES = 6
 MOST_RECTANGLES = 3
 Nouns = tuple[str, str]
@@ -60,14 +61,47 @@ def region(
     mask: np.ndarray, batch: tuple[int, ...] = (), unit: str = "batch item", nouns: Nouns = ("row", "column")
 ) -> str:
     """Where a mask [items, rows, columns] is set."""
-    items, plane = np.flatnonzero(mask.any(axis=(1, 2))), np.asarray(mask.any(axis=0))
+    items, plane = np.flatnonzero(mask.any(axis=(1, 2))), _in_any_item(mask)
     parts = []
     if len(items) < len(mask):
-        parts.append(numbered(unit, items, len(mask)) if len(batch) < 2 else _listed_items(unit, items, batch))
+        parts.append(_items(unit, items, len(mask), batch))
     parts += _rectangles(plane, nouns)
     if not parts:
         return "every output" if mask.all() else "all over D"
     return ", ".join(parts)
+
+
+def _in_any_item(mask: np.ndarray) -> np.ndarray:
+    return np.asarray(mask[0] if len(mask) == 1 else mask.any(axis=0))
+
+
+def exact_region(
+    mask: np.ndarray, batch: tuple[int, ...] = (), unit: str = "batch item", nouns: Nouns = ("row", "column")
+) -> str:
+    """As `region`, but the words take in nothing that is not set. What they leave out is counted."""
+    plane, items = _in_any_item(mask), np.flatnonzero(mask.any(axis=(1, 2)))
+    total = int(np.count_nonzero(mask))
+    if total != len(items) * np.count_nonzero(plane):  # the items differ
+        plane, items = mask[items[0]], items[:1]
+    groups = _alike_rows(plane)[:MOST_RECTANGLES]
+    parts = [_items(unit, items, len(mask), batch)] if len(items) < len(mask) else []
+    parts.append("; ".join(_rectangle(rows, np.flatnonzero(plane[rows[0]]), plane.shape, nouns) for rows in groups))
+    words = ", ".join(filter(None, parts))
+    rest = total - len(items) * sum(len(rows) * int(np.count_nonzero(plane[rows[0]])) for rows in groups)
+    return f"{words}; and {rest:,} more elsewhere" if rest else words
+
+
+def _items(unit: str, items: np.ndarray, size: int, batch: tuple[int, ...]) -> str:
+    return numbered(unit, items, size) if len(batch) < 2 else _listed_items(unit, items, batch)
+
+
+def _alike_rows(plane: np.ndarray) -> list[list[int]]:
+    """Groups of rows that are set in the same columns."""
+    rows = np.flatnonzero(plane.any(axis=1))
+    groups: dict[bytes, list[int]] = {}
+    for row, pattern in zip(rows.tolist(), np.packbits(plane, axis=1)[rows], strict=True):
+        groups.setdefault(pattern.tobytes(), []).append(row)
+    return list(groups.values())
 
 
 def _listed_items(unit: str, items: np.ndarray, batch: tuple[int, ...]) -> str:
@@ -79,12 +113,9 @@ def _listed_items(unit: str, items: np.ndarray, batch: tuple[int, ...]) -> str:
 
 def _rectangles(plane: np.ndarray, nouns: Nouns) -> list[str]:
     """One for each group of rows that are set in the same columns if those are few, or else one around them all."""
-    rows = np.flatnonzero(plane.any(axis=1))
-    groups: dict[bytes, list[int]] = {}
-    for row, pattern in zip(rows.tolist(), np.packbits(plane, axis=1)[rows], strict=True):
-        groups.setdefault(pattern.tobytes(), []).append(row)
+    rows, groups = np.flatnonzero(plane.any(axis=1)), _alike_rows(plane)
     if 1 < len(groups) <= MOST_RECTANGLES:
-        found = (_rectangle(same, np.flatnonzero(plane[same[0]]), plane.shape, nouns) for same in groups.values())
+        found = (_rectangle(same, np.flatnonzero(plane[same[0]]), plane.shape, nouns) for same in groups)
         return ["; ".join(found)]
     return list(filter(None, [_rectangle(rows, np.flatnonzero(plane.any(axis=0)), plane.shape, nouns)]))
 

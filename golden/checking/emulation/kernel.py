@@ -7,6 +7,7 @@ A fault is a changed copy. This one skips k 32 to 63, and is run on two outputs 
 
 import math
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple, Self
@@ -15,17 +16,34 @@ import numpy as np
 
 from emu import Epilogue, Format, Instruction, Schedule, cast
 from emu.integers import round_up
-from emu.internal import ArrayOrder, Block, Gemm, compute_in_blocks, float_mode
+from emu.internal import ArrayOrder, Block, Ending, Gemm, block_cuts, completed, compute_in_blocks, float_mode
+from golden.checking.emulation.outcome import Outcome
+from golden.checking.emulation.tilewise import Values, Window, by_tiles, indices
 
 Points = tuple[np.ndarray, ...]  # items, rows and columns, which broadcast together
 Move = Callable[[np.ndarray, np.ndarray, np.ndarray], Points]  # from a place in a matrix to the place that was used
+
+
+class Load(NamedTuple):
+    """An array that a kernel saw in the place of one of its own, given by what it holds at each place."""
+
+    shape: tuple[int, ...]
+    values: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> Self:
+        return cls(array.shape, lambda *points: array[points])
+
+
+Reads = Mapping[str, Move | Load]  # by the name of the array
+Rounder = Callable[[np.ndarray], np.ndarray]
 
 
 class Narrowing(NamedTuple):
     """After `every` k, the accumulator's values go through `rounded`."""
 
     every: int
-    rounded: Callable[[np.ndarray], np.ndarray]
+    rounded: Rounder
     at_end: bool = True  # after the last k too
 
 
@@ -36,6 +54,8 @@ class EmulatedKernel(Block):
     narrowing: Narrowing | None = None
     adds_c_again: bool = False  # to the finished sum
     c_in_each_part: bool = False
+    before_writing: Rounder | None = None  # done to the finished values, before they are rounded to the output
+    after_writing: Rounder | None = None  # and to the rounded ones, which are then rounded again
 
     @classmethod
     def of(cls, whole: Gemm) -> Self:
@@ -66,41 +86,55 @@ class EmulatedKernel(Block):
         """On another instruction, with the operands' values converted to its formats."""
         arrays = {
             name: converted(self.arrays[name], self.op.operands[name].format, op.operands[name].format)
-            for name in "abc"
-            if name in self.arrays
+            for name in ("abc" if self.sums_c else "ab")
         }
         return replace(self.holding(**arrays), op=op).scheduled(schedule or self.schedule)
 
     def unrounded(self) -> Self:
-        """Without the last conversion, to the output's format."""
-        return replace(self, output=self.working, epilogue=replace(self.epilogue, saturate=False))
+        """Without the activation, and the last conversion to the output's format."""
+        plain = replace(self, output=self.working, before_writing=None, after_writing=None)
+        return plain.finishing(saturate=False, activation=None)
+
+    def finishing(self, **settings: Any) -> Self:
+        """With these settings of the epilogue changed."""
+        return replace(self, epilogue=replace(self.epilogue, **settings))
 
     def bare(self) -> Self:
         """Giving the finished sums, before the epilogue."""
-        scales = {} if self.scales_each_run else {"scale_a": None, "scale_b": None}
-        epilogue = Epilogue(scale_order=self.epilogue.scale_order, fused=self.epilogue.fused)
-        return replace(self.holding(bias=None, **scales), output=self.op.d.format, epilogue=epilogue)
+        left_out: dict[str, None] = {} if self.scales_each_run else {"scale_a": None, "scale_b": None}
+        if not self.epilogue.bias_first:
+            left_out["bias"] = None
+        if not self.sums_c:
+            left_out["c"] = None
+        own = self.epilogue
+        epilogue = Epilogue(scale_order=own.scale_order, fused=own.fused, bias_first=own.bias_first)
+        return replace(self.holding(**left_out), output=self.op.d.format, epilogue=epilogue, scaled_c_format=None)
 
-    def at(self, points: Points, reads: Mapping[str, Move] | None = None) -> Self:
+    def at(self, points: Points, reads: Reads | None = None) -> Self:
         """A batch of 1 x 1 products, one for each point. Arrays in `reads` are read from other places."""
-        item, row, column = (np.reshape(index, (-1, 1, 1)) for index in points)
-        arrays = {}
-        for name, array in self.arrays.items():
-            if reads and name in reads:
-                rows = row if name in self.FOLLOW_ROWS else np.arange(array.shape[1])[:, None]
-                columns = column if name in self.FOLLOW_COLUMNS else np.arange(array.shape[2])
-                arrays[name] = gathered(array, reads[name](item, rows, columns))
-            elif name not in self.FOLLOW_COLUMNS:
+        arrays = {name: self.read_at(points, name, how) for name, how in (reads or {}).items()}
+        for name in self.arrays.keys() - arrays.keys():
+            array = self.arrays[name]
+            if name not in self.FOLLOW_COLUMNS:
                 arrays[name] = array[points[0], points[1]][:, None, :]
             elif name not in self.FOLLOW_ROWS:
                 arrays[name] = array[points[0], :, points[2]][:, :, None]
             else:
-                arrays[name] = array[item, row, column]
+                arrays[name] = array[points][:, None, None]
         return replace(self, arrays=arrays)
 
-    def reading(self, reads: Mapping[str, Move]) -> Self:
+    def read_at(self, points: Points, name: str, how: Move | Load) -> np.ndarray:
+        """What `at` holds for an array that is read in this way."""
+        load = how if isinstance(how, Load) else _moving(self.arrays[name], how)
+        item, row, column = (np.reshape(index, (-1, 1, 1)) for index in points)
+        rows = row if name in self.FOLLOW_ROWS else np.arange(load.shape[1])[:, None]
+        columns = column if name in self.FOLLOW_COLUMNS else np.arange(load.shape[2])
+        return np.broadcast_to(load.values(item, rows, columns), np.broadcast(item, rows, columns).shape)
+
+    def reading(self, reads: Reads) -> Self:
         """With these arrays read from other places."""
-        return self.holding(**{name: moved(self.arrays[name], move) for name, move in reads.items()})
+        loads = {name: how if isinstance(how, Load) else _moving(self.arrays[name], how) for name, how in reads.items()}
+        return self.holding(**{name: _loaded(load) for name, load in loads.items()})
 
     def cut(self, items: Any = slice(None), rows: Any = slice(None), columns: Any = slice(None)) -> Self:
         """Each is a slice or an array of indices."""
@@ -119,10 +153,32 @@ class EmulatedKernel(Block):
         compute_in_blocks(d, self.k, self.cut, EmulatedKernel.compute, device=self.device)
         return d
 
+    def disagreeing(
+        self, outcome: Outcome, span: Points | None = None, inject: Callable[[Self], Self] = copy
+    ) -> np.ndarray:
+        """Where the result, with a fault injected, is not the outcome. It is never held whole.
+
+        With `span`, only those items, rows and columns are computed, and the rest count as agreeing.
+        """
+        span = span or tuple(map(np.arange, self.shape))
+        differs = np.zeros(self.shape, bool)
+
+        def compare(window: Window) -> tuple[Any, np.ndarray]:
+            places = [index[cut] for index, cut in zip(span, window, strict=True)]
+            cuts = [slice(x[0], x[-1] + 1) if x[-1] - x[0] < len(x) else x for x in places]  # a slice copies nothing
+            where = tuple(cuts) if all(isinstance(cut, slice) for cut in cuts) else np.ix_(*places)
+            return where, ~outcome[where].agrees(inject(self.cut(*cuts)).compute())
+
+        windows = block_cuts(tuple(map(len, span)), self.k, self.device)
+        for _, (where, found) in completed(compare, enumerate(windows), len(windows)):
+            differs[where] = found
+        return differs
+
     @property
     def has_scales_or_bias(self) -> bool:
         """In its epilogue."""
-        return "bias" in self.arrays or any(scale is not None for scale in self.final_scales())
+        is_scaled = any(scale is not None for scale in self.final_scales())
+        return is_scaled or "bias" in self.arrays or self.epilogue.beta is not None
 
     @property
     def inseparable_k(self) -> int:
@@ -134,16 +190,25 @@ class EmulatedKernel(Block):
     @property
     def is_ordinary(self) -> bool:
         """Whether its schedule and its arrays say all that it does."""
-        return not (self.narrowing or self.adds_c_again or self.c_in_each_part)
+        return not (
+            self.narrowing or self.adds_c_again or self.c_in_each_part or self.before_writing or self.after_writing
+        )
 
     @property
     def is_one_chain(self) -> bool:
-        return super().is_one_chain and not self.adds_c_again
+        return super().is_one_chain and not (self.adds_c_again or self.before_writing or self.after_writing)
 
     def finish(self, total: np.ndarray) -> np.ndarray:
         """The epilogue alone."""
         with float_mode.ieee_mode():
             return _FaultyOrder(self).finish(total)
+
+    def finish_serially(self, parts: np.ndarray, ending: Ending) -> np.ndarray:
+        """The same for the parts of a serial split K."""
+        order = _FaultyOrder(self)
+        order.ending = ending
+        with float_mode.ieee_mode():
+            return order.store(order.serial_total(parts))
 
     def chained(self, ks: np.ndarray, start: np.ndarray | None) -> np.ndarray:
         if self.narrowing is None or not len(ks):
@@ -157,7 +222,7 @@ class EmulatedKernel(Block):
 
 
 class _FaultyOrder(ArrayOrder):
-    """The order of work, with the ways in which a kernel may add C too often."""
+    """The order of work, with the ways in which a kernel may add C too often, or change what it writes."""
 
     block: EmulatedKernel
 
@@ -169,13 +234,18 @@ class _FaultyOrder(ArrayOrder):
             total = total + self.c.astype(total.dtype)
         return super().finish(total)
 
+    def write(self, x: np.ndarray) -> np.ndarray:
+        before, after = self.block.before_writing, self.block.after_writing
+        written = super().write(before(x) if before else x)
+        return super().write(after(written.astype(x.dtype))) if after else written
+
 
 def inside(points: Points, shape: tuple[int, ...]) -> np.ndarray:
     item, row, column = ((index >= 0) & (index < size) for index, size in zip(points, shape, strict=True))
     return np.asarray(item & row & column)
 
 
-def gathered(array: np.ndarray, points: Points) -> np.ndarray:
+def gathered(array: Values, points: Points) -> np.ndarray:
     """array[points], with zero bits outside the array, as a kernel that pads its tiles has."""
     if all(
         index.min(initial=0) >= 0 and index.max(initial=-1) < size
@@ -187,10 +257,20 @@ def gathered(array: np.ndarray, points: Points) -> np.ndarray:
     return np.asarray(taken)
 
 
+def _moving(array: np.ndarray, move: Move) -> Load:
+    return Load(array.shape, lambda *points: gathered(array, move(*points)))
+
+
+def _loaded(load: Load) -> np.ndarray:
+    """The whole array. An axis that the load ignores, as a bias ignores the row, is broadcast."""
+    corner = load.values(*indices(tuple(slice(0, min(size, 2)) for size in load.shape)))
+    shape = tuple(size if held > 1 else 1 for size, held in zip(load.shape, corner.shape, strict=True))
+    return np.broadcast_to(by_tiles(shape, lambda window: load.values(*indices(window)), corner.dtype), load.shape)
+
+
 def moved(array: np.ndarray, move: Move) -> np.ndarray:
     """At each place, the element of the place that `move` gives for it."""
-    item, row, column = np.ix_(*(np.arange(size, dtype=np.int32) for size in array.shape))
-    return np.broadcast_to(gathered(array, move(item, row, column)), array.shape)
+    return _loaded(_moving(array, move))
 
 
 def converted(bits: np.ndarray, source: Format, target: Format) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from emu import Format
 from emu.evidence import NAN_BITS
 from emu.internal import to_float64
+from golden.checking.emulation.tilewise import Values, by_tiles
 from golden.comparison import is_wrong
 
 
@@ -59,6 +60,10 @@ class Outcome:
             same |= ((self.low <= values) & (values <= self.high)) | (np.isnan(values) & np.isnan(self.values))
         return np.asarray(same if self.unknown is None else same & ~self.unknown)
 
+    def disagreeing(self, computed: Values) -> np.ndarray:
+        """For a whole result, a tile at a time."""
+        return by_tiles(self.bits.shape, lambda window: ~self[window].agrees(computed[window]))
+
     def ulps(self, computed: np.ndarray) -> np.ndarray:
         """float32 steps of the format between each output and `computed`; NaN where there is no such number."""
         ours, theirs = _ordinals(computed.view(self.bits.dtype), self.format), _ordinals(self.bits, self.format)
@@ -85,6 +90,14 @@ def _ordinals(bits: np.ndarray, format: Format) -> np.ndarray:
     magnitude = (bits & ((1 << (format.bits - format.signed)) - 1)).astype(whole) >> format.ignored_bits
     sign = -(bits >> (format.bits - 1) & format.signed).astype(whole)
     return np.asarray((magnitude ^ sign) - sign)
+
+
+def step_at(values: np.ndarray, format: Format) -> np.ndarray:
+    """The distance from each value to the next larger magnitude of the format."""
+    if not format.is_float:
+        return np.ones((), values.dtype)
+    exponents = np.frexp(np.maximum(np.abs(values), 2.0**format.min_exponent))[1] - 1
+    return np.asarray(np.ldexp(1.0, exponents - format.fraction_bits))
 
 
 def spacing(values: np.ndarray, format: Format) -> np.ndarray:

@@ -8,6 +8,7 @@ another.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -18,10 +19,11 @@ from golden.checking.emulation.kernel import EmulatedKernel, Points, inside
 from golden.checking.engine.focus import PROBE, Focus, cell_sums, closure, spread
 from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import ChangedKernel, FaultyResult, Misplacement
-from golden.checking.engine.significance import Fit
-from golden.checking.engine.trial import Budget, Hypothesis, NearMiss, Trial
+from golden.checking.engine.significance import Fit, whole_fit
+from golden.checking.engine.trial import USUAL_PROPOSALS, Budget, Hypothesis, NearMiss, Trial
 from golden.checking.report import Cause
 from golden.checking.schedules.search import TRIES, Way, Witnesses, search
+from golden.checking.wording import EPILOGUE_ORDER
 
 MOST_ROUNDS = 6  # each names the causes of one region
 FOCUS_TILE = 16  # the longest side of the tile that a focus narrows to
@@ -42,13 +44,15 @@ class Diagnosis:
         case: Investigation,
         hypotheses: Sequence[Hypothesis],
         last_resorts: Sequence[Hypothesis],
-        recompute: Callable[[Way], np.ndarray] | None = None,  # the whole product, on the user's device
+        rebuild: Callable[[Way], EmulatedKernel] | None = None,  # the kernel as the user would ask for it
     ) -> None:
-        self.case, self.hypotheses, self.last_resorts, self.recompute = case, hypotheses, last_resorts, recompute
+        self.case, self.hypotheses, self.last_resorts, self.rebuild = case, hypotheses, last_resorts, rebuild
         self.left = case.wrong
         self.way: Way | None = None
         self.causes: list[Cause] = []
         self.near_misses: list[str] = []
+        self.weak_fits: list[str] = []  # faults that give every bit, on too little evidence to be named
+        self.other_readings: list[str] = []  # of the causes
         self._budget = Budget(case.expected.size, case.kernel.k)
         self._tries = 0
 
@@ -59,43 +63,66 @@ class Diagnosis:
             if not self.left.any() or not self.case.kernel.k or not self._round():
                 break
 
-    def _find_schedule(self) -> None:
-        sound = _sound_outputs(self.case)
-        for way in self.case.ways(Focus(sound & self.case.wrong).probe, sound):
-            reordered = self._under(way)
-            if reordered is None:
-                return
-            strays = np.count_nonzero(reordered.wrong & sound & ~reordered.gross) if reordered.wrong.any() else 0
-            if not strays or strays <= np.count_nonzero(reordered.gross) * STRAYS_PER_GROSS:
-                self.case, self.way, self.left = reordered, way, reordered.wrong
-                return
+    def rivals(self, case: Investigation, hypotheses: Sequence[Hypothesis]) -> list[str]:
+        """Faults that give every bit of a result for which a legal order has been found."""
+        trial = Trial(case, Focus(case.wrong), case.wrong, self._budget)
+        trial.run(hypotheses)
+        return [fit.fault.words for fit in trial.fits + trial.weak_fits if fit.region is None]
 
-    def _under(self, way: Way) -> Investigation | None:
+    def _find_schedule(self) -> None:
+        case = self.case
+        sound = _sound_outputs(case) if case.gross.any() else None
+        probe = Focus(case.wrong if sound is None else sound & case.wrong).probe
+        for way in case.ways(probe, None if sound is None else Focus(sound)):
+            if not self._budget.affords(case.expected.size):
+                return
+            with suppress(Error):  # the user could not ask for it
+                if self._adopt_if_exact(way) if sound is None else self._adopt_if_only_gross_remain(way, sound):
+                    return
+
+    def _adopt_if_exact(self, way: Way) -> bool:
+        wrong = self._kernel_under(way).disagreeing(self.case.outcome)
+        if not wrong.any():
+            self.way, self.left = way, wrong
+        return self.way is not None
+
+    def _adopt_if_only_gross_remain(self, way: Way, sound: np.ndarray) -> bool:
+        reordered = self._under(way)
+        strays = np.count_nonzero(reordered.wrong & sound & ~reordered.gross)
+        if strays <= np.count_nonzero(reordered.gross) * STRAYS_PER_GROSS:
+            self.case, self.way, self.left = reordered, way, reordered.wrong
+        return self.way is not None
+
+    def _kernel_under(self, way: Way) -> EmulatedKernel:
+        return self.rebuild(way) if self.rebuild else way.apply(self.case.kernel)
+
+    def _under(self, way: Way) -> Investigation:
         """The same result, beside what the kernel gives when it works in this way."""
-        if not self._budget.affords(self.case.expected.size):
-            return None
-        kernel = way.apply(self.case.kernel)
-        try:
-            expected = self.recompute(way) if self.recompute else kernel.compute_all()
-        except Error:
-            return None
-        return replace(self.case, kernel=kernel, expected=expected.reshape(kernel.shape))
+        expected = self._kernel_under(way).compute_all()
+        return replace(self.case, kernel=way.apply(self.case.kernel), expected=expected)
 
     def _round(self) -> bool:
         """Whether it named a cause."""
         op = self.case.kernel.op
-        gross = self.left & self.case.gross
+        gross = self.case.gross if self.left is self.case.wrong else self.left & self.case.gross
         widest = Focus(gross if gross.any() else self.left)
         for focus in widest.and_narrower((min(op.m, FOCUS_TILE), min(op.n, FOCUS_TILE))):
             trial = Trial(self.case, focus, self.left, self._budget)
             trial.run(self.hypotheses)
-            if not trial.complete:
-                if trial.near_misses and self._follow_up(trial.near_misses):
-                    return True
-                trial.run(self.last_resorts)
+            if not trial.complete and trial.near_misses and self._follow_up(trial.near_misses):
+                return True
+            followed = len(trial.near_misses)
+            for last_resort in self.last_resorts:
+                if not trial.complete:
+                    trial.run([last_resort])
+            if not trial.complete and trial.near_misses[followed:] and self._follow_up(trial.near_misses[followed:]):
+                return True
             if trial.fits:
                 self._name(trial.fits)
                 return True
+            self.weak_fits = self.weak_fits or [fit.fault.words for fit in trial.weak_fits]
+            if not gross.any():
+                break  # errors of the size of a rounding show too little in one tile or row
         return False
 
     def _follow_up(self, misses: list[NearMiss]) -> bool:
@@ -122,15 +149,18 @@ class Diagnosis:
 
     def _name_if_everywhere(self, misses: list[NearMiss], way: Way, points: Points) -> bool:
         """Name those of the changed kernels that, working in this way, give the whole result."""
-        case, kernel = self.case, way.apply(self.case.kernel)
+        case = self.case
         fits: dict[str, Fit] = {}
         for fault, _ in misses:
-            if not isinstance(fault, ChangedKernel) or not _gives_samples(case, fault, kernel, points):
+            if not isinstance(fault, ChangedKernel) or not _gives_samples(case, fault.under(way), points):
                 continue
             if fault.words in fits or not self._budget.affords(self.left.size):
                 continue
-            if case.outcome.agrees(fault.inject(kernel.reading(fault.reads)).compute_all()).all():
-                fits[fault.words] = Fit(fault, self.left, None)
+            if case.kernel.reading(fault.reads).disagreeing(case.outcome, inject=fault.under(way).inject).any():
+                continue
+            fit = whole_fit(case, fault, self.left, USUAL_PROPOSALS * self._tries)
+            if not fit.is_weak:
+                fits[fault.words] = fit
         if fits:
             self._name(list(fits.values()))
             self.way = way
@@ -138,29 +168,36 @@ class Diagnosis:
 
     def _name_by_new_round(self, way: Way) -> bool:
         """Start again under this way, and keep what that names if it more than halves what is left."""
-        reordered = self._under(way)
-        if reordered is None or not reordered.wrong.any():
+        if not self._budget.affords(self.left.size):
+            return False
+        try:
+            reordered = self._under(way)
+        except Error:  # the user could not ask for it
+            return False
+        if not reordered.wrong.any():
             return False
         again = Diagnosis(reordered, self.hypotheses, self.last_resorts)
         again.way, again._budget = way, replace(self._budget)
         if not again._round() or 2 * again.left.sum() >= self.left.sum():
             return False
         self.case, self.way, self.left, self.causes = reordered, way, again.left, again.causes
+        self.other_readings = again.other_readings
         return True
 
     def _name(self, fits: list[Fit]) -> None:
-        for fault, explained, extent in _best(fits):
-            region = None if extent is None or extent.all() else self.case.region(extent)
+        for fit in _best(fits):
+            fault, region = fit.fault, fit.region
             message = f"{fault.words}."
             if region and not isinstance(fault, FaultyResult):  # whose own words say where
                 message = f"{fault.words} (in {region})."
             if all(message != cause.message for cause in self.causes):
-                outputs = int(np.count_nonzero(explained))
-                self.causes.append(Cause(kind=fault.kind, message=message, outputs=outputs, region=region))
-            if isinstance(fault, ChangedKernel) and fault.is_schedule and extent is None:
+                self.causes.append(Cause(kind=fault.kind, message=message, outputs=fit.count, region=region))
+            if fault.note and fault.note not in self.other_readings:
+                self.other_readings.append(fault.note)
+            if isinstance(fault, ChangedKernel) and fault.is_schedule and region is None:
                 self.way = _way_of(fault.inject(self.case.kernel))
-            self.left = self.left & ~explained
-        self.near_misses = []
+            self.left = self.left & ~fit.explained(self.left.shape)
+        self.near_misses, self.weak_fits = [], []
 
 
 def _sound_outputs(case: Investigation) -> np.ndarray:
@@ -187,27 +224,26 @@ def _search_under(case: Investigation, miss: NearMiss, tries: int) -> Iterator[W
     return search(Witnesses(case.outcome, points, lambda some: case.kernel.at(fault.source(*some))), tries=tries)
 
 
-def _where_it_must_hold(case: Investigation, fault: ChangedKernel) -> np.ndarray:
+def _where_it_must_hold(case: Investigation, fault: ChangedKernel) -> Focus | None:
     """Everywhere, if a sample shows it close to the outputs that look right too. Otherwise on the gross errors."""
     sample = case.anywhere(PROBE)
     errors = np.abs(case.as_real(case.values_under(fault, sample)) - case.theirs[sample])
     spoilt = ~case.gross[sample] & (errors > 4 * case.tolerance[sample])
-    return case.gross if spoilt.any() else np.ones(case.wrong.shape, bool)
+    return Focus(case.gross) if spoilt.any() else None
 
 
-def _gives_samples(case: Investigation, fault: ChangedKernel, kernel: EmulatedKernel, points: Points) -> bool:
-    """Whether this fault in this kernel gives `points`, and a sample of all the outputs."""
+def _gives_samples(case: Investigation, fault: ChangedKernel, points: Points) -> bool:
+    """Whether this fault gives `points`, and a sample of all the outputs."""
     return all(
-        case.outcome[sample].agrees(fault.values_at(sample, kernel, case.expected)).all()
-        for sample in (points, case.anywhere(PROBE))
+        case.outcome[sample].agrees(case.values_under(fault, sample)).all() for sample in (points, case.anywhere(PROBE))
     )
 
 
 def _best(fits: list[Fit]) -> list[Fit]:
     """Those that account for the most outputs, and among equals the plainest."""
-    counts = [np.count_nonzero(fit.explained) for fit in fits]
-    largest = [fit for fit, count in zip(fits, counts, strict=True) if count == max(counts)]
-    everywhere = [fit for fit in largest if fit.extent is None]
+    most = max(fit.count for fit in fits)
+    largest = [fit for fit in fits if fit.count == most]
+    everywhere = [fit for fit in largest if fit.region is None]
     # Any fault that wipes out a region fits where outputs were never written, and would only add noise.
     unwritten = [fit for fit in largest if fit.fault.kind == "unwritten"]
     best = everywhere or unwritten or largest
@@ -215,5 +251,4 @@ def _best(fits: list[Fit]) -> list[Fit]:
 
 
 def _way_of(kernel: EmulatedKernel) -> Way:
-    scaling = {"scale_order": kernel.epilogue.scale_order, "fused": kernel.epilogue.fused}
-    return Way(kernel.op, kernel.schedule, scaling)
+    return Way(kernel.op, kernel.schedule, {name: getattr(kernel.epilogue, name) for name in EPILOGUE_ORDER})

@@ -1,5 +1,6 @@
 """Sets of outputs, as masks [items, rows, columns]: their samples, and the rows, columns and cells they touch."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +11,8 @@ import numpy as np
 from golden.checking.emulation.kernel import Points
 
 PROBE = 48  # outputs that a candidate must give before it is emulated in full
-PATCH = 1 << 14  # and those that a schedule must
-PATCH_WIDTH = 128  # of a square one
+PATCHES = (1 << 10, 1 << 14)  # and those that a schedule must, in two steps
+CHUNK = 1 << 13
 OWN_POINTS = 4  # of the search's, that its patch includes
 
 
@@ -23,12 +24,31 @@ class Focus:
     is_all: bool = True  # or only a part of what is wrong
 
     @cached_property
-    def places(self) -> np.ndarray:
-        return np.flatnonzero(self.mask)
+    def _before_chunk(self) -> np.ndarray:
+        """How many come before each chunk of the flat mask. A list of them all would take 8 bytes each."""
+        flat = self.mask.ravel()
+        return np.cumsum([0, *(np.count_nonzero(flat[at : at + CHUNK]) for at in range(0, len(flat), CHUNK))])
+
+    @property
+    def count(self) -> int:
+        return int(self._before_chunk[-1])
+
+    def numbered(self, numbers: np.ndarray) -> Points:
+        """The outputs with these numbers, counting row by row."""
+        flat, places = self.mask.ravel(), np.empty(len(numbers), np.int64)
+        chunks = np.searchsorted(self._before_chunk, numbers, side="right") - 1
+        for chunk in np.unique(chunks).tolist():
+            here, start = chunks == chunk, chunk * CHUNK
+            places[here] = (
+                start + np.flatnonzero(flat[start : start + CHUNK])[numbers[here] - self._before_chunk[chunk]]
+            )
+        return np.unravel_index(places, self.mask.shape)
+
+    def first(self, count: int) -> Points:
+        return self.numbered(np.arange(min(count, self.count)))
 
     def sample(self, count: int) -> Points:
-        chosen = np.random.default_rng(0).choice(len(self.places), min(count, len(self.places)), replace=False)
-        return np.unravel_index(self.places[chosen], self.mask.shape)
+        return self.numbered(np.random.default_rng(0).choice(self.count, min(count, self.count), replace=False))
 
     @cached_property
     def probe(self) -> Points:
@@ -37,15 +57,19 @@ class Focus:
     @cached_property
     def span(self) -> Points:
         """The items, the rows and the columns that hold any."""
-        plane = np.asarray(self.mask.any(axis=0))
-        return tuple(map(np.flatnonzero, (self.mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))))
+        rows, columns = (np.asarray(self.mask.any(axis=axis)) for axis in (2, 1))
+        return tuple(map(np.flatnonzero, (rows.any(axis=1), rows.any(axis=0), columns.any(axis=0))))
 
-    def patch(self, points: Points) -> Points:
+    def patches(self, points: Points) -> list[Points]:
+        outputs = math.prod(map(len, self.span))
+        return [self.patch(points, size) for size in PATCHES if size == PATCHES[-1] or 2 * size < outputs]
+
+    def patch(self, points: Points, size: int = PATCHES[-1]) -> Points:
         """Some of its items, rows and columns, including those of the first few of these points."""
         items, rows, columns = self.span
-        width = min(len(columns), max(PATCH_WIDTH, PATCH // len(rows)))
-        height = min(len(rows), PATCH // width + 1)
-        depth = PATCH // (width * height) + 1 if width * height < PATCH // 2 else 1  # many items, if they are small
+        width = min(len(columns), max(math.isqrt(size), size // len(rows)))
+        height = min(len(rows), size // width + 1)
+        depth = size // (width * height) + 1 if width * height < size // 2 else 1  # many items, if they are small
         return tuple(
             np.union1d(np.random.default_rng(0).permutation(index)[:count], own[: min(count, OWN_POINTS)])
             for index, count, own in zip((items, rows, columns), (depth, height, width), points, strict=True)
@@ -58,10 +82,18 @@ class Focus:
         top, left = row - row % tile[0], column - column % tile[1]
         windows: list[Any] = [(item, slice(top, top + tile[0]), slice(left, left + tile[1])), (item, row)]
         for window in windows:
-            if 0 < np.count_nonzero(self.mask[window]) < len(self.places):
+            if 0 < np.count_nonzero(self.mask[window]) < self.count:
                 mask = np.zeros(self.mask.shape, bool)
                 mask[window] = self.mask[window]
                 yield Focus(mask, is_all=False)
+
+
+class Everywhere(Focus):
+    """For a mask that is broadcast from True, which would be slow to scan."""
+
+    @cached_property
+    def span(self) -> Points:
+        return tuple(map(np.arange, self.mask.shape))
 
 
 def closure(mask: np.ndarray) -> np.ndarray:
@@ -69,13 +101,19 @@ def closure(mask: np.ndarray) -> np.ndarray:
     return np.asarray(mask.any(axis=2, keepdims=True) & mask.any(axis=1, keepdims=True))
 
 
-def cell_sums(values: np.ndarray, cell: tuple[int, int]) -> np.ndarray:
-    """The sum over each tile of the size `cell`, as [items, rows of cells, columns of cells]."""
-    padded = np.pad(values, [(0, 0), (0, -values.shape[1] % cell[0]), (0, -values.shape[2] % cell[1])])
-    bands = padded.reshape(len(values), -1, cell[0], padded.shape[2]).sum(axis=2, dtype=np.int16)
-    return np.asarray(bands.reshape(*bands.shape[:2], -1, cell[1]).sum(axis=3))
+def cell_sums(mask: np.ndarray, cell: tuple[int, int]) -> np.ndarray:
+    """How many are set in each tile of the size `cell`, as [items, rows of cells, columns of cells]."""
+    counts = mask.view(np.uint8)
+    for axis, size in zip((1, 2), cell, strict=True):
+        lines = counts.swapaxes(0, axis)
+        total = lines[::size].copy("K")
+        for offset in range(1, size):
+            some = lines[offset::size]
+            total[: len(some)] += some
+        counts = total.swapaxes(0, axis)
+    return counts
 
 
 def spread(cells: np.ndarray, cell: tuple[int, int], shape: tuple[int, ...]) -> np.ndarray:
     """Each cell's value at each of its outputs."""
-    return cells.repeat(cell[1], axis=2).repeat(cell[0], axis=1)[:, : shape[1], : shape[2]]
+    return cells.repeat(cell[1], axis=2)[:, :, : shape[2]].take(np.arange(shape[1]) // cell[0], axis=1)

@@ -2,11 +2,12 @@
 
 `ours` is what the kernel should give and `theirs` what it gave, as real numbers. An output is `wrong` if its bits
 differ, and `gross` if it is also further off than `tolerance`, which is how far another order of summation is likely
-to move it. A skipped block of k makes gross errors; a split K makes outputs that are only wrong.
+to move it. A skipped block of k makes gross errors; a split K makes outputs that are only wrong. Only the masks are
+held whole: the real numbers are worked out for whichever outputs are indexed.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,15 +15,26 @@ import numpy as np
 
 from emu import Error
 from golden.checking import wording
-from golden.checking.emulation.float_estimate import FloatEstimate, estimate, real_type, relative_noise, values_of
+from golden.checking.emulation.float_estimate import (
+    FloatEstimate,
+    addend,
+    estimate,
+    norms,
+    real_type,
+    relative_noise,
+    values_of,
+)
 from golden.checking.emulation.kernel import EmulatedKernel, Points
+from golden.checking.emulation.memory import StoredArray
 from golden.checking.emulation.outcome import Outcome, spacing
-from golden.checking.engine.focus import PROBE, Focus
+from golden.checking.emulation.tilewise import Derived, Window, by_tiles, tiles
+from golden.checking.engine.focus import PROBE, Everywhere, Focus
 from golden.checking.engine.proposals import ChangedKernel, Proposal
 from golden.checking.schedules.search import Way, Witnesses, search
 
 SPARE_BITS = 10  # beyond those that single out one place, so that chance does it once in a thousand times
 ENTROPY_SAMPLE = 4096  # outputs
+LEAST_PRODUCT = 1 / 32  # as a share of the median one
 MOST_REFUSALS = 32  # of schedules that gave every witness, but not the patch
 NO_FAULT = ChangedKernel(kind="", message="")
 
@@ -37,50 +49,85 @@ class Investigation:
     batch: tuple[int, ...]
     unit: str = "batch item"  # what the user calls an item
     may_reorder: bool = True  # false for a single instruction, which has no schedule
+    arguments: Mapping[str, Any] = field(default_factory=dict)  # as the user gave them, which may be views
 
     @cached_property
     def wrong(self) -> np.ndarray:
-        return ~self.outcome.agrees(self.expected)
+        return self.outcome.disagreeing(self.expected)
 
-    @cached_property
-    def estimate(self) -> FloatEstimate:
-        return estimate(self.kernel)
+    def with_any_nan(self) -> "Investigation":
+        """A schedule or a fault is never told by a NaN's payload."""
+        lenient = replace(self, outcome=self.outcome.with_any_nan())
+        if not any(np.isnan(self.ours[tile]).any() for tile in tiles(self.wrong.shape) if self.wrong[tile].any()):
+            vars(lenient)["wrong"] = self.wrong  # shares the cached mask, which would come out the same
+        return lenient
+
+    def stored(self, name: str) -> StoredArray:
+        return StoredArray.of(self.kernel.arrays[name], self.arguments.get(name), self.batch)
+
+    def estimate(self, points: Points) -> FloatEstimate:
+        return estimate(self.kernel.at(points))
 
     def as_real(self, values: np.ndarray) -> np.ndarray:
         return values_of(values, self.outcome.format, real_type(self.kernel))
 
-    @cached_property
-    def ours(self) -> np.ndarray:
-        return self.as_real(self.expected)
+    @property
+    def ours(self) -> Derived:
+        return Derived(self.expected.shape, lambda where: self.as_real(self.expected[where]))
 
-    @cached_property
-    def theirs(self) -> np.ndarray:
-        return self.as_real(self.outcome.bits)
+    @property
+    def theirs(self) -> Derived:
+        return Derived(self.expected.shape, lambda where: self.as_real(self.outcome.bits[where]))
 
-    @cached_property
-    def residual(self) -> np.ndarray:
-        return np.asarray(self.theirs - self.ours)
+    @property
+    def residual(self) -> Derived:
+        return Derived(self.expected.shape, lambda where: self.theirs[where] - self.ours[where])
 
-    @cached_property
-    def tolerance(self) -> np.ndarray:
+    @property
+    def tolerance(self) -> Derived:
         """How far another order of summation is likely to move each output."""
-        kernel, real = self.kernel, self.ours.dtype
+        return Derived(self.expected.shape, self._tolerance_at)
+
+    def _tolerance_at(self, where: Any) -> np.ndarray:
+        kernel, format, ours = self.kernel, self.outcome.format, self.ours[where]
+        printing = 0 if self.outcome.low is None else self.outcome[where].width
         if not kernel.working.is_float:
-            return np.broadcast_to(spacing(self.ours, self.outcome.format) + self.outcome.width, kernel.shape)
-        noise = relative_noise(kernel.at(self.anywhere(PROBE)))
-        rows, columns = self.estimate.norms()
-        tolerance = (noise * rows).astype(real) * columns.astype(real)
-        if kernel.arrays.keys() & {"c", "bias"}:
-            tolerance += noise * np.abs(self.estimate.addend)
-        narrower = min(self.outcome.format, kernel.working, key=lambda format: format.fraction_bits)
-        tolerance += spacing(self.ours, narrower) * (4 if narrower == kernel.working else 1)
-        tolerance += self.outcome.width + (0 if self.outcome.format.is_float else 1)  # an integer is rounded too
-        return np.asarray(tolerance)
+            return np.zeros_like(ours) + printing
+        noise, rows, columns = self._noise
+        tolerance = rows[where] * columns[where] + noise * np.abs(addend(kernel, where))
+        narrower = min(format, kernel.working, key=lambda each: each.fraction_bits)
+        tolerance += spacing(ours, narrower) * (4 if narrower == kernel.working else 1)
+        return np.asarray(tolerance + printing + (0 if format.is_float else 1))  # an integer is rounded too
+
+    @cached_property
+    def _noise(self) -> tuple[float, np.ndarray, np.ndarray]:
+        """The relative noise, and a factor for each row and each column whose product is an output's noise."""
+        noise, real = relative_noise(self.kernel.at(self.anywhere(PROBE))), real_type(self.kernel)
+        rows, columns = norms(self.kernel)
+        rows, columns = (np.broadcast_to(x.astype(real), self.expected.shape) for x in (noise * rows, columns))
+        return noise, rows, columns
 
     @cached_property
     def gross(self) -> np.ndarray:
         """Wrong by more than that."""
-        return np.asarray(self.wrong & ~(np.abs(self.residual) <= self.tolerance))
+
+        def in_tile(window: Window) -> Any:
+            wrong = self.wrong[window]
+            return wrong.any() and wrong & ~(np.abs(self.residual[window]) <= self.tolerance[window])
+
+        return by_tiles(self.expected.shape, in_tile)
+
+    def could_be_products(self, points: Points) -> bool:
+        """Whether these outputs' errors are large enough for a product or two to have gone astray."""
+        least = np.median(np.abs(self.estimate(points).terms())) * LEAST_PRODUCT
+        return bool(self.gross[points].any() and not np.median(np.abs(self.residual[points])) < least)
+
+    def is_linear(self, points: Points) -> np.ndarray:
+        """Whether each of these outputs is its sum and nothing else: finite, and not changed by an activation."""
+        is_finite, activation = np.isfinite(self.residual[points]), self.kernel.epilogue.activation
+        if activation == "relu":
+            return np.asarray(is_finite & (self.ours[points] > 0) & (self.theirs[points] > 0))
+        return np.asarray(is_finite & (activation is None))
 
     @cached_property
     def entropy(self) -> float:
@@ -114,31 +161,41 @@ class Investigation:
         return fault.values_at(points, self.kernel, self.expected)
 
     def ways(
-        self, points: Points, among: np.ndarray, fault: ChangedKernel | None = None, **options: Any
+        self, points: Points, among: Focus | None, fault: ChangedKernel | None = None, **options: Any
     ) -> Iterator[Way]:
-        """The schedule search from `points`, keeping the ways that also give a patch of the outputs `among`."""
+        """The schedule search from `points`, keeping the ways that also give a patch of `among`, or of all outputs."""
         fault = fault or NO_FAULT
+        among = among or Everywhere(np.broadcast_to(True, self.expected.shape))
         witnesses = Witnesses(self.outcome, points, lambda some: fault.inject(self.kernel.at(some, fault.reads)))
         keeps_op = witnesses.kernel.op is self.kernel.op
-        patch, refusals = None, 0
+        patches, refusals = None, 0
         for way in search(witnesses, any_sibling=keeps_op, **options):
             if not keeps_op:  # the instruction is part of the fault, and not of the way
                 way = way._replace(op=self.kernel.op)
-            if patch is None:
-                span = Focus(among).patch(points)
-                patch = self.kernel.reading(fault.reads).cut(*span)
+            if patches is None:
+                kernel = self.kernel.reading(fault.reads)
+                patches = [(span, kernel.cut(*span)) for span in among.patches(points)]
             try:
-                values = fault.inject(way.apply(patch)).compute()
+                failed = self._failures(patches, fault.under(way), among.mask)
             except Error:  # it suits the faulty kernel's instruction, but not the right one
                 continue
-            failed = among[np.ix_(*span)] & ~self.outcome[np.ix_(*span)].agrees(values)
-            if not failed.any():
+            if failed is None:
                 yield way
                 continue
             refusals += 1
             if refusals > MOST_REFUSALS:
                 return
-            witnesses.add(tuple(index[at] for index, at in zip(span, Focus(failed).sample(2), strict=True)))
+            witnesses.add(failed)
+
+    def _failures(
+        self, patches: list[tuple[Points, EmulatedKernel]], fault: ChangedKernel, among: np.ndarray
+    ) -> Points | None:
+        """A few outputs that this kernel does not give, from the first patch that has any."""
+        for span, patch in patches:
+            failed = among[np.ix_(*span)] & ~self.outcome[np.ix_(*span)].agrees(fault.inject(patch).compute())
+            if failed.any():
+                return tuple(index[at] for index, at in zip(span, Focus(failed).sample(2), strict=True))
+        return None
 
     def place(self, points: Any) -> str:
         """'rows 0 to 15, column 3', for some items, rows and columns."""
@@ -150,4 +207,9 @@ class Investigation:
         return ", ".join(words)
 
     def region(self, mask: np.ndarray) -> str:
+        """Words for where some outputs lie, which may take in others."""
         return wording.region(mask, self.batch, self.unit)
+
+    def exact_region(self, mask: np.ndarray) -> str | None:
+        """Words for these outputs and no others, or None if they are all."""
+        return None if mask.all() else wording.exact_region(mask, self.batch, self.unit)

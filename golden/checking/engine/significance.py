@@ -1,71 +1,120 @@
 """How much of a result a fault accounts for, beyond what chance would.
 
-Evidence is counted in bits. If a fault gives an output that is 1 ulp from the expected one, that is 1 bit, since
-nearly any change might have. If it gives one that is 1,000 ulps away, that is 10.
+Evidence is counted in bits. If a fault gives an output that is one step from the expected one, that is 1 bit, since
+nearly any change might have. If it gives one that is 1,000 steps away, that is 10. Against that stands the freedom that
+was used to find the fault: the bits that pick it from all the candidates, and those that pick its region.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from golden.checking import wording
 from golden.checking.emulation.kernel import Points
+from golden.checking.emulation.tilewise import tiles
 from golden.checking.engine.focus import PROBE, Focus, cell_sums, closure, spread
 from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import ChangedKernel, FaultyResult, Proposal
 
 BITS_AN_OUTPUT = 16  # the most evidence that one output can give
 MORE_THAN_TWO_OUTPUTS = 2 * BITS_AN_OUTPUT + 1
-FEW_OUTPUTS = 16  # so few that a kernel may give them all by chance
+MARGIN = 10  # bits to spare, so that chance does it once in a thousand times
 
 
 class Fit(NamedTuple):
     fault: Proposal
-    explained: np.ndarray  # wrong outputs that it gives
-    extent: np.ndarray | None  # where it gives every output; None for everywhere
+    count: int  # of the wrong outputs that it gives
+    packed: np.ndarray  # those outputs, eight to a byte, since there may be several fits of a huge result
+    region: str | None  # where it gives every output, right ones too; None for everywhere
+    is_weak: bool = False  # it gives every bit, but so might chance
+
+    def explained(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.unpackbits(self.packed, count=math.prod(shape)).view(bool).reshape(shape)
 
 
-def fit_of(case: Investigation, fault: Proposal, agree: np.ndarray, left: np.ndarray) -> Fit | None:
-    """Agreement counts only where it is too solid to be chance: on all that is wrong, or whole rows or tiles."""
-    explained = agree & left
-    if agree.all():
-        if _evidence(case, explained) < _least_for_whole_result(fault, agree.size):
-            return None
-        has_region = fault.kind == "unwritten" and not left.all()
-        return Fit(fault, explained, explained if has_region else None)
-    missed = left & ~agree
-    if missed.any():
-        explained &= _solid(case, explained, missed, max(fault.least_evidence, MORE_THAN_TWO_OUTPUTS))
-    if _evidence(case, explained) < fault.least_evidence:
+def whole_fit(case: Investigation, fault: Proposal, left: np.ndarray, tried: int) -> Fit:
+    """For a fault that gives every output, as one of `tried` proposals."""
+    # A map or a fill that was read off the outputs fits them by construction, so it says itself what it needs.
+    needed = math.log2(tried) + MARGIN if isinstance(fault, ChangedKernel) else fault.least_evidence
+    region = _unwritten_region(case, left) if fault.kind == "unwritten" else None
+    return _fit(fault, left, region)._replace(is_weak=evidence(case, left) < needed + fault.freedom)
+
+
+def partial_fit(case: Investigation, fault: Proposal, refuted: np.ndarray, left: np.ndarray) -> Fit | None:
+    """For one that does not give the `refuted` outputs. Its region holds none of those, whether right or wrong."""
+    if fault.is_everywhere and _overlap(refuted, ~case.wrong):
         return None
+    explained = ~refuted
+    explained &= left
+    if not explained.any():
+        return None
+    needed = fault.least_evidence + fault.freedom
+    bits_each = _bits_each(case, Focus(explained).sample(2 * PROBE))
+    is_own_region = isinstance(fault, FaultyResult)  # which gives the right outputs by leaving them alone
+    if not _overlap(refuted, left) and is_own_region:
+        extent = explained
+    elif not is_own_region and (rectangle := _as_rectangle(explained, refuted, bits_each, needed)) is not None:
+        extent = rectangle
+    else:
+        least = max(fault.least_evidence, MORE_THAN_TWO_OUTPUTS) / max(bits_each, 1e-9)
+        extent = _solid(case.cell, explained, refuted, least)
+        explained &= extent
+        extent = explained if is_own_region else np.logical_and(extent, closure(explained), out=extent)
+    if evidence(case, explained) < needed:
+        return None
+    return _fit(fault, explained, case.exact_region(extent))
+
+
+def _unwritten_region(case: Investigation, left: np.ndarray) -> str | None:
+    """With the outputs among them that were expected to hold the fill anyway."""
+    rectangle, fill = closure(left), case.outcome.bits[Focus(left).first(1)]
+    is_filled = all((case.outcome.bits[tile] == fill).all(where=rectangle[tile]) for tile in tiles(left.shape))
+    return case.exact_region(rectangle if is_filled else left)
+
+
+def _fit(fault: Proposal, explained: np.ndarray, region: str | None) -> Fit:
+    return Fit(fault, int(np.count_nonzero(explained)), np.packbits(explained), region)
+
+
+def _overlap(x: np.ndarray, y: np.ndarray) -> bool:
+    return bool(np.any(x, where=y))
+
+
+def _as_rectangle(explained: np.ndarray, refuted: np.ndarray, bits_each: float, needed: float) -> np.ndarray | None:
+    """All the rows and columns that it touches, if it holds there and they are not just picked to suit it."""
+    axes = zip(Focus(explained).span, explained.shape, strict=True)
+    picking = sum(len(wording.ranges(index)) * math.log2(size) for index, size in axes if len(index) < size)
     rectangle = closure(explained)
-    fills_rectangle = not isinstance(fault, FaultyResult) and agree[rectangle].all()
-    return Fit(fault, explained, rectangle if fills_rectangle else explained)
+    holds = np.count_nonzero(explained) * bits_each >= needed + picking and not _overlap(refuted, rectangle)
+    return rectangle if holds else None
 
 
-def _least_for_whole_result(fault: Proposal, outputs: int) -> int:
-    if not isinstance(fault, ChangedKernel):
-        # A map or a fill that was read off the outputs fits them by construction, so that alone shows nothing.
-        return fault.least_evidence
-    return BITS_AN_OUTPUT if outputs < FEW_OUTPUTS else 0
-
-
-def _solid(case: Investigation, explained: np.ndarray, missed: np.ndarray, least: int) -> np.ndarray:
-    """The cells, rows and columns in which nothing is missed, and what is explained has so many bits of evidence."""
-    weights = np.zeros(explained.shape, np.int16)
-    weights[explained] = _weights(case, explained)
-    cells = (cell_sums(weights, case.cell) >= least) & (cell_sums(missed, case.cell) == 0)
-    solid = spread(cells, case.cell, explained.shape)
+def _solid(cell: tuple[int, int], explained: np.ndarray, refuted: np.ndarray, least: float) -> np.ndarray:
+    """The cells, rows and columns in which nothing is refuted, and at least so many outputs are explained."""
+    cells = (cell_sums(explained, cell) >= least) & (cell_sums(refuted, cell) == 0)
+    solid = spread(cells, cell, explained.shape)
     for axis in (1, 2):
-        lines = (weights.sum(axis, keepdims=True) >= least) & ~missed.any(axis, keepdims=True)
-        solid = solid | lines
+        solid |= (explained.sum(axis, keepdims=True) >= least) & ~refuted.any(axis, keepdims=True)
     return solid
 
 
-def _weights(case: Investigation, where: np.ndarray | Points) -> np.ndarray:
-    ulps = case.outcome[where].ulps(case.expected[where])
-    return np.asarray(np.fmin(np.log2(1 + ulps), BITS_AN_OUTPUT))
-
-
-def _evidence(case: Investigation, explained: np.ndarray) -> float:
+def evidence(case: Investigation, explained: np.ndarray) -> float:
     """In bits: a near miss is easy to hit by chance, and a far one hard."""
-    return float(_weights(case, Focus(explained).sample(PROBE * 2)).sum()) if explained.any() else 0
+    focus = Focus(explained)
+    return focus.count * _bits_each(case, focus.sample(2 * PROBE)) if focus.count else 0
+
+
+def _bits_each(case: Investigation, points: Points) -> float:
+    """A step is the last bit that either value uses: 1 between small whole numbers, even if they are held in f32."""
+    ours, theirs = case.ours[points].astype(np.float64), case.theirs[points].astype(np.float64)
+    steps = np.abs(theirs - ours) / np.minimum(_last_bit(ours), _last_bit(theirs))
+    steps = np.fmin(steps, np.maximum(case.outcome[points].ulps(case.expected[points]), 1))
+    return float(np.fmin(np.log2(1 + np.maximum(steps, 1)), BITS_AN_OUTPUT).mean())
+
+
+def _last_bit(values: np.ndarray) -> np.ndarray:
+    """The worth of the lowest bit that is set. Zero has none."""
+    fractions, exponents = np.frexp(np.nan_to_num(values))
+    significands = np.ldexp(fractions, 53).astype(np.int64)
+    return np.where(values == 0, np.inf, np.ldexp((significands & -significands).astype(np.float64), exponents - 53))

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from emu import Error
-from golden.checking.emulation.kernel import EmulatedKernel, Points, inside, moved
+from golden.checking.emulation.kernel import EmulatedKernel, Points, gathered, inside
+from golden.checking.emulation.tilewise import Derived, indices
 from golden.checking.engine.focus import PROBE, Focus
 from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import ChangedKernel, FaultyResult, Misplacement, Proposal
-from golden.checking.engine.significance import Fit, fit_of
+from golden.checking.engine.significance import Fit, partial_fit, whole_fit
 
 FEW = 8  # outputs that a changed kernel is run on first
 MOST_EMULATIONS = 8  # of the whole product, or of the rows and columns that are wrong
@@ -21,6 +22,9 @@ SMALL_WORK = 1 << 22  # multiply-adds
 SMALL_COST = 1 / 8  # what an emulation of no more than that counts as
 # A proposal is close if on this share of the outputs it leaves no more than this share of the error.
 CLOSE_OUTPUTS, CLOSE_ERROR = 0.85, 1 / 16
+MOST_OF_PROBE = 0.8
+READS_UNKNOWN_MEMORY = ("address", "scale")  # kinds that may miss some outputs, such as those read past an allocation
+USUAL_PROPOSALS = 64  # that a trial comes to, so that being early in it is no advantage
 Hypothesis = Callable[[Investigation, Focus], Iterator[Proposal]]
 
 
@@ -54,8 +58,10 @@ class Trial:
     left: np.ndarray
     budget: Budget
     fits: list[Fit] = field(default_factory=list)
+    weak_fits: list[Fit] = field(default_factory=list)
     near_misses: list[NearMiss] = field(default_factory=list)
     complete: list[Proposal] = field(default_factory=list)  # those that account for all that is left
+    tried: int = 0
 
     def run(self, hypotheses: Iterable[Hypothesis]) -> None:
         few = tuple(index[:FEW] for index in self.focus.probe)
@@ -66,6 +72,7 @@ class Trial:
                     break
                 if any(fault.message == other.message for other in self.complete):
                     continue
+                self.tried += 1
                 with suppress(Error):  # no such kernel can be built from these operands
                     if self._is_plausible(fault, few, at_few):
                         self._try_on_probe(fault)
@@ -76,14 +83,17 @@ class Trial:
             # With its sources outside D, it would only be putting padding where the outputs are zero.
             return bool(inside(fault.source(*self.focus.probe), self.left.shape).mean() >= 0.5)
         if isinstance(fault, ChangedKernel):
-            kernel = self.case.kernel.at(few, fault.reads) if fault.reads else at_few
+            seen = {name: self.case.kernel.read_at(few, name, how) for name, how in fault.reads.items()}
+            kernel = at_few.holding(**seen) if seen else at_few
             return self._is_close(fault.inject(kernel).compute().ravel(), few)
         return True
 
     def _try_on_probe(self, fault: Proposal) -> None:
         case, probe = self.case, self.focus.probe
         values = case.values_under(fault, probe)
-        needed = 1 if isinstance(fault, ChangedKernel) else 0.5  # the other sorts are cheap to try on all
+        needed = 0.5  # but for a changed kernel, it is cheap to try on all
+        if isinstance(fault, ChangedKernel):
+            needed = MOST_OF_PROBE if fault.kind in READS_UNKNOWN_MEMORY else 1
         if case.outcome[probe].agrees(values).mean() >= needed:
             self._try_on_all(fault)
         elif case.gross[probe].all() and self._is_close(values, probe):
@@ -91,21 +101,28 @@ class Trial:
             self._note_near_miss(fault, anchors or probe)
 
     def _try_on_all(self, fault: Proposal) -> None:
-        emulated = self._emulated(fault)
-        if emulated is None:
+        case, refuted = self.case, self._refuted(fault)
+        if refuted is None:
             return
-        values, covered = emulated
-        agree = self.case.outcome.agrees(values) & covered
-        if fit := fit_of(self.case, fault, agree, self.left):
-            self.fits.append(fit)
-            if (fit.explained == self.left).all():
+        fit: Fit | None
+        if refuted.any():
+            fit = partial_fit(case, fault, refuted, self.left)
+        else:
+            fit = whole_fit(case, fault, self.left, max(self.tried, USUAL_PROPOSALS))
+        if fit:
+            (self.weak_fits if fit.is_weak else self.fits).append(fit)
+            if fit.count == np.count_nonzero(self.left) and not fit.is_weak:
                 self.complete.append(fault)
-        missed = Focus(self.left & ~agree & self.case.gross)
-        if len(missed.places) and self._is_close(values[missed.probe], missed.probe):
+                return
+        refuted &= self.left
+        refuted &= case.gross
+        missed = Focus(refuted)
+        if missed.count and self._is_close(case.values_under(fault, missed.probe), missed.probe):
             self._note_near_miss(fault, missed.probe)
 
     def _note_near_miss(self, fault: Proposal, points: Points) -> None:
-        if isinstance(fault, ChangedKernel | Misplacement):  # a finished result cannot be run under another schedule
+        # A finished result cannot be run under another schedule, and a few outputs come close by chance.
+        if isinstance(fault, ChangedKernel | Misplacement) and self.focus.count >= FEW:
             self.near_misses.append(NearMiss(fault, points))
 
     def _is_close(self, values: np.ndarray, points: Points) -> bool:
@@ -116,29 +133,30 @@ class Trial:
         is_mended = (is_small & case.gross[points]) | case.outcome[points].agrees(values)
         return bool(is_mended.mean() >= CLOSE_OUTPUTS)
 
-    def _emulated(self, fault: Proposal) -> tuple[np.ndarray, np.ndarray | bool] | None:
-        """The faulty result, and which of its outputs were computed. None if the budget is spent."""
+    def _refuted(self, fault: Proposal) -> np.ndarray | None:
+        """The outputs that the fault does not give. None if the budget is spent."""
+        case, shape = self.case, self.left.shape
         if isinstance(fault, FaultyResult):
-            return fault.result(), True
+            return case.outcome.disagreeing(fault.result())
         if isinstance(fault, Misplacement):
-            return moved(self.case.expected, fault.source), True
+            source = fault.source
+            return case.outcome.disagreeing(
+                Derived(shape, lambda tile: gathered(case.expected, source(*indices(tile))))
+            )
         assert isinstance(fault, ChangedKernel)
-        case = self.case
-        if not self._spoils_right_outputs(fault):
-            if not self.budget.affords(case.expected.size):
+        span, spoilt = None, self._spoilt(fault)
+        if len(spoilt[0]):
+            if fault.is_everywhere:
                 return None
-            return fault.inject(case.kernel.reading(fault.reads)).compute_all().view(case.expected.dtype), True
-        # It cannot hold everywhere, so only the rows and columns that are wrong are worth computing.
-        span = Focus(self.left).span
-        if not self.budget.affords(math.prod(map(len, span))):
+            span = Focus(self.left).span  # so only the rows and columns that are wrong are worth computing
+        if not self.budget.affords(math.prod(map(len, span) if span else shape)):
             return None
-        kernel = fault.inject(case.kernel.reading(fault.reads).cut(*span))
-        values, covered = np.zeros_like(case.expected), np.zeros(case.expected.shape, bool)
-        values[np.ix_(*span)] = kernel.compute_all().view(values.dtype)
-        covered[np.ix_(*span)] = True
-        return values, covered
+        refuted = case.kernel.reading(fault.reads).disagreeing(case.outcome, span, fault.inject)
+        refuted[spoilt] = True
+        return refuted
 
-    def _spoils_right_outputs(self, fault: ChangedKernel) -> bool:
+    def _spoilt(self, fault: ChangedKernel) -> Points:
+        """Those of a sample that are right, and that this fault would make wrong."""
         case, sample = self.case, self.case.anywhere(2 * PROBE)
         agree = case.outcome[sample].agrees(case.values_under(fault, sample))
-        return bool((~case.wrong[sample] & ~agree).any())
+        return tuple(index[~case.wrong[sample] & ~agree] for index in sample)

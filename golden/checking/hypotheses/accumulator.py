@@ -13,16 +13,21 @@ USUAL_PARTS = (2, 3, 4, 8)  # of a split K, each of which may add C
 
 
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
-    if "c" in case.kernel.arrays:
+    if "c" in case.kernel.arrays and case.kernel.epilogue.beta != 0:
         yield from _faults_of_c(case)
     if "bias" in case.kernel.arrays:
         yield _fault("The bias was dropped", partial(_times, "bias", 0))
         yield _fault("The bias was added twice", partial(_times, "bias", 2))
+        for parts in sorted({*USUAL_PARTS, case.kernel.schedule.split_k} - {1, 2}):
+            yield _fault(f"The bias was added {parts} times", partial(_times, "bias", parts))
 
 
 def _faults_of_c(case: Investigation) -> Iterator[ChangedKernel]:
     yield _fault("C was dropped: the sums started from zero", partial(_times, "c", 0))
-    for inject in (partial(_times, "c", 2), _first_and_last, _last_twice):  # each rounds in its own way
+    yield _fault("C was added twice", partial(_times, "c", 2))
+    if not case.kernel.sums_c:
+        return
+    for inject in (_first_and_last, _last_twice):  # each rounds in its own way
         yield _fault("C was added twice", inject)
     for times in sorted({*USUAL_PARTS, case.kernel.schedule.split_k} - {1, 2}):
         yield _fault(f"C was added {times} times", partial(_times, "c", times))
@@ -41,7 +46,7 @@ def _times(name: str, times: int, kernel: EmulatedKernel) -> EmulatedKernel:
     if not times:
         return kernel.holding(**{name: None})
     array = kernel.arrays[name]
-    values = array.view(kernel.op.c.format.dtype) if name == "c" else array
+    values = array.view(kernel.c_format.dtype) if name == "c" else array
     return kernel.holding(**{name: (values * values.dtype.type(times)).view(array.dtype)})
 
 

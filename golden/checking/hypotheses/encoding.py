@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -17,7 +17,7 @@ from golden.checking.emulation.kernel import EmulatedKernel, converted
 from golden.checking.engine.focus import Focus
 from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import ChangedKernel
-from golden.checking.schedules.candidates import catalogue, same_extras
+from golden.checking.schedules.candidates import catalogue, same_brand, same_extras
 
 PROMISING = 0.7  # the share of the probe that an estimate must come near
 
@@ -28,21 +28,35 @@ def lookalikes(format: Format) -> list[Format]:
     return [format, *(each for each in alike if each.dtype != format.dtype and (each.signed or not each.is_float))]
 
 
+@cache
+def _is_in_use(format: Format, target: str) -> bool:
+    """Whether this target or another of its brand takes it. Data for an H100 is never FNUZ."""
+    family = same_brand(target)
+    return not family or any(
+        format in (op.a.format, op.b.format) for each in (target, *family) for op in catalogue(each)
+    )
+
+
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     op, output = case.kernel.op, case.kernel.output
     own, points = (op.a.format, op.b.format), case.kernel.at(focus.probe)
-    for formats in list(product(*map(lookalikes, own)))[1:]:
+    choices = ([each for each in lookalikes(format) if each == format or _is_in_use(each, op.target)] for format in own)
+    for formats in list(product(*choices))[1:]:
         if _is_promising(case, focus, points, formats):
             for reader in _readers(op, formats):
                 elsewhere = "" if reader.target == op.target else f", as {reader.target} does"
                 message = _words(own, formats, "holds") + elsewhere + _ratio(own, formats)
-                yield ChangedKernel(kind="encoding", message=message, inject=partial(_read_by, reader))
+                yield ChangedKernel(
+                    kind="encoding", message=message, inject=partial(_read_by, reader), note=_as_scale(own, formats)
+                )
         if own[0].is_float and all(format.nan_bits for format in formats):
             message = _words(formats, own, "was stored as") + _ratio(formats, own)
-            yield ChangedKernel(kind="encoding", message=message, inject=partial(_stored_as, formats))
+            yield ChangedKernel(
+                kind="encoding", message=message, inject=partial(_stored_as, formats), note=_as_scale(formats, own)
+            )
     if output.bits > 16 or not output.nan_bits:
         return
-    for other in lookalikes(output)[1:]:
+    for other in (each for each in lookalikes(output)[1:] if _is_in_use(each, op.target)):
         message = f"D was written as {other}, but is read here as {output}"
         yield ChangedKernel(kind="encoding", message=message, inject=partial(replace, output=other))
 
@@ -64,6 +78,10 @@ def _ratio(written: tuple[Format, ...], read: tuple[Format, ...]) -> str:
     if not shift or any(x.fraction_bits != y.fraction_bits for x, y in pairs):
         return ""
     return f", so every product is {2 ** abs(shift)} times too {'large' if shift > 0 else 'small'}"
+
+
+def _as_scale(written: tuple[Format, ...], read: tuple[Format, ...]) -> str | None:
+    return "A scale that is wrong by the same factor would give these bits too." if _ratio(written, read) else None
 
 
 def _is_promising(case: Investigation, focus: Focus, points: EmulatedKernel, formats: tuple[Format, ...]) -> bool:

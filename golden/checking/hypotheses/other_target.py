@@ -3,6 +3,7 @@
 The suspects come from `golden.suspects`, as they do for `verify`. This module says when each is worth emulating.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,27 +13,29 @@ from itertools import islice
 import numpy as np
 
 from emu import Error, Instruction
-from emu.arithmetic import Arithmetic, Family
+from emu.arithmetic import Arithmetic, Family, RoundedNetwork
 from emu.errors import listing
+from emu.formats import F32
 from emu.internal import as_built_in
 from golden.checking.emulation.float_estimate import estimate
 from golden.checking.emulation.kernel import EmulatedKernel
 from golden.checking.engine.focus import Focus, closure
 from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import ChangedKernel
-from golden.checking.schedules.candidates import same_extras
+from golden.checking.schedules.candidates import same_brand, same_extras
 from golden.suspects import neighbours
 from golden.suspects.neighbours import Neighbour
 from golden.suspects.other_targets import Occurrence, other_units
 from golden.suspects.rule_changes import flushed
 
 KIND = "other-target"
+PLAIN = "The bits are those of plain f32 arithmetic"
 COMMONEST = 24  # schedules
 ROUGH = 2.0**-4  # of an output's usual size: no unit is further off than this on ordinary values
 TINY = 2.0**-100  # products this small may give a subnormal result
 MANY_SUBNORMALS = 1 / 8  # of an operand: flushing so many can move a result by any amount
 SCREEN = 6  # wrong outputs, and as many others, that a neighbour must give before it is compiled
-SCREENED_PRODUCTS = 1 << 16  # the plain definition is slow, so a long K leaves time for only the nearest neighbours
+SCREENED_PRODUCTS = 1 << 14  # the plain definition is slow, so a long K leaves time for only the nearest neighbours
 PYTHON_PRODUCTS = 1 << 18  # the largest product that is emulated under a changed rule, which is not compiled
 ONLY_EVERYWHERE = 1 << 30  # more evidence than a region can give: a unit is the same in every output
 
@@ -46,10 +49,17 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
         return
     if not _could_be_another_unit(case, focus):
         return
-    has_subnormals = any(_subnormals(points, name).any() for name in "abc" if name in points.arrays)
+    has_subnormals = any(_subnormals(points, name).any() for name in ("abc" if points.sums_c else "ab"))
+    plain = [
+        fault
+        for fault in _plain_f32(op)
+        if case.outcome[focus.probe].agrees(fault.inject(points).compute().ravel()).all()
+    ]
+    yield from plain[:1]
     if unit:
         yield from _mended(op, unit)
-        yield from _other_targets(op, unit, has_subnormals)
+        # Some targets' units are plain f32 too, which is worth saying only of the same maker's.
+        yield from _other_targets(op, unit, has_subnormals, same_brand_only=bool(plain))
     if has_subnormals:
         yield from _flushed_operands(points)
     if unit and (has_subnormals or _sizes(case, focus).min() < TINY):
@@ -58,16 +68,23 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
 
 def propose_reordered(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     """Each other target's unit under the commonest schedules, which costs enough to be a last resort."""
-    op, everywhere = case.kernel.op, np.ones(case.wrong.shape, bool)
+    op = case.kernel.op
     unit = _float_unit(op)
     if unit is None or not case.may_reorder or not focus.is_all:
         return
     if np.median(np.abs(case.residual[focus.probe]) / np.abs(case.ours[focus.probe])) < ROUGH / 4:
-        for fault in _other_targets(op, unit, has_subnormals=False):
+        for fault in (*_plain_f32(op)[:1], *_other_targets(op, unit, has_subnormals=False)):
             with suppress(Error):
-                for way in islice(case.ways(focus.probe, everywhere, fault, tries=COMMONEST), 1):
+                for way in islice(case.ways(focus.probe, None, fault, tries=COMMONEST), 1):
                     inject = partial(fault.inject, schedule=way.schedule)  # type: ignore[call-arg]
-                    yield replace(fault, message=f"{fault.words}, under {way.schedule}", inject=inject)
+                    yield replace(
+                        fault,
+                        message=f"{fault.words}, under {way.schedule}",
+                        inject=inject,
+                        freedom=math.log2(COMMONEST),
+                    )
+                    if fault.words.startswith(PLAIN):
+                        return
 
 
 def propose_neighbours(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
@@ -132,14 +149,15 @@ def _could_be_another_unit(case: Investigation, focus: Focus) -> bool:
 
 def _sizes(case: Investigation, focus: Focus) -> np.ndarray:
     """The usual size of each probed output, which cancellation does not shrink."""
-    terms = case.estimate.terms(focus.probe)
+    terms = case.estimate(focus.probe).terms()
     return np.asarray(np.sqrt((terms * terms).sum(axis=1)))
 
 
 def _errors_are_small(case: Investigation, focus: Focus, points: EmulatedKernel) -> bool:
     """Whether most probed outputs are near the exact sum, or ours, or the sum without subnormals."""
     theirs, sizes = case.theirs[focus.probe], _sizes(case, focus)
-    exact = case.estimate.terms(focus.probe).sum(axis=1) + case.estimate.addend[focus.probe]
+    numbers = estimate(points)
+    exact = numbers.terms().sum(axis=1) + numbers.addend.ravel()
     normal = estimate(_flushing("ab", points))
     is_near = sizes < TINY
     for guess in (exact, case.ours[focus.probe], (normal.a @ normal.b + normal.addend).ravel()):
@@ -150,11 +168,44 @@ def _errors_are_small(case: Investigation, focus: Focus, points: EmulatedKernel)
 def _gross_errors_are_scattered(case: Investigation) -> bool:
     """A defect, such as a sum that wraps, is far off, but only here and there."""
     count = np.count_nonzero(case.gross)
-    return bool(count < case.gross.size // 4 and closure(case.gross).sum() > count)
+    return bool(count < case.gross.size // 4 and np.count_nonzero(closure(case.gross)) > count)
 
 
 def _running(message: str, other: Instruction) -> ChangedKernel:
-    return ChangedKernel(kind=KIND, message=message, inject=partial(EmulatedKernel.running, op=other))
+    return ChangedKernel(
+        kind=KIND, message=message, inject=partial(EmulatedKernel.running, op=other), is_everywhere=True
+    )
+
+
+@lru_cache(maxsize=64)
+def _plain_f32_on(op: Instruction) -> list[ChangedKernel]:
+    operands = {"a": op.a, "b": op.b}
+    if op.a.format.ignored_bits:  # and then it reads every bit of the inputs
+        operands = {name: replace(operand, format=F32) for name, operand in operands.items()}
+    ways = {"a fused multiply-add for each k": True}
+    if 2 * (operands["a"].format.fraction_bits + 1) > F32.fraction_bits + 1:  # or the products are exact anyway
+        ways["a multiplication and an addition for each k"] = False
+    faults = []
+    for words, fused in ways.items():
+        formats = {name: operand.format for name, operand in operands.items()}
+        unit = RoundedNetwork(**formats, accumulator=F32, depth=1, order="c + p0", fused=fused)
+        if unit != op.arithmetic:
+            message = f"{PLAIN}, with {words}, not of the matrix unit of {op.target}"
+            faults.append(_running(message, replace(op, **operands, arithmetic=unit)))
+    return faults
+
+
+def _plain_f32(op: Instruction) -> list[ChangedKernel]:
+    """What a kernel gives that does not use the matrix unit at all."""
+    unit = _float_unit(op)
+    if unit is None or op.d.format != F32 or op.sparsity or op.a_scale:
+        return []
+    try:
+        return _plain_f32_on(
+            op if unit is op.arithmetic else replace(op, arithmetic=unit)
+        )  # a subclass may have no hash
+    except Error:  # that family cannot take these formats
+        return []
 
 
 def _other_overflow(op: Instruction, unit: Family) -> ChangedKernel:
@@ -170,9 +221,13 @@ def _mended(op: Instruction, unit: Family) -> Iterator[ChangedKernel]:
         yield _running(message, replace(op, arithmetic=mended))
 
 
-def _other_targets(op: Instruction, unit: Family, has_subnormals: bool) -> Iterator[ChangedKernel]:
+def _other_targets(
+    op: Instruction, unit: Family, has_subnormals: bool, same_brand_only: bool = False
+) -> Iterator[ChangedKernel]:
     built_in = op if unit is op.arithmetic else replace(op, arithmetic=unit)  # a subclass may have no hash
     for other, where in _other_units(built_in):
+        if same_brand_only and other.target not in same_brand(op.target):
+            continue
         message = f"The bits are those of {where} ({other.name})"
         if has_subnormals and _flushes(other) and not _flushes(op):
             message += ", which flushes subnormals"
@@ -205,7 +260,7 @@ def _owners(op: Instruction, occurrences: list[Occurrence]) -> str:
 def _flushed_operands(points: EmulatedKernel) -> Iterator[ChangedKernel]:
     target = points.op.target
     for names in ("ab", "abc", "a", "b"):
-        if set(names) <= points.arrays.keys():
+        if "c" not in names or points.sums_c:
             message = f"Subnormals in {listing(names.upper(), 'and')} were flushed to zero, which {target} does not do"
             yield ChangedKernel(kind=KIND, message=message, inject=partial(_flushing, names), is_fallback=True)
 

@@ -1,6 +1,7 @@
 """Sums, or the operands, pass through a narrower format."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,42 +9,59 @@ import numpy as np
 
 from emu import Format, Instruction, cast
 from emu.formats import BF16, E4M3, E5M2, F16, F32, TF32
-from golden.checking.emulation.kernel import EmulatedKernel, Narrowing
-from golden.checking.engine.focus import Focus
+from emu.integers import ceil_div
+from golden.checking.emulation.kernel import EmulatedKernel, Narrowing, Rounder
+from golden.checking.engine.focus import PROBE, Focus
 from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import ChangedKernel, Injection
+from golden.checking.hypotheses.epilogue.output_rounding import by_rule
 from golden.checking.schedules.candidates import catalogue, same_extras
 from golden.checking.schedules.search import TRIES, Way
 
 NARROW = (F32, F16, BF16, TF32, E4M3, E5M2)
-Rounder = Callable[[np.ndarray], np.ndarray]
+TORCH_NAMES = {"f16": "fp16", "bf16": "bf16"}
 ONLY_AT_END = 1 << 40  # as a count of k between roundings
 USUAL_PROMOTIONS = (32, 64, 128, 256, 512)
 # Each rounding along K is a call of its own, so only so many are emulated.
-MOST_ROUNDINGS, MOST_PROMOTED_RUNS = 512, 64
+FEW_ROUNDINGS, MOST_ROUNDINGS, MOST_PROMOTED_RUNS = 8, 512, 64
+LEAST_WRONG = 0.05  # the share of a narrow output that sums of its own precision change
 
 
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     kernel, op = case.kernel, case.kernel.op
     formats = _suspect_formats(case, focus, NARROW)
-    roundings = _roundings(op, formats)
+    roundings, is_scaled = _roundings(op, formats), bool(kernel.arrays.keys() & {"scale_a", "scale_b"})
     for words, rounder in roundings:
-        yield _fault(f"The finished sum was {words}", partial(_narrowing, Narrowing(ONLY_AT_END, rounder)))
-        if "c" in kernel.arrays:
+        # To the output's own format, with no scale in between, it is a rounding of the output or before the bias.
+        if is_scaled or not words.endswith(f" {kernel.output}"):
+            yield _fault(f"The finished sum was {words}", partial(_narrowing, Narrowing(ONLY_AT_END, rounder)))
+        if kernel.sums_c:
             yield _fault(f"C was {words}", partial(_operands, "c", rounder))
     for format in formats:
         if op.a.format.is_float and 16 <= format.bits <= op.a.format.bits:
             yield _fault(f"A and B were rounded to {format}", partial(_operands, "ab", partial(_rounded, format)))
             yield _fault(f"A and B were truncated to {format}", partial(_operands, "ab", partial(_truncated, format)))
+            away = partial(by_rule, "with ties away from zero", format)
+            yield _fault(f"A and B were rounded to {format} with ties away from zero", partial(_operands, "ab", away))
+    if formats and "bias" in kernel.arrays and kernel.output.bits < kernel.working.bits:
+        yield _rounding_before_bias(kernel)
     yield from _narrow_accumulators(kernel, formats)
     for words, rounder in roundings:
-        yield from _along_k(case, focus, words, rounder)
+        yield from _along_k(case, focus, words, rounder, range(2, FEW_ROUNDINGS + 1))
     for words, rounder in roundings:
         yield from _before_promotion(case, words, rounder)
 
 
+def propose_many_roundings(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
+    """A narrow accumulator over a long K, which costs enough to be a last resort."""
+    for words, rounder in _roundings(case.kernel.op, _suspect_formats(case, focus, NARROW)):
+        yield from _along_k(case, focus, words, rounder, range(FEW_ROUNDINGS + 1, MOST_ROUNDINGS + 1))
+
+
 def _suspect_formats(case: Investigation, focus: Focus, formats: tuple[Format, ...]) -> list[Format]:
-    kept = case.kernel.op.d.format.fraction_bits
+    kept, output = case.kernel.op.d.format.fraction_bits, case.kernel.output
+    if output.bits <= 16 and np.count_nonzero(case.wrong) < LEAST_WRONG * case.wrong.size and not case.gross.any():
+        formats = tuple(each for each in formats if each.fraction_bits > output.fraction_bits)
     return [each for each in formats if each.fraction_bits < kept and _could_cause_errors(case, focus, each)]
 
 
@@ -78,7 +96,7 @@ def _before_promotion(case: Investigation, words: str, rounder: Rounder) -> Iter
     kernel = case.kernel
     if not case.may_reorder or kernel.schedule.promote_every:
         return
-    if "c" not in kernel.arrays:
+    if not kernel.sums_c:
         return  # a split K then gives the same bits
     for every in (kernel.op.k << shift for shift in range(8)):
         if every < kernel.k <= MOST_PROMOTED_RUNS * every:
@@ -96,7 +114,7 @@ def _could_cause_errors(case: Investigation, focus: Focus, format: Format) -> bo
     ours, errors = np.abs(case.ours[points]), np.abs(case.residual[points])
     if not np.isfinite(errors).all():
         return format.max_exponent < F32.max_exponent
-    if format == F16 and np.median(np.abs(case.estimate.terms(points))) < 2.0**format.min_exponent:
+    if format == F16 and np.median(np.abs(case.estimate(points).terms())) < 2.0**format.min_exponent:
         return True  # the products underflow
     anywhere = np.abs(case.ours[case.anywhere(64)])
     usual_output = max(np.median(ours), np.median(anywhere[np.isfinite(anywhere)]), 1e-300)
@@ -107,11 +125,11 @@ def _could_cause_errors(case: Investigation, focus: Focus, format: Format) -> bo
     return bool(1 / 256 <= ulps <= 4 + case.kernel.k / case.kernel.op.k)
 
 
-def _along_k(case: Investigation, focus: Focus, words: str, rounder: Rounder) -> Iterator[ChangedKernel]:
+def _along_k(case: Investigation, focus: Focus, words: str, rounder: Rounder, counts: range) -> Iterator[ChangedKernel]:
     """Each try costs a call for each block of k, so it is left out where the outputs show that it cannot fit."""
     kernel, op = case.kernel, case.kernel.op
     at_end = True
-    if not kernel.arrays.keys() & {"scale_a", "scale_b", "bias"} and kernel.output == op.d.format:
+    if not kernel.has_scales_or_bias and not kernel.scales_each_run and kernel.output == op.d.format:
         held = case.outcome.bits[focus.probe].view(op.d.format.dtype)
         at_end = bool(case.outcome[focus.probe].agrees(rounder(held)).all()) or case.outcome.low is not None
     if not at_end:  # the last block is then added after the last rounding, which moves few results far
@@ -122,7 +140,7 @@ def _along_k(case: Investigation, focus: Focus, words: str, rounder: Rounder) ->
     if not op.sparsity and not op.scale_block:
         lengths.add(op.arithmetic.depth)
     for every in sorted(lengths):
-        if 0 < every < kernel.k <= MOST_ROUNDINGS * every and (every % op.k == 0 or every == op.arithmetic.depth):
+        if every and ceil_div(kernel.k, every) in counts and (every % op.k == 0 or every == op.arithmetic.depth):
             inject = partial(_narrowing, Narrowing(every, rounder, at_end))
             yield _fault(f"The accumulator was {words} after every {every} k", inject)
 
@@ -136,21 +154,42 @@ def propose_splits(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]
         return
     # As (partial_format, total_format).
     pairs = [pair for name in names for pair in ((name, None), (name, name), (None, name))]
-    everywhere = np.ones(case.wrong.shape, bool)
-    if way := next(case.ways(focus.probe, everywhere, formats=pairs, tries=TRIES // 2), None):
-        yield ChangedKernel(kind="precision", message=_split_words(way), inject=way.apply, is_schedule=True)
+    kernel = case.kernel
+    if "bias" in kernel.arrays and kernel.output.name in names:
+        fault = _rounding_before_bias(kernel)
+        if way := next(case.ways(focus.probe, None, fault), None):
+            yield replace(fault.under(way), freedom=math.log2(TRIES))
+    # Wrong outputs and others in turn: many splits flip the same last bits, but few spare the same.
+    points = tuple(
+        np.ravel(list(zip(x, y, strict=False))) for x, y in zip(focus.probe, case.anywhere(PROBE), strict=True)
+    )
+    if way := next(case.ways(points, None, formats=pairs, tries=TRIES // 2), None):
+        message, freedom = _split_words(kernel, way), math.log2(TRIES)
+        yield ChangedKernel(kind="precision", message=message, inject=way.apply, is_schedule=True, freedom=freedom)
 
 
-def _split_words(way: Way) -> str:
-    schedule = way.schedule
+def _rounding_before_bias(kernel: EmulatedKernel) -> ChangedKernel:
+    message = f"The sum was rounded to {kernel.output} before the bias was added, as when another kernel adds it"
+    inject = partial(EmulatedKernel.finishing, round_before_bias=True)
+    return ChangedKernel(kind="precision", message=message, inject=inject, is_schedule=True)
+
+
+def _split_words(kernel: EmulatedKernel, way: Way) -> str:
+    schedule, narrow = way.schedule, way.schedule.partial_format or way.schedule.total_format
     if schedule.split_k == 1:
-        return f"The finished sum was rounded to {schedule.partial_format or schedule.total_format}"
+        return f"The finished sum was rounded to {narrow}"
     steps = []
     if schedule.partial_format:
         steps.append(f"each part's sum was rounded to {schedule.partial_format}")
     if schedule.total_format:
         steps.append(f"their running total was kept in {schedule.total_format}")
-    return f"K was split into {schedule.split_k} parts, and {' and '.join(steps)}"
+    if way.scaling.get("round_before_bias"):
+        steps.append(f"the total was rounded to {kernel.output} before the bias was added")
+    words = f"K was split into {len(schedule.runs(way.op, kernel.k))} parts, and {' and '.join(steps)}"
+    if narrow in TORCH_NAMES and kernel.output.name == narrow:
+        setting = f"torch.backends.cuda.matmul.allow_{TORCH_NAMES[narrow]}_reduced_precision_reduction"
+        words += f". PyTorch lets cuBLAS do this unless {setting} is False"
+    return words
 
 
 def _promoting(every: int, narrowing: Narrowing, kernel: EmulatedKernel) -> EmulatedKernel:

@@ -5,11 +5,17 @@ many outputs come to be equal: overflow, saturation, constant inputs, and roundi
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
+from emu.errors import listing
 from golden.checking import wording
+from golden.checking.emulation.float_estimate import addend
 from golden.checking.emulation.kernel import converted
+from golden.checking.emulation.tilewise import Derived, Values, tiles
 from golden.checking.engine.focus import Focus, closure
 from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import USUAL_EVIDENCE, FaultyResult
@@ -43,16 +49,33 @@ def _holding_a_fill(case: Investigation, focus: Focus) -> Iterator[FaultyResult]
     # Constant inputs make any fault look like a fill.
     is_likely = is_usual or _is_memset(case, fill) or case.outputs_vary
     before = np.broadcast_to(fill, case.outcome.bits.shape)
-    yield _keeping(case, before, held, USUAL_FILL_EVIDENCE if is_usual else USUAL_EVIDENCE, is_likely)
+    fault = _keeping(case, before, held, USUAL_FILL_EVIDENCE if is_usual else USUAL_EVIDENCE, is_likely)
+    yield replace(fault, note=_other_reading(case, focus, value))
+
+
+def _other_reading(case: Investigation, focus: Focus, value: float) -> str | None:
+    """How a kernel that does write these outputs could come to the same."""
+    if np.isnan(value):
+        return "A NaN in an operand gives the same, even one in the padding past K that is only multiplied by zero."
+    if value != 0:
+        return None
+    readings = []
+    if not np.any(addend(case.kernel, focus.probe)):
+        readings.append("an operand that was read as zeros there")
+    if (case.ours[focus.probe] < 0).all():
+        readings.append("a ReLU")
+    return f"The same zeros could come from {listing(readings)}." if readings else None
 
 
 def _holding_c(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
-    c, c_format, format = case.kernel.arrays.get("c"), case.kernel.op.c.format, case.outcome.format
+    c, c_format, format = case.kernel.arrays.get("c"), case.kernel.c_format, case.outcome.format
     if c is None or (c_format.is_float and not format.is_float):
         return
     sample = c[focus.probe]
     if sample.any() and case.outcome[focus.probe].agrees(converted(sample, c_format, format)).mean() >= 0.5:
-        yield _keeping(case, converted(c, c_format, format), "C", C_EVIDENCE, True)
+        yield _keeping(
+            case, Derived(c.shape, lambda where: converted(c[where], c_format, format)), "C", C_EVIDENCE, True
+        )
 
 
 def _differs_in_last_bits(case: Investigation, focus: Focus, fill: np.generic) -> bool:
@@ -64,7 +87,9 @@ def _differs_in_last_bits(case: Investigation, focus: Focus, fill: np.generic) -
 
 def _is_zero_or_fresh_nan(case: Investigation, value: float) -> bool:
     """A NaN beside infinities is more likely to have come from them."""
-    return value == 0 or bool(np.isnan(value) and not np.isinf(case.theirs).any())
+    return value == 0 or bool(
+        np.isnan(value) and not any(np.isinf(case.theirs[tile]).any() for tile in tiles(case.wrong.shape))
+    )
 
 
 def _is_memset(case: Investigation, fill: np.generic) -> bool:
@@ -88,24 +113,28 @@ def _is_overflow(case: Investigation, focus: Focus, value: float) -> bool:
     return format.is_float and abs(value) >= format.largest and not focus.mask[closure(focus.mask)].all()
 
 
-def _keeping(case: Investigation, before: np.ndarray, held: str, least_evidence: int, is_likely: bool) -> FaultyResult:
+def _keeping(case: Investigation, before: Values, held: str, least_evidence: int, is_likely: bool) -> FaultyResult:
     """The expected result, but with `before` wherever that is what a wrong output holds."""
-    kept = case.outcome.agrees(before) & case.wrong
-    rectangle = closure(kept)
-    kept = rectangle if case.outcome.agrees(before)[rectangle].all() else kept
-    result = np.where(kept, before, case.expected.view(before.dtype)).view(case.expected.dtype)
+
+    def result(where: Any) -> np.ndarray:
+        kept = case.outcome[where].agrees(before[where])
+        return np.where(kept, before[where], case.expected[where].view(case.outcome.bits.dtype))
 
     def message() -> str:
-        if kept.all():
+        differs = case.outcome.disagreeing(before)
+        kept = case.wrong > differs
+        rectangle = closure(kept)
+        kept = kept if np.any(differs, where=rectangle) else rectangle  # some were expected to hold it anyway
+        region, count = case.exact_region(kept), int(np.count_nonzero(kept))
+        if region is None:
             return f"D was never written: every output still holds {held}"
-        count = int(kept.sum())
         were = "was never written, and still holds" if count == 1 else "were never written, and still hold"
-        return f"{wording.count(count, 'output')} {were} {held}: {case.region(kept)}"
+        return f"{wording.count(count, 'output')} {were} {held}: {region}"
 
     return FaultyResult(
         kind="unwritten",
-        message=message,
-        result=lambda: result,
+        message=cache(message),
+        result=partial(Derived, case.expected.shape, result),
         least_evidence=least_evidence,
         is_fallback=not is_likely,
     )

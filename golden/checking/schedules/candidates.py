@@ -30,6 +30,13 @@ def catalogue(target: str, lanes: int | None = None) -> list[Instruction]:
     return emu.instructions(target, lanes=lanes if lanes in sizes else None, all_formats=True)
 
 
+def same_brand(target: str) -> list[str]:
+    """The targets of its maker. None for a target of the user's own."""
+    if target not in emu.targets():
+        return []
+    return [each for each in emu.targets() if get_target(each).brand == get_target(target).brand]
+
+
 @cache
 def widens(narrow: Format, wide: Format) -> bool:
     """Whether every finite value of one format is a value of the other."""
@@ -79,9 +86,9 @@ def k_orders(op: Instruction, k: int) -> list[tuple[int, ...]]:
     orders = []
     for count, (lane, slot) in product((2, 1, 4, 8, 16, 3), places):
         width = int(slot.max()) + 1
-        is_mostly_padding = count * op.k >= 2 * k + op.k
+        is_half_padding = count > 1 and count * op.k >= 2 * k
         lanes_are_alike = width * (lane.max() + 1) == op.k
-        if lanes_are_alike and not is_mostly_padding:
+        if lanes_are_alike and not is_half_padding:
             instruction = np.arange(count)[:, None]
             ks = (lane * count + instruction) * width + slot
             orders.append(tuple(ks.ravel().tolist()))
@@ -103,6 +110,16 @@ def backward_orders(op: Instruction, k: int) -> Iterator[Settings]:
         yield {"k_order": np.arange(2 * block).reshape(-1, op.k)[::-1].ravel().tolist()}
 
 
+def alternations(op: Instruction, k: int) -> Iterator[Settings]:
+    """Blocks of k taken in turn from equal parts of K, as when several products go into one accumulator."""
+    for count, block in product((2, 3, 4), dict.fromkeys([*SPLIT_UNITS, op.k])):
+        length = k // count
+        if block % op.k == 0 and block < length and k % count == 0 and k <= LONGEST_REVERSED:
+            parts = np.arange(k).reshape(count, length)
+            turns = np.split(parts, range(block, length, block), axis=1)
+            yield {"k_order": np.concatenate([turn.ravel() for turn in turns]).tolist()}
+
+
 def promotions(op: Instruction, k: int, usual: bool = False) -> list[Settings]:
     doublings = [op.k << shift for shift in range(24)]
     lengths = sorted(doublings, key=lambda length: length != USUAL_PROMOTION)
@@ -112,8 +129,13 @@ def promotions(op: Instruction, k: int, usual: bool = False) -> list[Settings]:
     return [{"promote_every": length} for length in dict.fromkeys(lengths) if length < k]
 
 
-def _part_length(k: int, count: int, unit: int) -> int:
+def part_length(k: int, count: int, unit: int) -> int:
     return int(round_up(ceil_div(k, count), unit))
+
+
+def load_width(op: Instruction) -> int:
+    """CUTLASS makes its parts of whole 128-bit loads."""
+    return 128 // op.a.format.bits
 
 
 def splits(op: Instruction, k: int, counts: Any = range(2, MOST_PARTS + 1), least: int = 0) -> Iterator[Settings]:
@@ -121,7 +143,7 @@ def splits(op: Instruction, k: int, counts: Any = range(2, MOST_PARTS + 1), leas
     least, seen = least or op.k, set()
     units = [least, *(unit for unit in SPLIT_UNITS if unit > least and unit % least == 0)]
     for count, unit in product(sorted(counts, key=lambda count: count not in USUAL_PARTS), units):
-        length = _part_length(k, count, unit)
+        length = part_length(k, count, unit)
         if length < k and length not in seen:
             seen.add(length)
             yield {"split_k": count} | ({"split_unit": unit} if unit != least else {})
@@ -139,7 +161,7 @@ def remainders_first(op: Instruction, k: int, counts: Any, units: Any = (32, 64,
         return
     seen = set()
     for count, unit, block in product(counts, units, (32, 64, 128, 16, 256)):
-        length = _part_length(k, count, unit) if count > 1 else k
+        length = part_length(k, count, unit) if count > 1 else k
         # How many k come first, in a full part and in the last one.
         heads = tuple(size % block if size % op.k else 0 for size in (length, k % length))
         if any(heads) and max(heads) < length and (length, heads) not in seen:
@@ -163,8 +185,7 @@ def tiers(op: Instruction, k: int) -> list[Iterator[Settings]]:
     unusual_parts = [count for count in range(2, 17) if count not in USUAL_PARTS]
     unsplit = chain([{}], usual, orders, remainders_first(op, k, [1]))
     split = chain(splits(op, k), interleavings(op, k, USUAL_PARTS), promotions(op, k)[len(usual) :])
-    # CUTLASS makes its parts of whole 128-bit loads.
-    split_as_cutlass = remainders_first(op, k, range(2, 129), [128 // op.a.format.bits])
+    split_as_cutlass = remainders_first(op, k, range(2, 129), [load_width(op)])
     combined = chain(
         split_too(usual[:1], range(2, MOST_PARTS + 1)),
         (order | each for order, each in product(orders, usual) if each["promote_every"] >= len(order["k_order"])),
@@ -183,4 +204,4 @@ def tiers(op: Instruction, k: int) -> list[Iterator[Settings]]:
         split_too(usual[1:] + orders, unusual_parts),
         ordered_promoted_and_split,
     )
-    return [unsplit, split, split_as_cutlass, combined, rare]
+    return [unsplit, split, split_as_cutlass, chain(alternations(op, k), combined), rare]

@@ -4,19 +4,21 @@ Emulating a whole product for each of a thousand candidates would take too long.
 4 outputs, the witnesses; if it gives those, on 16; and then on 64. Nearly all fail on the first 4.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from emu import Error, Instruction, Schedule
-from emu.internal import SCALE_ORDERS, StackedOrder, is_compiled, mixes_blocks
+from emu.internal import is_compiled, mixes_blocks
 from golden.checking.emulation.float_estimate import estimate, relative_noise
 from golden.checking.emulation.kernel import EmulatedKernel, Points
 from golden.checking.emulation.outcome import Outcome, spacing
+from golden.checking.emulation.rounding_bound import could_give
 from golden.checking.schedules.candidates import Settings, siblings, tiers
+from golden.checking.schedules.endings import Formats, can_stack, results
+from golden.checking.schedules.narrow_sums import likely_splits, variants
 
 FIRST = 4  # outputs that every candidate is tried on
 MOST_WITNESSES = 64
@@ -24,8 +26,8 @@ STAGES = (FIRST, 4 * FIRST, MOST_WITNESSES)
 TRIES = 1200  # ways of cutting K, in one search
 LONG_K = 4096  # past this, K can be cut in many more ways
 PLAIN_WORK = 1 << 19  # multiply-adds, in one search with an arithmetic written in Python
+NOISE_SHARE = 1 / 4  # of the usual margin, since a few outputs may pass it
 MOST_FAR = 0.05  # the share of outputs that may be further off than a reordering is likely to take them
-Formats = tuple[str | None, str | None]  # a schedule's partial_format and total_format
 
 
 class Way(NamedTuple):
@@ -36,7 +38,7 @@ class Way(NamedTuple):
     scaling: Settings  # of the epilogue
 
     def apply(self, kernel: EmulatedKernel) -> EmulatedKernel:
-        return replace(kernel.running(self.op, self.schedule), epilogue=replace(kernel.epilogue, **self.scaling))
+        return kernel.running(self.op, self.schedule).finishing(**self.scaling)
 
 
 class Witnesses:
@@ -77,15 +79,19 @@ def search(
     if not asked.working.is_float and not getattr(asked.op.arithmetic, "saturate", False):
         return  # wrapping integer sums are the same in any order
     own_formats = (asked.schedule.partial_format, asked.schedule.total_format)
-    # Scales for each block of k leave no choice of where to promote.
-    start = Schedule(promote_every=asked.schedule.promote_every if asked.scales_each_run else None)
-    ops = siblings(asked.op) if any_sibling else [asked.op]
-    kernels = [asked.running(op, start) for op in ops if (start.promote_every or op.k) % op.k == 0]
-    if not formats and not any(own_formats):
-        kernels = [kernel for kernel in kernels if _is_near(kernel, witnesses.outcome)]
+    kernels = _kernels(asked, any_sibling)
+    is_screened = bool(formats) and can_stack(asked) and asked.ks is None
+    if formats and is_screened:
+        candidates = _narrow_candidates(kernels, witnesses, formats)
+    else:
+        if not formats and not any(own_formats):
+            kernels = [kernel for kernel in kernels if _is_near(kernel, witnesses.outcome)]
+        candidates = _candidates(kernels)
     formats = formats or list(dict.fromkeys([own_formats, (None, None)]))
     tries = _budget(asked, tries)
-    for candidate in _candidates(kernels, start.settings):
+    for candidate in candidates:
+        if is_screened:
+            formats = [(candidate.schedule.partial_format, candidate.schedule.total_format)]
         ways, stages = _staged(candidate, witnesses, formats)
         tries -= stages * _cost(candidate)
         tried_on = witnesses.kernel
@@ -94,6 +100,18 @@ def search(
                 yield way
         if tries <= 0:
             return
+
+
+def _kernels(asked: EmulatedKernel, any_sibling: bool) -> list[EmulatedKernel]:
+    """On each instruction that it could use, under the plainest schedule."""
+    start = Schedule(promote_every=asked.scale_length)
+    ops = [op for op in (siblings(asked.op) if any_sibling else [asked.op]) if (asked.scale_length or op.k) % op.k == 0]
+    ops = [op for op in ops if op.k <= asked.op.k or op.k < 2 * asked.k]  # none that would be half padding
+    kernels = [asked.running(op, start) for op in ops]
+    is_scaled = any(scale is not None for scale in asked.final_scales())
+    if "bias" in asked.arrays and asked.op.d.format.bits >= 32 and asked.op.d.format.is_float and not is_scaled:
+        kernels.insert(1, kernels[0].finishing(bias_first=not asked.epilogue.bias_first))
+    return kernels
 
 
 def _staged(candidate: EmulatedKernel, witnesses: Witnesses, formats: Sequence[Formats]) -> tuple[list[Way], int]:
@@ -115,41 +133,55 @@ def _budget(kernel: EmulatedKernel, tries: int) -> int:
     return tries
 
 
-def _can_stack(kernel: EmulatedKernel) -> bool:
-    return kernel.is_ordinary and not kernel.scales_each_run
-
-
 def _cost(candidate: EmulatedKernel) -> int:
     """In tries. Unless its runs can be stacked, each is a call of its own."""
-    if _can_stack(candidate):
+    if can_stack(candidate):
         return 1
     return 1 + len(candidate.runs) * len(candidate.runs[0]) // 2
 
 
 def _is_near(points: EmulatedKernel, outcome: Outcome) -> bool:
     """Whether these outputs are no further from this kernel's than reordering is likely to take them."""
-    values = points.compute().view(outcome.format.dtype).astype(np.float64)
-    noise = relative_noise(points) * estimate(points).sizes()
-    slack = noise + spacing(values, outcome.format) + 4 * spacing(values, points.working) + outcome.width
-    if not outcome.format.is_float:
-        slack += 1
-    return bool(np.mean(np.abs(outcome.values - values) > slack) <= MOST_FAR)
+    values = points.unrounded().compute().astype(np.float64)
+    noise = NOISE_SHARE * relative_noise(points) * estimate(points).sizes() + 4 * spacing(values, points.working)
+    if not points.working.is_float or points.before_writing or points.after_writing or points.output != outcome.format:
+        values = points.compute().view(outcome.format.dtype).astype(np.float64)
+        slack = noise + spacing(values, outcome.format) + outcome.width + (0 if outcome.format.is_float else 1)
+        return bool(np.mean(np.abs(outcome.values - values) > slack) <= MOST_FAR)
+    is_far = ~could_give(points, outcome, values, noise) & np.isfinite(outcome.values - noise)
+    return bool(is_far.mean() <= MOST_FAR)
 
 
-def _candidates(kernels: list[EmulatedKernel], fixed: Settings) -> Iterator[EmulatedKernel]:
+def _candidates(kernels: list[EmulatedKernel]) -> Iterator[EmulatedKernel]:
     """Each kernel under each way of cutting K, tier by tier."""
     plans = [tiers(kernel.op, kernel.k if kernel.ks is None else len(kernel.ks)) for kernel in kernels]
     for number, tier in enumerate(zip(*plans, strict=True)):
         for at, kernel in enumerate(kernels):
-            if number > 0 and not _deserves_every_tier(kernel.op, [each.op for each in kernels[:at]]):
-                continue
-            for settings in tier[at]:
-                try:
-                    candidate = kernel.scheduled(Schedule(**settings | fixed))
-                except Error:
-                    continue
-                if _keeps_blocks(candidate):
-                    yield candidate
+            if number == 0 or _deserves_every_tier(kernel.op, [each.op for each in kernels[:at]]):
+                yield from _scheduled(kernel, tier[at])
+
+
+def _narrow_candidates(
+    kernels: list[EmulatedKernel], witnesses: Witnesses, formats: Sequence[Formats]
+) -> Iterator[EmulatedKernel]:
+    for split in likely_splits(kernels[0], witnesses.outcome, formats):
+        for kernel in kernels:
+            yield from _scheduled(kernel, variants(kernel, kernels[0].op, split))
+
+
+def _scheduled(kernel: EmulatedKernel, every_settings: Iterable[Settings]) -> Iterator[EmulatedKernel]:
+    """Under those that it can have. Scales for blocks of k need a promotion at least once in each."""
+    length = kernel.scale_length
+    for settings in every_settings:
+        if length and length % settings.get("promote_every", length):
+            continue
+        promoting: Settings = {"promote_every": length}
+        try:
+            candidate = kernel.scheduled(Schedule(**promoting | settings))
+        except Error:
+            continue
+        if _keeps_blocks(candidate):
+            yield candidate
 
 
 def _deserves_every_tier(op: Instruction, earlier: list[Instruction]) -> bool:
@@ -162,38 +194,16 @@ def _deserves_every_tier(op: Instruction, earlier: list[Instruction]) -> bool:
 
 def _keeps_blocks(kernel: EmulatedKernel) -> bool:
     """No sparse group is parted, and neither are the k under one scale."""
-    op, every = kernel.op, kernel.schedule.promote_every
-    if kernel.scales_each_run and every and kernel.ks is None:
-        return not mixes_blocks(kernel.runs, every)
+    op = kernel.op
+    if kernel.scale_length and kernel.ks is None:
+        return not mixes_blocks(kernel.runs, kernel.scale_length)
     whole = min(op.k, kernel.inseparable_k)
     order = np.array(kernel.schedule.k_order or range(whole))
     return len(order) % whole == 0 and bool((np.diff(order.reshape(-1, whole)) == 1).all())
 
 
 def _fitting_ways(kernel: EmulatedKernel, outcome: Outcome, formats: Sequence[Formats]) -> Iterator[Way]:
-    """Every way of adding up one set of parts is tried at once, since computing the parts is the larger cost."""
-    endings = StackedOrder.endings(kernel, formats, len(kernel.runs))
-    if not _can_stack(kernel):
-        for ending, scaling in product(endings, _scalings(kernel)):
-            way = Way(kernel.op, replace(kernel.schedule, **ending._asdict()), scaling)
-            if outcome.agrees(way.apply(kernel).compute()).all():
-                yield way
-        return
-    totals = StackedOrder(kernel).totals(endings)
-    for scaling in _scalings(kernel):
-        finishing = replace(kernel, epilogue=replace(kernel.epilogue, **scaling)) if scaling else kernel
-        for at in np.flatnonzero(outcome.agrees(finishing.finish(totals)).all(axis=(1, 2, 3))):
-            yield Way(kernel.op, replace(kernel.schedule, **endings[at]._asdict()), scaling)
-
-
-def _scalings(kernel: EmulatedKernel) -> list[Settings]:
-    """The user's own order of scaling first, then the others that could differ from it."""
-    own = kernel.epilogue
-    scales = kernel.arrays.keys() & {"scale_a", "scale_b"}
-    orders: list[Settings] = [{}]
-    if len(scales) == 2:
-        orders += [{"scale_order": order} for order in SCALE_ORDERS if order != own.scale_order]
-    fusings: list[Settings] = [{}]
-    if scales and ("bias" in kernel.arrays or kernel.scales_each_run):
-        fusings.append({"fused": not own.fused})
-    return [order | fusing for fusing in fusings for order in orders]
+    endings, scalings, values = zip(*results(kernel, formats), strict=True)
+    for at in np.flatnonzero(outcome.agrees(np.stack(values)).all(axis=(1, 2, 3))):
+        scaling = {"bias_first": kernel.epilogue.bias_first} | scalings[at]
+        yield Way(kernel.op, replace(kernel.schedule, **endings[at]._asdict()), scaling)

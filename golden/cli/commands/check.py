@@ -47,6 +47,10 @@ def run(
     registers: Annotated[
         bool, typer.Option("--registers", help="The files hold one instruction's registers, not matrices.")
     ] = False,
+    accept: Annotated[
+        str,
+        typer.Option("--accept", metavar="WHAT", help="bits, or rounding to pass a reordering's errors."),
+    ] = "bits",
     plot: Annotated[
         str | None, typer.Option("--plot", metavar="FILE", help="Draw where the errors are, as .png, .svg or .pdf.")
     ] = None,
@@ -58,8 +62,8 @@ def run(
     emu.set_threads(threads)
     product, result = ProductFiles(target, a, b, unit, files), FileArgument(actual, *RESULT_NAMES)
     if not registers:
-        report = _check_matrices(product, result, schedule, epilogue, device)
-    elif settings(schedule) or settings(epilogue) or files.shape or files.round or device != "cpu":
+        report = _check_matrices(product, result, schedule, epilogue, device=device, accept=accept)
+    elif settings(schedule) or settings(epilogue) or files.shape or files.round or device != "cpu" or accept != "bits":
         raise Error(
             "--registers checks single instructions, so it takes no schedule, epilogue, shape, rounding or device."
         )
@@ -75,7 +79,7 @@ def run(
 
 
 def _check_matrices(
-    product: ProductFiles, result: FileArgument, schedule: ScheduleOptions, options: EpilogueOptions, device: str
+    product: ProductFiles, result: FileArgument, schedule: ScheduleOptions, options: EpilogueOptions, **how: Any
 ) -> Report:
     op, epilogue, own = product.op, product.epilogue(options), result.format
     usual = (epilogue or Epilogue()).output_format(op.d.format)
@@ -86,7 +90,7 @@ def _check_matrices(
     whole = Gemm(op, **arguments)
     actual = _read_result(result, whole.output, whole.shape)
     with progress_bar("Checking") as progress:
-        return golden.check(op, actual=actual, **arguments, device=device, progress=progress)
+        return golden.check(op, actual=actual, **arguments, **how, progress=progress)
 
 
 def _implies_a_conversion(result: FileArgument, usual: Format) -> bool:

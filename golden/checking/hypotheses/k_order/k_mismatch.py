@@ -1,5 +1,6 @@
 """A and B disagree on the order of k."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -18,7 +19,7 @@ FEWEST_OUTPUTS = 8  # to infer a pairing from
 
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     k = case.kernel.k
-    if not case.gross[focus.probe].any() or len(focus.places) < FEWEST_OUTPUTS:
+    if not case.could_be_products(focus.probe) or focus.count < FEWEST_OUTPUTS:
         return
     for pairs in pairings(case, focus):
         if not (pairs & ~np.eye(len(pairs), dtype=bool)).any():
@@ -43,9 +44,10 @@ def _faults(name: str, other: str, partners: np.ndarray, k: int) -> Iterator[Cha
     own, period = np.arange(k), len(partners)
     ks = np.where(partners[own % period] < 0, k, partners[own % period] + own - own % period)
     message = _words(name, other, partners, k)
+    freedom = np.count_nonzero(partners != own[:period]) * math.log2(period)
     for end in dict.fromkeys([k, *(k - k % (period << shift) for shift in range(5) if period << shift < k)]):
         inject = partial(reordered, name.lower(), np.where(own < end, ks, own))
-        yield ChangedKernel(kind="k-mismatch", message=message, inject=inject)
+        yield ChangedKernel(kind="k-mismatch", message=message, inject=inject, freedom=freedom)
 
 
 def reordered(name: str, ks: np.ndarray, kernel: EmulatedKernel) -> EmulatedKernel:

@@ -6,10 +6,10 @@ outputs are too few even for that, other guesses assume more: that X is a permut
 
 With K = 4 and A's k 1 and 2 exchanged, X has its ones at (0, 0), (2, 1), (1, 2) and (3, 3). A pairing usually repeats
 along K, so X covers one period. Each of the other guesses finds faults that no other does: `_by_shift` a rotation of a
-long K, `_by_rule` exchanged index bits, `_by_swaps` a few stray k, and `_by_projections` any shuffle of a short period.
+long K, `_by_rule` exchanged index bits, `_by_swaps` a few stray k, and shuffles.py any permutation.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
@@ -17,6 +17,7 @@ import numpy as np
 from golden.checking.engine.focus import Focus
 from golden.checking.engine.investigation import Investigation
 from golden.checking.hypotheses.k_order.pairing_sample import LONGEST_PERIOD, OUTPUTS_EACH, Sample
+from golden.checking.hypotheses.k_order.shuffles import any_permutation
 
 PERIODS = (8, 16, 32, 64, 128, LONGEST_PERIOD)
 LONGEST = 4096  # K, for a pairing that does not repeat
@@ -24,16 +25,11 @@ LEFT_OVER = 0.45  # the share of the squared error that a pairing may leave
 SETTLED = 1e-3  # a share so small that no other guess is worth making
 STANDS_OUT = 4.6  # standard deviations, which the largest of a few thousand chance scores seldom reaches
 LONELIEST = 8  # k that the cheap look examines
-PASSING_STEPS, CLIMBING_STEPS, MOST_SWAPS, MOST_PROJECTIONS = 8, 4, 32, 240
+PASSING_STEPS, CLIMBING_STEPS, MOST_SWAPS = 8, 4, 32
 MOST_ECHO = 0.9  # past 1, message passing diverges
 DIVERGED, STALLED = 4, 0.7  # what is left of the squared error, as a multiple of what there was
 SHIFT_ROWS = 64
 LEAST_GAIN = 1 / 24  # the share of the squared error that one exchange must remove
-SHORT_PERIOD = 32  # up to which the outputs can be solved for one by one
-EQUATIONS_EACH = 12  # outputs that are then used, for each k of the period
-PROJECTION_WORK = 1 << 21  # steps, times the entries of X
-CHECK_EVERY = 16  # steps, after which the projections stop if the pairing has not changed
-Misfit = Callable[[np.ndarray], np.ndarray]  # for a change to X, what to take away so that it gives the errors
 
 
 def pairings(case: Investigation, focus: Focus) -> Iterator[np.ndarray]:
@@ -60,15 +56,15 @@ def _guesses(sample: Sample, k: int) -> Iterator[np.ndarray | None]:
         powers = sample.powers[0].T @ sample.powers[1] + 1e-30
         scores = sample.likeness(sample.errors) / powers
         yield _by_message_passing(sample, scores, powers)
-        yield _by_rule(sample, scores, powers)
+        if sample.is_scarce:
+            yield _by_rule(sample, scores, powers)
     covers_k = sample.period == k
-    if covers_k and k <= 2 * LONGEST_PERIOD and len(sample.errors) == 1:
+    if sample.is_scarce and covers_k and k <= 2 * LONGEST_PERIOD and len(sample.errors) == 1:
         yield _by_swaps(sample)
-    can_project = sample.period <= SHORT_PERIOD or (covers_k and k <= LONGEST_PERIOD)
-    if sample.is_scarce and can_project:
+    if sample.is_scarce or covers_k:
         for end in dict.fromkeys([k, k - k % sample.period]):  # a ragged tail may have a loop of its own
             if end:
-                yield _by_projections(sample, end)
+                yield any_permutation(sample, end)
 
 
 def _shows_strangers(sample: Sample) -> bool:
@@ -119,9 +115,10 @@ def _by_rule(sample: Sample, scores: np.ndarray, powers: np.ndarray) -> np.ndarr
         steps += [k ^ mask for mask in k]
         for low, high in combinations(range(bits), 2):
             steps += _bit_moves(k, low, high)
+    moves = np.array(steps)
     gains, partners = (scores + np.eye(period)) * powers, k
     for _ in range(CLIMBING_STEPS):
-        choices = partners[np.array(steps)]
+        choices = partners[moves]
         partners = choices[gains[choices, k].sum(axis=1).argmax()]
     return np.asarray(k[:, None] == partners)
 
@@ -161,53 +158,3 @@ def _by_swaps(sample: Sample) -> np.ndarray:
         rest -= np.outer(a[:, q] - a[:, p], b[p] - b[q])
         a[:, [p, q]], partners[[p, q]] = a[:, [q, p]], partners[[q, p]]
     return np.asarray(np.arange(sample.period)[:, None] == partners)
-
-
-def _by_projections(sample: Sample, end: int) -> np.ndarray | None:
-    """Douglas-Rachford between the X that give the outputs and sum to 1 both ways, and those that are not negative.
-
-    The k from `end` up are taken to be paired rightly.
-    """
-    period, (items, height, width) = sample.period, sample.errors.shape
-    a = sample.a.reshape(items, height, -1, period).copy()
-    a.reshape(items, height, -1)[..., end:] = 0
-    b = sample.b.reshape(items, -1, period, width)
-    a, b = a - a.mean(axis=3, keepdims=True), b - b.mean(axis=2, keepdims=True)
-    if items == a.shape[2] == 1:
-        misfit = _misfit_of_one_product(a[0, :, 0], b[0, 0], sample.errors[0])
-    elif period <= SHORT_PERIOD:
-        misfit = _misfit_of_some_outputs(a, b, sample.errors)
-    else:
-        return None
-    same = np.eye(period, dtype=np.float32)
-    state, before = same, None
-    for step in range(1, 1 + min(MOST_PROJECTIONS, PROJECTION_WORK // period**2)):
-        not_negative = np.maximum(state, 0)
-        change = 2 * not_negative - state - same  # the state's reflection, as a change to the right pairing
-        change = change - change.mean(axis=0)
-        change -= change.mean(axis=1, keepdims=True)  # now X sums to 1 both ways
-        state = state + change - misfit(change) + same - not_negative
-        if step % CHECK_EVERY == 0:
-            partners = not_negative.argmax(axis=0)
-            if before is not None and (partners == before).all():
-                break
-            before = partners
-    return np.asarray(np.arange(period)[:, None] == state.argmax(axis=0))
-
-
-def _misfit_of_one_product(a: np.ndarray, b: np.ndarray, errors: np.ndarray) -> Misfit:
-    """Where the errors are a @ change @ b, each side can be undone by itself."""
-    undo_a, undo_b = np.linalg.pinv(a, rtol=1e-4), np.linalg.pinv(b, rtol=1e-4)
-    wanted, seen_by_a, seen_by_b = undo_a @ errors @ undo_b, undo_a @ a, b @ undo_b
-    return lambda change: seen_by_a @ change @ seen_by_b - wanted
-
-
-def _misfit_of_some_outputs(a: np.ndarray, b: np.ndarray, errors: np.ndarray) -> Misfit:
-    """Where they are a sum of such products, one for each period, each output is an equation of its own."""
-    some = np.random.default_rng(0).permutation(errors.size)[: EQUATIONS_EACH * a.shape[-1]]
-    item, row, column = np.unravel_index(some, errors.shape)
-    equations = (a[item, row].swapaxes(1, 2) @ b[item, :, :, column]).reshape(len(some), -1)
-    gram = (equations @ equations.T).astype(np.float64)
-    undo = np.linalg.inv(gram + (1e-5 * gram.max() + 1e-30) * np.eye(len(gram))).astype(np.float32)
-    wanted = errors.ravel()[some]
-    return lambda change: (undo @ (equations @ change.ravel() - wanted) @ equations).reshape(change.shape)

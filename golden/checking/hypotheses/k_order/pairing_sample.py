@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from golden.checking.emulation.float_estimate import estimate
 from golden.checking.emulation.kernel import Points
 from golden.checking.engine.focus import Focus
 from golden.checking.engine.investigation import Investigation
@@ -17,8 +18,7 @@ class Sample:
     def __init__(self, case: Investigation, focus: Focus, period: int) -> None:
         items, rows, columns = _chosen_outputs(focus, period)
         height, width = len(rows), len(columns)
-        a = np.stack([case.estimate.a[item, rows] for item in items])
-        b = np.stack([case.estimate.b[item].take(columns, axis=1) for item in items])
+        a, b, _ = estimate(case.kernel.cut(items, rows, columns))
         a, b, errors = _centred(*_scaled(a, b, case.residual[np.ix_(items, rows, columns)]))
         padding = -a.shape[2] % period
         self.a = np.pad(a, [(0, 0), (0, 0), (0, padding)]).reshape(len(items), -1, period)

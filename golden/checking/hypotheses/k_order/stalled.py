@@ -19,9 +19,10 @@ MOST_STAGES = 4  # of a pipeline
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     item, row, column = (index[:SAMPLE] for index in focus.probe)
     errors = case.residual[item, row, column].astype(np.float64)
-    a, b = case.estimate.a[item, row].astype(np.float64), case.estimate.b[item, :, column].astype(np.float64)
-    if not (np.isfinite(errors).all() and case.gross[item, row, column].any() and case.outputs_vary):
+    if not (np.isfinite(errors).all() and case.could_be_products(focus.probe) and case.outputs_vary):
         return  # constant inputs cannot show a pairing
+    numbers = case.estimate((item, row, column))
+    a, b = numbers.a[:, 0].astype(np.float64), numbers.b[:, :, 0].astype(np.float64)
     suspects = [("B", "A", b, a)]
     if not case.kernel.op.sparsity:  # a sparse A is not stored k by k
         suspects.insert(0, ("A", "B", a, b))

@@ -16,6 +16,7 @@ from emu.integers import ceil_div
 from golden.checking.emulation.float_estimate import last_scale, values_of
 from golden.checking.emulation.kernel import EmulatedKernel, Points, gathered
 from golden.checking.emulation.outcome import spacing
+from golden.checking.emulation.tilewise import Derived
 from golden.checking.engine.focus import Focus, cell_sums
 from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import FaultyResult
@@ -29,7 +30,8 @@ SLACK_SAMPLE = 4096
 
 
 def propose(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
-    if not case.gross[focus.probe].any():
+    epilogue = case.kernel.epilogue
+    if not case.gross[focus.probe].any() or epilogue.beta is not None or epilogue.activation:
         return
     distinct = {found.tobytes(): found for found in _sources(case, focus)}
     for found in distinct.values():
@@ -76,17 +78,21 @@ def _sources(case: Investigation, focus: Focus) -> list[np.ndarray]:
     cells = cell_sums(focus.mask, case.cell) > 0
     if not case.identifies(mark_count(case), cells.size):
         return []
-    scale = marks(np.broadcast_to(last_scale(kernel), shape), case.cell)
-    bias = marks(np.broadcast_to(kernel.arrays.get("bias", 0), shape), case.cell)
+    scale = marks(Derived(shape, lambda where: last_scale(kernel, where) + 0 * case.ours[where]), case.cell)
     ours, theirs, slack = (marks(x, case.cell) for x in (case.ours, case.theirs, case.tolerance))
     slack = 2 * (slack + spacing(theirs, kernel.output) + spacing(theirs, kernel.op.d.format)) / np.abs(scale)
     sample = slack.ravel()[:: 1 + slack.size // SLACK_SAMPLE]
-    slack = slack + np.median(np.nan_to_num(sample))  # for the source's own error, wherever it is
-    ours, theirs = (ours - bias) / scale, (theirs - bias) / scale
+    slack += np.median(np.nan_to_num(sample))  # for the source's own error, wherever it is
+    for values in (ours, theirs):
+        if "bias" in kernel.arrays:
+            values -= marks(kernel.arrays["bias"], case.cell)
+        values /= scale
     gained = theirs - ours
     lookups = [(gained, theirs), (gained, ours), (theirs, theirs)]  # what to look for, and among what
     if "c" in kernel.arrays:  # which the carried sum may have displaced, or may lack
-        c = marks(values_of(kernel.arrays["c"], kernel.op.c.format, np.float64), case.cell)
+        c = marks(
+            Derived(shape, lambda where: values_of(kernel.arrays["c"][where], kernel.c_format, ours.dtype)), case.cell
+        )
         lookups += [(gained + c, theirs), (gained + c, ours), (gained, ours - c)]
     found = (origins(wanted, known, slack, cells) for wanted, known in lookups)
     return sorted((each for each in found if each is not None), key=lambda each: int((each < 0).sum()))

@@ -10,6 +10,7 @@ import numpy as np
 
 from emu.integers import ceil_div
 from golden.checking.emulation.kernel import Points
+from golden.checking.emulation.tilewise import Values
 from golden.checking.engine.investigation import Investigation
 
 MOST_PAIRS = 1 << 26
@@ -47,10 +48,11 @@ def mark_count(case: Investigation) -> int:
     return min(MARKS, min(case.cell[0], case.wrong.shape[1]) * min(case.cell[1], case.wrong.shape[2]))
 
 
-def marks(values: np.ndarray, cell: tuple[int, int]) -> np.ndarray:
-    """float64 [MARKS, items, rows of cells, columns of cells]: a few outputs of each cell, with NaN past the edge."""
+def marks(values: Values, cell: tuple[int, int]) -> np.ndarray:
+    """[MARKS, items, rows of cells, columns of cells]: a few outputs of each cell, with NaN past the edge."""
     items, rows, columns = values.shape
-    found = np.full((MARKS, items, ceil_div(rows, cell[0]), ceil_div(columns, cell[1])), np.nan)
+    real = np.promote_types(values[:1, :1, :1].dtype, np.float32)
+    found = np.full((MARKS, items, ceil_div(rows, cell[0]), ceil_div(columns, cell[1])), np.nan, real)
     for at, mark in enumerate(found):
         height, width = min(cell[0], rows), min(cell[1], columns)
         row, column = at % height, (3 * at + at // height) % width  # spread over the cell, and off its diagonal

@@ -13,7 +13,7 @@ from golden.checking.index_maps.index_bits import crossing
 SAMPLE = 1024  # wrong outputs, and as many from anywhere, at which a rule must hold
 FEWEST_ANCHORS = 16  # to infer a rule from
 MOST_EXAMPLES = 3
-MOST_SEARCHED = 1 << 18  # outputs, for examples
+MOST_SEARCHED = 1 << 16  # outputs, for examples
 
 
 def misplacement_words(case: Investigation, focus: Focus, move: Move, anchors: Points | None) -> str:
@@ -58,7 +58,7 @@ def _in_lanes(case: Investigation, places: Points, sources: Points) -> str | Non
 
 
 def _examples(case: Investigation, focus: Focus, move: Move) -> str:
-    places = np.unravel_index(focus.places[:MOST_SEARCHED], case.wrong.shape)
+    places = focus.first(MOST_SEARCHED)
     offsets = np.array(np.broadcast_arrays(*move(*places))) - places
     examples: list[str] = []
     left = offsets.any(axis=0)

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
+from emu.integers import ceil_div
 from golden.checking.emulation.float_estimate import last_scale
 from golden.checking.emulation.kernel import Move, Points, gathered, moved
 from golden.checking.emulation.outcome import spacing
+from golden.checking.emulation.tilewise import Derived, tiles
 from golden.checking.engine.focus import Focus, cell_sums
 from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import USUAL_EVIDENCE, FaultyResult, Misplacement, Proposal
@@ -19,6 +22,7 @@ WITNESSES = 16  # values that identify a row, or a place in a tile
 TRIAL_ROWS = 4  # whose largest and smallest values must be found before every row is sorted
 LONGEST_STRIDE = 8  # times the longer side of D
 MOST_ANCHORS = 256
+MOST_RANKED = 1 << 20  # wrong outputs that are sorted, which takes some 40 bytes for each
 RANK_EVIDENCE = 16  # bits: that the sorted values agree at all is already unlikely
 
 
@@ -35,21 +39,35 @@ def propose(case: Investigation, focus: Focus) -> Iterator[Proposal]:
 class _Sums(Investigation):
     """The same case with the epilogue undone, as far as it can be."""
 
-    slack: np.ndarray
+    slack: Derived
 
-    @cached_property
-    def tolerance(self) -> np.ndarray:
+    @property
+    def tolerance(self) -> Derived:
         return self.slack
 
-    def as_real(self, values: np.ndarray) -> np.ndarray:
-        return np.asarray((super().as_real(values) - self.kernel.arrays.get("bias", 0)) / last_scale(self.kernel))
+    @property
+    def ours(self) -> Derived:
+        return self._undone(super().ours)
+
+    @property
+    def theirs(self) -> Derived:
+        return self._undone(super().theirs)
+
+    def _undone(self, values: Derived) -> Derived:
+        kernel, bias = self.kernel, np.broadcast_to(self.kernel.arrays.get("bias", np.float32(0)), values.shape)
+        return Derived(values.shape, lambda where: (values[where] - bias[where]) / last_scale(kernel, where))
 
 
 def _before_epilogue(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
     """The sums are misplaced, and then get the scales and bias of the places where they land."""
     kernel = case.kernel
-    slack = (case.tolerance + spacing(case.theirs, kernel.output)) / np.abs(last_scale(kernel))
-    slack = slack + np.median(slack[focus.probe])  # for the source's own error, wherever it is
+
+    def own_slack(where: Any) -> np.ndarray:
+        slack = case.tolerance[where] + spacing(case.theirs[where], kernel.output)
+        return np.asarray(slack / np.abs(last_scale(kernel, where)))
+
+    at_source = np.median(own_slack(focus.probe))  # its own error, wherever it is
+    slack = Derived(kernel.shape, lambda where: own_slack(where) + at_source)
     sums = _Sums(kernel=kernel, outcome=case.outcome, expected=case.expected, batch=case.batch, slack=slack)
     raw = cache(lambda: kernel.bare().compute_all().astype(kernel.plain_sum_format.dtype))
 
@@ -84,8 +102,8 @@ def _along_one_axis(case: Investigation, focus: Focus) -> Iterator[Misplacement]
     for axis in (each for each in (1, 2, 0) if shape[each] > 1):
         # Each line along this axis is known by its values at a few places on the other two.
         others = np.unique(np.delete(probe, axis, axis=0), axis=1)[:, ::-1][:, :WITNESSES]
-        views = (np.moveaxis(x, axis, 0)[:, others[0], others[1]] for x in (case.theirs, case.ours, case.tolerance))
-        table = nearest(*views)
+        places = (*others[:axis], np.arange(shape[axis])[:, None], *others[axis:])
+        table = nearest(case.theirs[places], case.ours[places], case.tolerance[places])
         if table is not None and _is_sure(case, table, others.shape[1]):
             yield _fault(case, focus, partial(_by_tables, {axis: table}))
 
@@ -95,18 +113,22 @@ def _along_both_axes(case: Investigation, focus: Focus) -> Iterator[Misplacement
     item, (_, rows, columns) = focus.probe[0][0], focus.span
     if min(len(rows), len(columns)) < 2:
         return
-    theirs, ours = case.theirs[item], case.ours[item]
-    slack = 2 * case.tolerance[item].max(axis=1, keepdims=True)
     trial = rows[:: max(1, len(rows) // TRIAL_ROWS)][:TRIAL_ROWS]
-    is_match = (np.abs(_extremes(theirs[trial])[:, None] - _extremes(ours)) <= slack).all(axis=2)
+    bands = [lines for _, lines, some in tiles((1, *case.wrong.shape[1:])) if not some.start]
+    slack = 2 * case.tolerance[item, :, columns[:: max(1, len(columns) // WITNESSES)]].max(axis=0)[:, None]
+    extremes = np.concatenate([_extremes(case.ours[item, lines]) for lines in bands])
+    is_match = (np.abs(_extremes(case.theirs[item, trial])[:, None] - extremes) <= 2 * slack).all(axis=2)
     if not is_match.any(axis=1).all():
         return
-    ranks = np.unique(np.linspace(0, theirs.shape[1] - 1, 2 * WITNESSES).astype(int))
-    row_table = nearest(np.sort(theirs)[:, ranks], np.sort(ours)[:, ranks], slack)
+    ranks = np.unique(np.linspace(0, case.wrong.shape[2] - 1, 2 * WITNESSES).astype(int))
+    theirs, ours = (
+        np.concatenate([np.sort(x[item, lines])[:, ranks] for lines in bands]) for x in (case.theirs, case.ours)
+    )
+    row_table = nearest(theirs, ours, 2 * slack)
     if row_table is None:
         return
     some = rows[:: max(1, len(rows) // WITNESSES)]
-    column_table = nearest(theirs[some].T, ours[row_table[some]].T, case.tolerance[item, some].T)
+    column_table = nearest(case.theirs[item, some].T, case.ours[item, row_table[some]].T, case.tolerance[item, some].T)
     if column_table is not None and _is_sure(case, column_table, len(some)):
         yield _fault(case, focus, partial(_by_tables, {1: row_table, 2: column_table}))
 
@@ -163,10 +185,11 @@ def _leading_dimension(case: Investigation, focus: Focus) -> Iterator[Misplaceme
     if rows < 2 or columns < 4:
         return
     # The stride is where in memory the first four values of row 1 turn up.
-    flat = case.theirs[item].ravel()[: LONGEST_STRIDE * max(rows, columns)]
+    flat = case.theirs[item, : ceil_div(LONGEST_STRIDE * max(rows, columns), columns)].ravel()
     starts = np.arange(1, len(flat) - 3)
+    ours, slack = case.ours[item, 1, :4], case.tolerance[item, 1, :4]
     for at in range(4):
-        starts = starts[np.abs(flat[starts + at] - case.ours[item, 1, at]) <= case.tolerance[item, 1, at]]
+        starts = starts[np.abs(flat[starts + at] - ours[at]) <= slack[at]]
     strides = starts[starts != columns]
     if len(strides):
         stride = int(strides[0])
@@ -184,8 +207,10 @@ def _by_rank(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
     """Any shuffle at all: the wrong outputs, sorted, are the values that belong there, sorted."""
     if np.median(np.abs(case.residual[focus.probe])) < np.std(case.ours[focus.probe]) / 5:
         return  # values that are only a little off also sort alike
-    if focus.is_all and np.count_nonzero(case.wrong) > len(focus.places):
+    if focus.is_all and np.count_nonzero(case.wrong) > focus.count:
         yield from _by_rank(case, Focus(case.wrong))  # a value may also have landed on one that is close to it
+    if focus.count > max(MOST_RANKED, focus.mask.size // 32):
+        return
     theirs, ours = (np.nan_to_num(x[focus.mask]) for x in (case.theirs, case.ours))
     slack = 2 * float(case.tolerance[focus.probe].max())
     if len(ours) < 2 or max(abs(theirs.max() - ours.max()), abs(theirs.min() - ours.min())) > 8 * slack:
@@ -193,9 +218,9 @@ def _by_rank(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
     in_order = np.sort(ours)
     if np.mean(np.abs(np.sort(theirs) - in_order) <= slack) < 0.99:
         return
-    places, sources = (focus.places[np.argsort(x)] for x in (theirs, ours))
-    table = np.arange(case.wrong.size)
-    table[places] = sources
+    wrong = np.flatnonzero(focus.mask)
+    places, sources = wrong[np.argsort(theirs)], np.empty_like(wrong)
+    sources[np.argsort(theirs)] = wrong[np.argsort(ours)]
     # Values that are close to each other may have sorted either way. The loneliest are the anchors.
     gaps = np.diff(in_order, prepend=-np.inf, append=np.inf)
     gaps = np.minimum(gaps[:-1], gaps[1:])
@@ -203,6 +228,8 @@ def _by_rank(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
     alone = alone[np.argsort(-gaps[alone])[:MOST_ANCHORS]] if len(alone) else np.arange(1)
 
     def move(*points: np.ndarray) -> Points:
-        return np.unravel_index(table.reshape(case.wrong.shape)[points], case.wrong.shape)
+        flat = np.ravel_multi_index(points, case.wrong.shape)
+        at = np.searchsorted(wrong, flat).clip(max=len(wrong) - 1)
+        return np.unravel_index(np.where(wrong[at] == flat, sources[at], flat), case.wrong.shape)
 
     yield _fault(case, focus, move, np.unravel_index(places[alone], case.wrong.shape), least_evidence=RANK_EVIDENCE)

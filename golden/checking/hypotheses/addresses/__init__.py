@@ -1,0 +1,1 @@
+"""Faults in which an argument is read from the wrong places in memory."""
