@@ -7,7 +7,7 @@ Units run on arrays and are never compiled.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import MISSING, fields, replace
-from itertools import combinations, cycle, islice, product
+from itertools import combinations, cycle, islice, permutations, product
 from typing import Any
 
 import numpy as np
@@ -111,15 +111,25 @@ class Fitter:
         return unit
 
     def descend_thoroughly(self, unit: Family) -> Family:
-        """Where no quick change helps: two parameters at once, and then every value of each."""
+        """Where no quick change helps: several parameters at once, and then every value of each."""
         while True:
             before = unit = self.descend(unit)
-            unit = self._first_gain(unit, self._paired_changes(unit))
+            unit = self._first_gain(unit, _exchanged_widths(unit))
+            if unit is before:
+                unit = self.best_of(unit, self._regrouped(unit))
+            if unit is before:
+                unit = self._first_gain(unit, self._paired_changes(unit))
             if unit is before:
                 for name in declared_parameters(unit):
                     unit = self._best_change(unit, _slow_changes(unit, name))
             if unit is before:
                 return unit
+
+    def _regrouped(self, unit: Family) -> Iterator[Family]:
+        """Widths that were fitted to the wrong groups make the right ones look worse, so they are fitted again."""
+        for changes in _with_depth(unit, unit.depth):
+            if regrouped := with_changes(unit, changes):
+                yield self.descend(regrouped)
 
     def search(self, first: Family, known: Iterable[Family] = (), *, every_depth: bool = False) -> Family:
         """The best fit that is found from `first`, from these other units, or from any family's defaults."""
@@ -223,6 +233,15 @@ def _with_depth(unit: Family, depth: int) -> list[Changes]:
     names = [name for name, parameter in declared_parameters(unit).items() if parameter.kind == "divisor"]
     choices = [dict.fromkeys([getattr(unit, name), *divisors(depth)]) for name in names]
     return [{"depth": depth} | dict(zip(names, values, strict=True)) for values in product(*choices)]
+
+
+def _exchanged_widths(unit: Family) -> Iterator[Changes]:
+    """Of two cuts in a row, only the narrower shows. A fit may have put it in the place of the other."""
+    numbers = [name for name, parameter in declared_parameters(unit).items() if parameter.kind == "number"]
+    widths = {name: value for name in numbers if (value := effective_value(unit, name)) is not None}
+    for narrow, wide in permutations(widths, 2):
+        if widths[narrow] < widths[wide]:
+            yield from ({wide: widths[narrow], narrow: widths[narrow] + more} for more in (1, 3))
 
 
 def _slow_changes(unit: Family, name: str) -> list[Changes]:
