@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from emu.errors import AssumedWarning, Error, flag, suggestion, whole_number
+from emu.errors import AssumedWarning, Error, flag, listing, suggestion, whole_number
 from emu.faults.fault import KernelError, fault_kinds
 from emu.machine.arguments import Arguments
 from emu.machine.bytecode import codes
@@ -87,7 +87,8 @@ class Program:
             raise Error(f"progress is {progress!r}, but must be a function of (workgroups done, workgroups in all).")
         if options["bank_conflicts"] and not self.counts_bank_conflicts:
             raise Error(f"wavemu has no published rules for the banks of {self.target}, so it cannot count conflicts.")
-        self._set_symbols(symbols or {})
+        symbols = self._by_own_names({} if symbols is None else symbols)
+        self._set_symbols(symbols)
         space = self._address_space(arguments, shape, () if callable(memory) else memory)
         try:
             run = launched(Job(kernel=kernel, shape=shape, memory=space, **options), progress)
@@ -99,7 +100,7 @@ class Program:
         if run is None:  # the other arrays may be many, so they are asked for only now that one may be needed
             space = self._address_space(arguments, shape, memory())  # type: ignore[operator]
             run = launched(Job(kernel=kernel, shape=shape, memory=space, **options), progress)
-        self._return_symbols(symbols or {})
+        self._return_symbols(symbols)
         if progress:
             progress(math.prod(shape.grid), math.prod(shape.grid))
         if run.evidence == "assumed":
@@ -122,12 +123,24 @@ class Program:
         space.add("constant memory", constant_memory, codes.CONSTANT_REGION, is_writable=False)
         return space
 
-    def _set_symbols(self, symbols: Mapping[str, Any]) -> None:
+    def _by_own_names(self, symbols: Mapping[str, Any]) -> dict[str, Any]:
+        """A C++ variable may go by its plain name, if no other has that."""
         if not isinstance(symbols, Mapping):
             raise Error(f"symbols is a {type(symbols).__name__}, but must map the names of variables to arrays.")
+        found = {}
         for name, given in symbols.items():
-            if name not in self._variables:
-                raise Error(f"The module has no variable {name!r}.{suggestion(name, self._variables)}")
+            plain = str(name).rpartition("::")[2]
+            fitting = [name] if name in self._variables else [x for x in self._variables if plain_name(x) == plain]
+            if not fitting:
+                known = map(plain_name, self._variables)
+                raise Error(f"The module has no variable {name!r}.{suggestion(name, known)}")
+            if fitting[1:]:
+                raise Error(f"The module has several variables called {plain}. Name one of {listing(fitting)}.")
+            found[fitting[0]] = given
+        return found
+
+    def _set_symbols(self, symbols: Mapping[str, Any]) -> None:
+        for name, given in symbols.items():
             if not is_array(given) and not isinstance(given, bytes | bytearray | np.generic):
                 raise Error(f"symbols[{name!r}] is a {type(given).__name__}, but must be an array or bytes.")
             data = given if isinstance(given, bytes | bytearray) else as_array(given, name).tobytes()

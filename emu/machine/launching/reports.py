@@ -88,7 +88,7 @@ OF_ONE_STEP = {
         "trap",
         "The matrix product has no defined result: its sparse indices do not rise, or copies of an input differ.",
     ),
-    state.BAD_JUMP: Wording("trap", "A call or a jump goes to {address:#x}, where there is no code."),
+    state.BAD_JUMP: Wording("trap", "A call or a jump goes where there is no code. Is a function pointer null?"),
     state.BAD_BARRIER: Wording("trap", "A barrier's number is out of range, or it cannot take a count of {number}."),
     state.BAD_COPY: Wording("trap", "A copy has a size or a mask of {address}, which the hardware does not take."),
     state.BAD_MAP: Wording("trap", "The tensor map is not sound, or has another rank than the copy."),
@@ -116,6 +116,11 @@ class _Whereabouts(NamedTuple):
     address: int | None  # as in a Fault
     words: str
     bounds: str
+
+
+def _signed(offset: int) -> int:
+    """Shared and local addresses have 32 bits."""
+    return (offset + (1 << 31)) % (1 << 32) - (1 << 31)
 
 
 class Reporter:
@@ -216,16 +221,17 @@ class Reporter:
         kernel, region = self._kernel, (address >> codes.REGION_SHIFT) - codes.FIRST_REGION
         if region == codes.SHARED_REGION:
             rank, offset = divmod(address - codes.SHARED_WINDOW, 1 << codes.RANK_SHIFT)
+            if rank >= math.prod(self._job.shape.cluster) == 1:  # an index gone wrong, not another workgroup
+                rank, offset = 0, _signed(address - codes.SHARED_WINDOW)
             offset -= kernel.shared_start
             whose = f" of workgroup {rank} of the cluster" if rank or math.prod(self._job.shape.cluster) > 1 else ""
             size = self._resident.shared.shape[1]
             bounds = f"which has {size} bytes" + ("" if size else ". Give the launch more shared memory")
             return _Whereabouts("shared", offset, f"byte {offset} of shared memory{whose}", bounds)
         if region == codes.LOCAL_REGION:
-            offset = address - codes.LOCAL_WINDOW
-            return _Whereabouts(
-                "local", offset, f"byte {offset} of local memory", f"which has {kernel.local_bytes} bytes"
-            )
+            offset = _signed(address - codes.LOCAL_WINDOW)
+            bounds = f"which has {kernel.local_bytes} bytes for a thread's arrays and its stack of calls"
+            return _Whereabouts("local", offset, f"byte {offset} of local memory", bounds)
         if not (found := self._job.memory.near(address)):
             bounds = "which is in no array that the kernel was given (in Python, list any others in `memory`)"
             if abs(address) < NEAR_NULL:

@@ -39,6 +39,7 @@ WINDOWS = {
     codes.LOCAL: codes.LOCAL_WINDOW,
     codes.CONSTANT: codes.CONSTANT_WINDOW,
 }
+FIRST_FUNCTION = 1 << 30  # added to a step's number in a function pointer, so that null is no function
 _PACKINGS = {32: "<f", 64: "<d"}
 
 
@@ -102,7 +103,7 @@ class PtxContext:
         if isinstance(operand, list) and len(operand) == 1:
             return self.read(operand[0], type)
         if isinstance(operand, PtxFunction):
-            return self.code.address_of(self.block(operand))
+            return self.sum(self.code.address_of(self.block(operand)), FIRST_FUNCTION)
         if isinstance(operand, PtxVariable | Offset):
             name, offset = operand[:2] if isinstance(operand, Offset) else (operand, 0)
             return self.sum(*self._base(name, offset)[:2], bits=TYPE_BITS[type])

@@ -16,9 +16,11 @@ from emu.machine.bytecode.assembler import assemble
 from emu.machine.bytecode.kernel import CodeSite, KernelParameter, Limits, LoweredKernel, Variable, chosen_kernel
 from emu.machine.cpp_names import plain_name
 from emu.machine.ptx.banks import bank_passes
-from emu.machine.ptx.context import LANES, WINDOWS, PtxContext, literal_bits
+from emu.machine.ptx.context import FIRST_FUNCTION, LANES, WINDOWS, PtxContext, literal_bits
 from emu.machine.ptx.data_flow import DataFlow
 from emu.machine.ptx.form import Lowerer, Opcode, lowerer_for
+from emu.machine.ptx.idioms.back_off import stop_needless_clocks
+from emu.machine.ptx.idioms.meetings import meetings_in
 from emu.machine.ptx.instructions import calls
 from emu.machine.ptx.parser import parse
 from emu.machine.ptx.placement import SHARED_START, VariablePlaces
@@ -108,17 +110,26 @@ class _FunctionLowering:
 
     def lower(self, fuse: bool) -> None:
         context, function = self.context, self.function
+        stop_needless_clocks(function)
+        meetings = meetings_in(context, function)
         context.function, context.flow = function, DataFlow(function, fuse)
         header = Statement(function.name, [], None, function.line, ())
         self._begin(header, header.opcode)
         calls.enter(context)
         for item in function.body or ():
-            if isinstance(item, Statement):
+            if isinstance(item, Statement) and item in meetings:
+                self._begin(item, item.opcode)
+                meetings[item].call(context, item)
+            elif isinstance(item, Statement):
                 self._lower(item)
             elif item.is_used:
                 context.recent.clear()
                 context.code.place(context.block(item))
         calls.leave(context)
+        for meeting in dict.fromkeys(meetings.values()):
+            context.code.begin_function(meeting.entry)
+            self._lower(meeting.statement)
+            context.code.jump_to(meeting.link)
 
     def _begin(self, statement: Statement, name: str) -> Opcode:
         self.context.code.at(CodeSite(statement.line, statement.opcode, self.source_of(statement.location)))
@@ -178,7 +189,7 @@ def _variables(placement: VariablePlaces, entries: dict[PtxFunction, int]) -> li
         if isinstance(operand, AddressByte):
             return value_of(operand.address, variable) >> max(operand.shift, 0) & 0xFF
         if isinstance(operand, PtxFunction):
-            return entries.get(operand, -1)  # which is a trap to call
+            return FIRST_FUNCTION + entries.get(operand, -1)  # -1 is a trap to call
         if isinstance(operand, PtxVariable):
             # One that has no place is named only by constants that the kernel never reads.
             space, address = placement.address(operand) or (codes.GLOBAL, 0)

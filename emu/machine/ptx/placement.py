@@ -18,6 +18,7 @@ FRAME_ALIGN = 128
 DEEPEST_RECURSION, LARGEST_RECURSIVE_STACK = 128, 1 << 17
 LARGEST_STACK = 1 << 19  # as on a GPU
 LARGEST_CONSTANTS = 1 << 17
+LARGEST_GLOBALS, LARGEST_UNUSED = 1 << 30, 1 << 20  # all that a kernel uses, and each one that it does not
 
 
 def packed(items: Iterable[Any], start: int = 0) -> tuple[dict[Any, int], int]:
@@ -74,8 +75,10 @@ class VariablePlaces:
         wanted = [each for each in used if each.space == "global"]
         if len(wanted) > len(room):
             raise Error(f"The kernel uses {len(wanted)} global variables, past wavemu's limit of {len(room)}.")
-        wanted += [each for each in declared if each.space == "global" and not each.initial]
-        self.regions = dict(zip(dict.fromkeys(wanted), room, strict=False))
+        if (size := sum(each.size for each in wanted)) > LARGEST_GLOBALS:
+            raise Error(f"The kernel's global variables take {size:,} bytes, past the limit of {LARGEST_GLOBALS:,}.")
+        others = [each for each in declared if each.space == "global" and each.size <= LARGEST_UNUSED]
+        self.regions = dict(zip(dict.fromkeys([*wanted, *others]), room, strict=False))
 
     def _call_graph(self) -> dict[PtxFunction, set[PtxFunction]]:
         """A call through a pointer may reach any function."""

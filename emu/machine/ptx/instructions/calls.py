@@ -7,7 +7,7 @@ from emu.machine.bytecode import codes
 from emu.machine.bytecode.builder import BasicBlock
 from emu.machine.bytecode.kernel import WaveView
 from emu.machine.printing import c_string, formatted
-from emu.machine.ptx.context import PtxContext
+from emu.machine.ptx.context import FIRST_FUNCTION, PtxContext
 from emu.machine.ptx.form import Opcode, lowers
 from emu.machine.ptx.placement import packed, register_bytes
 from emu.machine.ptx.syntax import FloatLiteral, PtxFunction, PtxLabel, PtxRegister, PtxVariable
@@ -119,7 +119,8 @@ def call(c: PtxContext, form: Opcode) -> None:
         slots = [*callee.results, *callee.parameters]
     if not all(isinstance(each, PtxVariable | PtxRegister) for each in slots):
         raise form.malformed("needs a parameter or a register for each result and argument")
-    function, size, (offsets, _) = c.read(callee), c.placement.frames[c.function].size, packed(slots)
+    function = c.sum(c.read(callee), -FIRST_FUNCTION)
+    size, (offsets, _) = c.placement.frames[c.function].size, packed(slots)
     for slot, argument in list(zip(slots, given, strict=True))[len(results) :]:
         for at, width in _pieces(slot):
             _store(c, _piece(c, argument, at, width), c.frame, size + offsets[slot] + at, width)
