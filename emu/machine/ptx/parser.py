@@ -50,8 +50,9 @@ class _PtxParser:
                 while tokens.accept(","):
                     tokens.name()
             elif tokens.accept(".address_size"):
+                line = tokens.line
                 if tokens.integer() != 64:
-                    raise refusal(tokens.line, "wavemu runs only code with 64-bit addresses.")
+                    raise refusal(line, "wavemu runs only code with 64-bit addresses.")
             elif tokens.accept(".file"):
                 number = tokens.integer()
                 files[number] = tokens.take().strip('"').replace("\\\\", "\\")
