@@ -99,8 +99,7 @@ class Run:
         """Of the whole run, from a sample of its first vectors."""
         first = replace(self, count=min(self.count, sample_size(1 if self.k else self.op.d.size)))
         kind = Dots if self.k else Case
-        vectors = kind(first.header(), first.in_memory(), self.op)
-        return replace(vectors.coverage, outputs=self.count * vectors.outputs_each)
+        return kind(first.header(), first.in_memory(), self.op).coverage_as_first_of(self.count)
 
     def in_memory(self) -> dict[str, np.ndarray]:
         shards, arrays = self.shards(), {}

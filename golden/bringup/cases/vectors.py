@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -70,6 +71,10 @@ class Vectors:
     def coverage(self) -> Coverage:
         """Measured when first asked for, on a sample if there are many outputs."""
         return self.measure_coverage(SAMPLE_STEPS if self.header["generator"] else OWN_STIMULUS_STEPS)
+
+    def coverage_as_first_of(self, count: int) -> Coverage:
+        """Taking these vectors as a sample of a run of `count`."""
+        return replace(self.coverage, outputs=count * self.outputs_each)
 
     def measure_coverage(self, steps: int | None = None) -> Coverage:
         """Watch at most so many steps of the unit, or all of them."""
