@@ -60,6 +60,11 @@ class Focus:
         rows, columns = (np.asarray(self.mask.any(axis=axis)) for axis in (2, 1))
         return tuple(map(np.flatnonzero, (rows.any(axis=1), rows.any(axis=0), columns.any(axis=0))))
 
+    @property
+    def is_one_row_of_many(self) -> bool:
+        """A wrong address that shows in it has shown in a tile already."""
+        return not self.is_all and len(self.span[1]) == 1
+
     def patches(self, points: Points) -> list[Points]:
         outputs = math.prod(map(len, self.span))
         return [self.patch(points, size) for size in PATCHES if size == PATCHES[-1] or 2 * size < outputs]

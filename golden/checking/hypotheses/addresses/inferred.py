@@ -56,6 +56,8 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     kernel = case.kernel
     if not case.may_reorder or not case.outputs_vary or not case.gross[focus.probe].any():
         return
+    if focus.is_one_row_of_many:
+        return
     for name in NAMES if case.could_be_products(focus.probe) else ("c", "bias"):
         if name not in kernel.arrays or (name == "a" and kernel.op.sparsity):
             continue

@@ -21,7 +21,7 @@ ARGUMENTS = ("a", "b", "c", "bias", "scale_a", "scale_b", "a_scale", "b_scale")
 
 
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
-    if not case.may_reorder or not case.gross[focus.probe].any():
+    if not case.may_reorder or not case.gross[focus.probe].any() or focus.is_one_row_of_many:
         return
     for name in ARGUMENTS:
         if name not in case.kernel.arrays or (name == "a" and case.kernel.op.sparsity):
