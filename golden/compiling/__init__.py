@@ -6,6 +6,7 @@ from pathlib import Path
 from emu import Error
 from emu.errors import listing
 from golden.compiling.cuda import compile_cuda
+from golden.compiling.hip import compile_hip
 from golden.compiling.request import CompileRequest, KernelText
 
 
@@ -19,6 +20,9 @@ COMPILERS: dict[str, Callable[[CompileRequest], KernelText]] = {
     ".ptx": _as_it_is,
     ".cu": compile_cuda,
     ".cuh": compile_cuda,
+    ".ll": _as_it_is,
+    ".llir": _as_it_is,
+    ".hip": compile_hip,
 }
 
 

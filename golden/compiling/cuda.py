@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from emu import Error
-from golden.compiling.request import CompileRequest, KernelText
+from golden.compiling.request import ONLY_TEMPLATES, CompileRequest, KernelText, shortened
 
 # The folder of each package that has what we need.
 LIBRARY = ("nvidia-cuda-nvrtc-cu12", "nvidia/cuda_nvrtc/lib")
@@ -20,7 +20,6 @@ HEADERS = (
     ("nvidia-cuda-nvcc-cu12", "nvidia/cuda_nvcc/include"),  # crt/mma.h, which mma.h includes
 )
 FIRST_WITH_OWN_FEATURES = 90  # wgmma and the like need compute_90a, not compute_90
-LOG_LINES_SHOWN = 40
 
 _INTEGERS = "#include <cuda/std/cstdint>\n#include <cuda/std/climits>\n"
 _FLOAT_LIMITS = {
@@ -64,7 +63,7 @@ def compile_cuda(request: CompileRequest) -> KernelText:
         if expression:
             nvrtc.nvrtcAddNameExpression(program, expression)
         has_failed = nvrtc.nvrtcCompileProgram(program, len(options), _strings(options))
-        log = _shortened(_fetched(nvrtc, program, "ProgramLog"))
+        log = shortened(_fetched(nvrtc, program, "ProgramLog"))
         if has_failed:
             advice = f"\n{HOST_CODE_ADVICE}" if any(sign in log for sign in HOST_CODE_SIGNS) else ""
             raise Error(f"{request.path} does not compile:\n{log}{advice}")
@@ -73,10 +72,7 @@ def compile_cuda(request: CompileRequest) -> KernelText:
             nvrtc.nvrtcGetLoweredName(program, expression, ctypes.byref(lowered))
         text = _fetched(nvrtc, program, "PTX")
         if ".entry" not in text:
-            raise Error(
-                f"{request.path} has no __global__ function, or only templates. "
-                "Name a template with its arguments, as in --entry 'gemm<float, 64>'."
-            )
+            raise Error(ONLY_TEMPLATES.format(request.path))
         return KernelText(text, lowered.value.decode() if lowered.value else request.entry, log)
 
 
@@ -129,10 +125,3 @@ def _fetched(nvrtc: Any, program: ctypes.c_void_p, what: str) -> str:
     buffer = ctypes.create_string_buffer(size.value + 1)
     getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
     return buffer.value.decode(errors="replace")
-
-
-def _shortened(log: str) -> str:
-    lines = [line for line in log.splitlines() if line.strip()]
-    if len(lines) > LOG_LINES_SHOWN:
-        lines[LOG_LINES_SHOWN:] = [f"... and {len(lines) - LOG_LINES_SHOWN} more lines"]
-    return "\n".join(lines)

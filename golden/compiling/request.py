@@ -6,6 +6,11 @@ from emu import Error
 from golden.files.opening import opened, size_of
 
 LARGEST_FILE = 1 << 26
+LOG_LINES_SHOWN = 40
+ONLY_TEMPLATES = (
+    "{} has no __global__ function, or only templates. "
+    "Name a template with its arguments, as in --entry 'gemm<float, 64>'."
+)
 
 
 class CompileRequest(NamedTuple):
@@ -26,3 +31,10 @@ class KernelText(NamedTuple):
     text: str
     entry: str | None  # the name to load it by
     log: str = ""  # the compiler's warnings
+
+
+def shortened(log: str) -> str:
+    lines = [line for line in log.splitlines() if line.strip()]
+    if len(lines) > LOG_LINES_SHOWN:
+        lines[LOG_LINES_SHOWN:] = [f"... and {len(lines) - LOG_LINES_SHOWN} more lines"]
+    return "\n".join(lines)

@@ -82,8 +82,10 @@ class LaunchOptions:
 
 @grouped
 def run(
-    target: Annotated[str, typer.Argument(help="A GPU, such as H100 or sm_80.", show_default=False)],
-    kernel: Annotated[str, typer.Argument(help="A compiler's output or its source: .ptx or .cu.", show_default=False)],
+    target: Annotated[str, typer.Argument(help="A GPU, such as H100 or gfx942.", show_default=False)],
+    kernel: Annotated[
+        str, typer.Argument(help="A compiler's output or its source: .ptx, .cu, .ll or .hip.", show_default=False)
+    ],
     launch: LaunchOptions,
     compiler: CompilerOptions,
     words: Annotated[
