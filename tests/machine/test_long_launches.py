@@ -42,7 +42,7 @@ def test_memory_does_not_grow_with_the_grid():
 
     emu.set_threads(1)
     peak(1)
-    assert peak(8000) < 1.1 * peak(1000)
+    assert peak(40_000) < 1.1 * peak(10_000)  # the checker's records first grow to a fixed size
 
 
 @pytest.mark.parametrize("check", [True, False])
