@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from checking.planted import job, span, visiting, without
+from commands import wavemu
 from paths import assert_same_bits, gaussian
 
 import emu
@@ -102,3 +103,16 @@ def test_the_narrow_partial_sums_of_cublas_name_the_setting(changes, schedule):
     (cause,) = report.causes
     assert cause.kind == "precision" and "allow_fp16_reduced_precision_reduction" in cause.message
     assert_same_bits(work.run(op=report.instruction, epilogue=report.epilogue, schedule=report.schedule), d)
+
+
+def test_the_commands_take_f32_files_as_tf32_and_the_new_flags(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    a, b, c = gaussian(rng, "f32", (16, 8)), gaussian(rng, "f32", (8, 16)), gaussian(rng, "f16", (16, 16))
+    epilogue = emu.Epilogue(beta=0.5, activation="silu")
+    d = emu.gemm(emu.instruction("H100", inputs="tf32"), a, b, c, epilogue=epilogue)
+    for name, array in {"a": a, "b": b, "c": c, "d": np.nextafter(d, 0)}.items():
+        np.save(name, array)
+    flags = "--c c.npy --beta 0.5 --activation silu --accept rounding"
+    result = wavemu(*f"check H100 a.npy b.npy d.npy {flags}".split())
+    assert (result.status, result.out.split(":")[0], "as tf32" in result.err) == (0, "close", True)
