@@ -230,7 +230,8 @@ class Builder:
     def rearrange(self, transfer: Transfer | None, sources: Sequence[int], results: Sequence[int]) -> None:
         """Move bits among lanes and registers, by a transfer between 32-bit words laid out [register, lane].
 
-        With no sources it takes what a LOAD has just left, and with no transfer it takes that as it lies.
+        With no sources it takes what the last step left in UNARRANGED, and with no transfer it takes that as it lies.
+        With no results it leaves them in the staging area.
         """
         assert max(len(sources), len(results)) * self.lanes * 4 <= codes.SLOT_BYTES
         if sources:
@@ -238,7 +239,8 @@ class Builder:
         if transfer:
             self.tables.append(transfer)
             self.emit(codes.REARRANGE, table=transfer.address)
-        self.emit(codes.UNSTAGE, results, immediate=codes.REARRANGED if transfer else codes.UNARRANGED, size=4)
+        if results:
+            self.emit(codes.UNSTAGE, results, immediate=codes.REARRANGED if transfer else codes.UNARRANGED, size=4)
 
     def begin_function(self, entry: BasicBlock) -> None:
         """The function before it must have ended with a jump or an exit."""

@@ -70,12 +70,16 @@ PHASE_TEST = 25  # whether the phase of this parity has ended <- address, parity
 # The staging area has SLOTS slots, and `immediate` is a place in it. Nothing may wait while a slot is in use.
 STAGE = 26  # <- words of `size` bytes, laid out [register, lane], or with BY_LANE [lane, register]
 UNSTAGE = 27  # words <-
-GATHER = (
-    28  # <- start, two strides, which table, swizzle mask, swizzle base. `size` pieces of shared memory. See `staging`
-)
+GATHER = 28  # <- start, two strides, which table, swizzle mask and base. `align` bytes of `size` pieces. See `staging`
 REARRANGE = 29  # from the slot UNARRANGED to REARRANGED, by the TransferPlan `table`
 MULTIPLY = 30  # runs the entry `immediate` with the plan `table`. The slots are its operands, in order
 PRODUCT = 31  # only before assembly, when `products` turns it into the steps above
+
+# Tensor memory. `table` has the int32 offsets of `size` runs of `align` bytes, which follow each other in a slot.
+RESERVE = 32  # the first column <- columns. It waits until they are free
+RELEASE = 33  # <- the first column, columns. With DROPS_OUT it only says that no more will be reserved
+FETCH = 34  # <- byte offset, up to 3 bytes by which the runs start before the slot. Joins the queue TENSOR_MOVES
+DEPOSIT = 35  # <- the same, in the other direction
 
 SLOTS, SLOT_BYTES = 9, 1 << 16
 SLOT_PITCH = SLOT_BYTES + 448  # so that the slots do not all begin in the same sets of the cache
@@ -90,7 +94,7 @@ BY_PROXY = 8
 BY_LANE = 16
 FROM_SHARED = 32  # of a bulk or box copy
 DROPS_OUT = 64  # later phases expect as many arrivals fewer
-AFTER_COPIES = 128  # the arrival stands for the end of the wave's earlier copies
+AFTER_QUEUE = 128  # the arrival stands for the end of the wave's earlier work in the queue `size`
 IN_BACKGROUND = 256  # the queue PRODUCTS does it
 WHOLE_WAVE = 512  # of a CONVERGE: every lane should take part
 UNSEEN = 1024  # of an ATOMIC: nothing reads its result, so it tells the wave nothing. The assembler sets this
@@ -98,8 +102,12 @@ UNSEEN = 1024  # of an ATOMIC: nothing reads its result, so it tells the wave no
 # Spaces. All but the first two take 32-bit offsets. CLUSTER has the workgroup's rank in the bits from RANK_SHIFT.
 GENERIC, GLOBAL, SHARED, CLUSTER, LOCAL, CONSTANT = range(6)
 RANK_SHIFT = 24
+# Tensor memory is reserved in units of so many columns. A column has a 32-bit word for each of its lanes.
+TENSOR_LANES, TENSOR_COLUMNS, TENSOR_UNIT = 128, 512, 32
+COLUMN_BYTES = 4 * TENSOR_LANES
+TENSOR_BYTES = COLUMN_BYTES * TENSOR_COLUMNS
 # Queues. Each counts from the wave's own number in a vector clock.
-COPIES, BULK_STORES, PRODUCTS = 1, 2, 3
+COPIES, BULK_STORES, PRODUCTS, TENSOR_MOVES = 1, 2, 3, 4
 # Scopes.
 GROUP, DEVICE = 0, 1
 # Barriers 0 to 15 belong to a workgroup.
@@ -117,7 +125,7 @@ FIRST_FREE = 20
 # every region has 2**36 bytes to itself, so that no overrun reaches the next, and all addresses fit 48 bits.
 REGION_SHIFT, FIRST_REGION, MOST_REGIONS = 36, 2048, 2048
 MARGIN = 1 << 34  # before a region's first byte
-SHARED_REGION, LOCAL_REGION, CONSTANT_REGION, FIRST_VARIABLE = range(4)
+SHARED_REGION, LOCAL_REGION, TENSOR_REGION, CONSTANT_REGION, FIRST_VARIABLE = range(5)
 FIRST_ARRAY = 512  # the regions before it are for a module's own variables
 
 
@@ -126,14 +134,16 @@ def start_of(region: int) -> int:
 
 
 SHARED_WINDOW, LOCAL_WINDOW, CONSTANT_WINDOW = map(start_of, (SHARED_REGION, LOCAL_REGION, CONSTANT_REGION))
+TENSOR_WINDOW = start_of(TENSOR_REGION)  # like the shared window, it has the workgroup's rank from RANK_SHIFT
 
 # A box map is 128 bytes, and these are the offsets of its fields. Dimensions go innermost first.
 MAP_BYTES, MOST_DIMENSIONS = 128, 5
 MAP_ADDRESS, MAP_STRIDES = 0, 8  # 64 bits each; the strides are in bytes, from the second dimension on
 MAP_SIZES, MAP_BOX, MAP_STEPS = 40, 60, 80  # 32 bits for each dimension, as are the rest
 MAP_LAST_DIMENSION = 100
-MAP_ELEMENT_BYTES = 104
+MAP_ELEMENT_BITS = 104
 MAP_ELEMENT_TYPE = 108  # means nothing to the machine, which hands it to the body of a reduction
 MAP_SWIZZLE_MASK = 112
 MAP_FILL = 116  # the 16 bits that are repeated where a load is out of bounds
 MAP_DROPPED_BITS = 120  # a load rounds each f32 to so many bits fewer
+MAP_GAP = 124  # bytes that a load skips at the end of each piece of shared memory

@@ -181,11 +181,9 @@ class _ProductWriter:
             yield self._step(codes.CONVERGE, (), (builder.constant(-1),), flags=codes.WHOLE_WAVE)
         for name, factors in parts.items():
             yield from self._staged(name, factors)
-        entry = op.entry(large=True, by_register=self._by_register)
-        builder.tables.append(entry)
-        builder.scratch_bytes = max(builder.scratch_bytes, entry.scratch_bytes)
-        remarks = (*_evidence(self._first.table.op), *self._first.remarks)
-        yield self._step(codes.MULTIPLY, immediate=entry.routine, table=entry.plan, remarks=remarks)
+        product = self._step(codes.MULTIPLY, **multiplication(builder, op, self._by_register))
+        product.remarks += self._first.remarks
+        yield product
         yield self._step(codes.UNSTAGE, results, immediate=codes.D, size=op.d.word.itemsize, flags=self._in_background)
 
     def _staged(self, name: str, factors: list[Factor]) -> Iterator[Draft]:
@@ -193,7 +191,8 @@ class _ProductWriter:
         for at, tile in enumerate(tiles):
             pieces = tile.table.shape[-1]
             start, flags = SLOTS[name] + at * pieces * codes.PIECE, self._in_background | tile.flags
-            yield self._step(codes.GATHER, (), tile.reads, immediate=start, size=pieces, table=tile.table, flags=flags)
+            fields = {"immediate": start, "size": pieces, "align": codes.PIECE, "table": tile.table, "flags": flags}
+            yield self._step(codes.GATHER, (), tile.reads, **fields)
         if tiles:
             return
         registers = [register for each in factors if isinstance(each, tuple) for register in each]
@@ -205,6 +204,14 @@ class _ProductWriter:
             yield self._step(codes.STAGE, (), registers, guard=accumulates, flags=flags, **fields)
         else:
             yield self._step(codes.STAGE, (), registers, flags=flags, **fields)
+
+
+def multiplication(builder: Builder, op: Instruction, by_register: frozenset[str] = frozenset()) -> dict[str, Any]:
+    """The fields of a MULTIPLY that runs this instruction on the slots."""
+    entry = op.entry(large=True, by_register=by_register)
+    builder.tables.append(entry)
+    builder.scratch_bytes = max(builder.scratch_bytes, entry.scratch_bytes)
+    return {"immediate": entry.routine, "table": entry.plan, "remarks": tuple(_evidence(op))}
 
 
 def _evidence(op: Instruction) -> Iterator[Remark]:

@@ -80,5 +80,7 @@ def leave(m: Record, wave: Record, step: Record, mask: int) -> None:
         m.live_waves -= 1
         m.clusters_ended += not m.live_waves
         int64s(m.live_in_group)[wave.rank] -= 1
+        if not int64s(m.live_in_group)[wave.rank] and int64s(m.reserved)[wave.rank] & ~state.RESERVES_NO_MORE:
+            report(m, state.NOT_RELEASED, step.site, 0, mask, 0)
         for number in range(state.BARRIERS):
             _open_if_full(m, wave.rank, number)

@@ -50,6 +50,22 @@ def act_as_queue(m: Record, wave: Record, queue: int) -> None:
         m.agent, m.time = own_agent(wave) + queue, queue_at(wave.queues, queue).time
 
 
+@inlined
+def join_pipeline(m: Record, wave: Record, queue: int) -> None:
+    """Act as a queue that works in order. Products also follow those that other waves are known to have begun."""
+    if m.checker:
+        queue_at(wave.queues, queue).time = next_time(m)
+        tick(m, wave)  # so the wave's own entry in a clock tells whether this had begun
+        act_as_queue(m, wave, queue)
+        m.is_in_pipeline = 1
+
+
+@inlined
+def has_begun(wave: Record, node: Record) -> bool:
+    """For an access in a pipeline."""
+    return node.time <= int64s(wave.clock)[state.AGENTS_PER_WAVE * (node.wave + 1)]
+
+
 @subroutine
 def merge(into: int, clock: int, length: int) -> None:
     target, given = int64s(into), int64s(clock)
@@ -85,6 +101,10 @@ def fence(m: Record, wave: Record, widest_scope: int) -> None:
 @inlined
 def is_known(m: Record, wave: Record, node: Record) -> bool:
     """Whether barriers and waits alone put this access before the wave's present."""
+    if m.is_in_pipeline:
+        are_products = node.agent % state.AGENTS_PER_WAVE == m.agent % state.AGENTS_PER_WAVE == codes.PRODUCTS
+        if node.agent == m.agent or (are_products and has_begun(wave, node)):
+            return True
     return node.cluster == m.cluster and node.time <= int64s(wave.clock)[node.agent]
 
 

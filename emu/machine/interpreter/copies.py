@@ -49,15 +49,15 @@ def copy(m: Record, wave: Record, step: Record, mask: int) -> None:
 
 
 @subroutine
-def _reach_pieces(m: Record, start: int, total: int, swizzle_mask: int, lane: int, kind: int) -> None:
-    addresses, owners, count = int64s(m.addresses), int32s(m.owners), total // codes.PIECE
+def _reach_pieces(m: Record, start: int, total: int, swizzle_mask: int, gap: int, lane: int, kind: int) -> None:
+    addresses, owners, count = int64s(m.addresses), int32s(m.owners), total // (codes.PIECE - gap)
     for at in range(count):
         addresses[at], owners[at] = swizzled(start + at * codes.PIECE, swizzle_mask, 0), lane
-    reach(m, count, codes.PIECE, codes.PIECE, kind, m.buffer)
+    reach(m, count, codes.PIECE - gap, codes.PIECE, kind, m.buffer)
 
 
 @subroutine
-def _deliver(m: Record, wave: Record, step: Record, lane: int, total: int, swizzle_mask: int) -> None:
+def _deliver(m: Record, wave: Record, step: Record, lane: int, total: int, swizzle_mask: int, gap: int) -> None:
     """Write the buffer to the shared memory of each receiver, and tell its phase barrier."""
     start = generic(wave, step.space, source(wave, step, SHARED_ADDRESS)[lane])
     barrier = generic(wave, step.space, source(wave, step, PHASE)[lane])
@@ -72,14 +72,14 @@ def _deliver(m: Record, wave: Record, step: Record, lane: int, total: int, swizz
             barrier = barrier & ~RANK_MASK | rank << codes.RANK_SHIFT
         phase = find_phase(m, wave, barrier, lane, state.ATOMIC_READ)
         m.agent, m.time = phase.agent, phase.time
-        _reach_pieces(m, start, total, swizzle_mask, lane, state.WRITE)
+        _reach_pieces(m, start, total, swizzle_mask, gap, lane, state.WRITE)
         count_towards(m, phase, 0, -total)
 
 
 @subroutine
 def _collect(m: Record, wave: Record, address: int, lane: int, total: int, swizzle_mask: int) -> None:
     act_as_queue(m, wave, codes.BULK_STORES)
-    _reach_pieces(m, generic(wave, codes.SHARED, address), total, swizzle_mask, lane, state.READ)
+    _reach_pieces(m, generic(wave, codes.SHARED, address), total, swizzle_mask, 0, lane, state.READ)
 
 
 @subroutine
@@ -120,8 +120,8 @@ def bulk_copy(m: Record, wave: Record, step: Record, lane: int) -> None:
             _write_out(m, wave, step, other, lane, total, m.buffer, step.size)
     else:
         act_as_wave(m, wave)
-        _reach_pieces(m, other, total, 0, lane, state.READ)
-        _deliver(m, wave, step, lane, total, 0)
+        _reach_pieces(m, other, total, 0, 0, lane, state.READ)
+        _deliver(m, wave, step, lane, total, 0, 0)
 
 
 @inlined
@@ -139,17 +139,18 @@ def _rows_along(box_map: int, dimension: int) -> int:
 @subroutine
 def _count_rows(box_map: int, dimensions: int) -> int:
     """The rows of a box, or 0 if the map is not sound."""
-    size = _field(box_map, codes.MAP_ELEMENT_BYTES, 0)
-    row_bytes, rows = size * _field(box_map, codes.MAP_BOX, 0), 1
-    if _field(box_map, codes.MAP_LAST_DIMENSION, 0) != dimensions - 1 or size not in (1, 2, 4, 8):
+    bits, gap = _field(box_map, codes.MAP_ELEMENT_BITS, 0), _field(box_map, codes.MAP_GAP, 0)
+    if _field(box_map, codes.MAP_LAST_DIMENSION, 0) != dimensions - 1 or bits not in (4, 6, 8, 16, 32, 64):
         return 0
+    pieces, left_over = divmod(bits * _field(box_map, codes.MAP_BOX, 0), 8 * (codes.PIECE - (gap & 15)))
+    rows = 1
     for dimension in range(dimensions):
         side, step = _field(box_map, codes.MAP_BOX, dimension), _field(box_map, codes.MAP_STEPS, dimension)
         if not 0 < side <= LONGEST_SIDE or not 0 < step <= LONGEST_STEP:
             return 0
         if dimension:
             rows *= _rows_along(box_map, dimension)
-    return rows if row_bytes % codes.PIECE == 0 and rows * row_bytes <= state.BUFFER_BYTES else 0
+    return rows if gap < codes.PIECE and not left_over and rows * pieces <= state.MOST_PLACES else 0
 
 
 @inlined
@@ -187,15 +188,16 @@ def box_copy(m: Record, wave: Record, step: Record, lane: int) -> None:
     box_map = m.scratch + codes.MAP_BYTES  # the first bytes are for phase barriers
     act_as_wave(m, wave)
     reach_one(m, source(wave, step, OTHER_ADDRESS)[lane], lane, codes.MAP_BYTES, 64, state.READ, box_map)
-    rows, size = _count_rows(box_map, step.size), _field(box_map, codes.MAP_ELEMENT_BYTES, 0)
-    if not rows:
+    rows, bits = _count_rows(box_map, step.size), _field(box_map, codes.MAP_ELEMENT_BITS, 0)
+    is_store, gap = step.flags & codes.FROM_SHARED, _field(box_map, codes.MAP_GAP, 0)
+    if not rows or (is_store and gap) or (step.body_count and bits < 8):
         report(m, state.BAD_MAP, step.site, 0, 1 << lane, 0)
         return
     shared, width = source(wave, step, SHARED_ADDRESS)[lane], _field(box_map, codes.MAP_BOX, 0)
     if shared % BOX_ALIGN:
         report(m, state.MISALIGNED, step.site, generic(wave, step.space, shared), 1 << lane, BOX_ALIGN)
-    total, swizzle_mask = rows * width * size, _field(box_map, codes.MAP_SWIZZLE_MASK, 0)
-    is_store, dropped = step.flags & codes.FROM_SHARED, _field(box_map, codes.MAP_DROPPED_BITS, 0) & 15
+    total, swizzle_mask = rows * width * bits // 8, _field(box_map, codes.MAP_SWIZZLE_MASK, 0)
+    dropped = _field(box_map, codes.MAP_DROPPED_BITS, 0) & 15
     if is_store:
         _collect(m, wave, shared, lane, total, swizzle_mask)
     else:
@@ -206,17 +208,19 @@ def box_copy(m: Record, wave: Record, step: Record, lane: int) -> None:
             destination(wave, step, 2)[each] = _field(box_map, codes.MAP_ELEMENT_TYPE, 0)
     origin = _coordinate(wave, step, lane, 0)
     first, end = max(origin, 0), min(origin + width, _field(box_map, codes.MAP_SIZES, 0))
-    if origin * size % codes.PIECE:
+    length = (end - first) * bits // 8
+    if origin * bits % (8 * codes.PIECE):
         report(m, state.BAD_ORIGIN, step.site, origin, 1 << lane, 0)
     for row in range(rows if first < end else 0):
-        address, data = _row_address(wave, step, lane, box_map, row), m.buffer + (row * width + first - origin) * size
+        address = _row_address(wave, step, lane, box_map, row)
         if address == -1:
             continue
+        address, data = address + first * bits // 8, m.buffer + (row * width + first - origin) * bits // 8
         if is_store:
-            _write_out(m, wave, step, address + first * size, lane, (end - first) * size, data, size)
+            _write_out(m, wave, step, address, lane, length, data, bits // 8)
         else:
-            reach_one(m, address + first * size, lane, (end - first) * size, codes.PIECE, state.READ, data)
+            reach_one(m, address, lane, length, codes.PIECE, state.READ, data)
             if dropped:
-                _round_words(data, (end - first) * size, dropped)
+                _round_words(data, length, dropped)
     if not is_store:
-        _deliver(m, wave, step, lane, total, swizzle_mask)
+        _deliver(m, wave, step, lane, total, swizzle_mask, gap)

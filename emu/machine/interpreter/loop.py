@@ -137,8 +137,8 @@ def _run_lanes(m: Record, wave: Record, place: int, active: int, following: int,
                 _move(m, wave, active, place)
                 _move(m, wave, mask, step.immediate)
                 return 0
-        elif op in (codes.CONVERGE, codes.WAIT):
-            had_met, is_barrier = wave.met, op == codes.WAIT
+        elif op in (codes.CONVERGE, codes.WAIT, codes.RESERVE):
+            had_met, is_barrier = wave.met, op != codes.CONVERGE
             may_pass = _perform(m, mask) != 0 if is_barrier else _have_converged(m, wave, step, mask, active)
             if not may_pass:
                 m.steps -= 1  # so that a round in which nothing moves can be told
@@ -220,7 +220,7 @@ def _start_cluster(m: Record) -> None:
     m.live_waves, m.phase_count, m.idle, m.polled_global = m.wave_count, 0, 0, 0
     _clear(m, state.region_at(m.local, 0))
     for rank in range(m.groups):
-        int64s(m.live_in_group)[rank] = m.waves_per_group
+        int64s(m.live_in_group)[rank], int64s(m.reserved)[rank] = m.waves_per_group, 0
         _clear(m, state.region_at(m.shared, rank))
     for number in range(m.groups * state.BARRIERS):
         barrier = state.barrier_at(m.barriers, number)

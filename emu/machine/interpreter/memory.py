@@ -22,7 +22,7 @@ def region_of(address: int) -> int:
 
 @inlined
 def is_global(address: int) -> bool:
-    return (region_of(address) != codes.SHARED_REGION) & (region_of(address) != codes.LOCAL_REGION)
+    return (region_of(address) < 0) | (region_of(address) >= codes.CONSTANT_REGION)
 
 
 @inlined
@@ -48,10 +48,12 @@ def _locate(m: Record, address: int, lane: int) -> tuple[int, int, int, int]:
     if codes.CONSTANT_REGION <= number < m.region_count:
         region = region_at(m.regions, number)
         return m.regions + number * REGION_BYTES, region.start, region.start, region.start + region.size
-    rank = (address - codes.SHARED_WINDOW) >> codes.RANK_SHIFT
-    if number == codes.SHARED_REGION and 0 <= rank < m.groups:
-        region = region_at(m.shared, rank)
-        return m.shared + rank * REGION_BYTES, region.start, region.start, region.start + region.size
+    is_tensor = number == codes.TENSOR_REGION
+    rank = (address - (codes.TENSOR_WINDOW if is_tensor else codes.SHARED_WINDOW)) >> codes.RANK_SHIFT
+    if (number == codes.SHARED_REGION or is_tensor) and 0 <= rank < m.groups:
+        regions = m.tensor if is_tensor else m.shared
+        region = region_at(regions, rank)
+        return regions + rank * REGION_BYTES, region.start, region.start, region.start + region.size
     if number == codes.LOCAL_REGION:
         frame = (wave_at(m.wave, 0).number * m.lanes + lane) * m.frame_bytes
         return m.local, codes.LOCAL_WINDOW - frame, codes.LOCAL_WINDOW, codes.LOCAL_WINDOW + m.frame_bytes

@@ -81,9 +81,9 @@ def arrive_at_phase(m: Record, wave: Record, step: Record, mask: int) -> None:
         if address != last_address:
             phase, last_address = find_phase(m, wave, address, lane, state.ATOMIC_READ), address
             publish(m, wave, phase.gathered)
-            if step.flags & codes.AFTER_COPIES and m.checker:
-                queue = queue_at(wave.queues, codes.COPIES)
-                int64s(phase.gathered)[own_agent(wave) + codes.COPIES] = queue.time
+            if step.flags & codes.AFTER_QUEUE and m.checker:
+                queue = queue_at(wave.queues, step.size)
+                int64s(phase.gathered)[own_agent(wave) + step.size] = queue.time
                 queue.time = next_time(m)
         if arrivals > phase.pending and phase.expected:
             report(m, state.BAD_BARRIER, step.site, address, 1 << lane, arrivals)

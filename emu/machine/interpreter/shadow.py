@@ -18,7 +18,7 @@ from emu.compiled.compiler import addressed, call, inlined, subroutine
 from emu.compiled.pointers import Record, int32s, int64s, read, write
 from emu.machine.bytecode import codes
 from emu.machine.interpreter import state
-from emu.machine.interpreter.clocks import is_known, is_over
+from emu.machine.interpreter.clocks import has_begun, is_known, is_over
 from emu.machine.interpreter.lanes import first_lane
 from emu.machine.interpreter.state import (
     ATOMIC_READ,
@@ -52,7 +52,9 @@ def _report_race(m: Record, earlier: int, address: int, lane: int) -> None:
     if node.agent >= m.wave_agents or (
         node.agent % state.AGENTS_PER_WAVE and not is_known(m, wave_at(m.waves, node.wave), node)
     ):
-        kind = state.PENDING
+        is_fetch = node.agent % state.AGENTS_PER_WAVE == codes.TENSOR_MOVES and node.agent < m.wave_agents
+        is_fetch = is_fetch and node.kind == READ and has_begun(wave_at(m.wave, 0), node)
+        kind = state.PENDING_FETCH if is_fetch else state.PENDING
     report(m, kind, step_at(m.step, 0).site, address, 1 << lane, earlier)
 
 
@@ -168,7 +170,7 @@ def transition(machine: int, head: int, kind: int, starts_blank: int, address: i
     first, clock = _node(m, head), int64s(wave.clock)
     writer = _node(m, first.writer)
     region = (address >> codes.REGION_SHIFT) - codes.FIRST_REGION
-    is_global = region != codes.SHARED_REGION and region != codes.LOCAL_REGION
+    is_global = not 0 <= region < codes.CONSTANT_REGION
     is_blank = starts_blank and not first.writer and not first.atomic_time
     if kind == REWRITE and (is_blank or first.atomic_time or not head):
         kind = WRITE

@@ -15,8 +15,8 @@ LINE_SHIFT, PIECE_SHIFT = 7, 4  # a swizzle moves pieces of 16 bytes within line
 
 @inlined
 def swizzled(address: int, mask: int, first_line: int) -> int:
-    """The number of the line, within the mask, is XORed into the number of the piece."""
-    return address ^ (((address >> LINE_SHIFT) - first_line) & mask & 7) << PIECE_SHIFT
+    """The number of the line, within the mask, is XORed into the number of the piece. Mask 6 moves pairs."""
+    return address ^ (((address >> LINE_SHIFT) - first_line) * (mask & -mask) & mask & 7) << PIECE_SHIFT
 
 
 @subroutine
@@ -64,7 +64,7 @@ def gather(m: Record, wave: Record, step: Record, mask: int) -> None:
     act_as_wave(m, wave)
     if step.flags & codes.IN_BACKGROUND:
         act_as_queue(m, wave, codes.PRODUCTS)
-    reach(m, count, codes.PIECE, codes.PIECE, state.READ, m.staging + step.immediate)
+    reach(m, count, step.align, codes.PIECE, state.READ, m.staging + step.immediate)
 
 
 @subroutine

@@ -47,6 +47,8 @@ class MachineState:
     shared: int  # a Region for each workgroup
     local: int  # a Region, with a frame for each thread
     frame_bytes: int
+    tensor: int  # a Region for each workgroup
+    reserved: int  # a word for each workgroup, with a bit for each unit of its tensor memory, and RESERVES_NO_MORE
     fill: int  # the byte that shared and local memory start as
     addresses: int  # of the places that `access` is to reach
     owners: int  # the lane of each
@@ -68,6 +70,7 @@ class MachineState:
     step: int
     agent: int  # who makes the access, and when
     time: int
+    is_in_pipeline: int  # see `clocks.join_pipeline`
     access_kind: int  # of the one that is being judged
     counts: int  # of findings, [site, kind]
     last_finding: int
@@ -193,8 +196,8 @@ step_at = accessor(codes.BytecodeStep)
 
 WAVE_BYTES, REGION_BYTES = np.dtype(WaveRecord).itemsize, np.dtype(Region).itemsize
 BARRIERS = codes.CLUSTER_BARRIER + 1
-AGENTS_PER_WAVE = 4  # itself and its queues
-HORIZON = 0  # the entry of a clock that holds the latest release acquired; the first wave's entries follow at 4
+AGENTS_PER_WAVE = 5  # itself and its queues
+HORIZON = 0  # the entry of a clock that holds the latest release acquired; the waves' entries follow
 HISTORY = 64
 POLLS = 16
 RELEASES = 1024
@@ -202,6 +205,7 @@ BUFFER_BYTES = 1 << 18  # more than any shared memory, so that it holds any copy
 MOST_PLACES = BUFFER_BYTES // codes.PIECE
 BANK_LOG_ROWS, BANK_LOG_HEAD = 4096, 2  # a row is the site and the size, and then an offset for each lane
 COARSEST_GRAIN = 4
+RESERVES_NO_MORE = 1 << codes.TENSOR_COLUMNS // codes.TENSOR_UNIT
 WAS_READ, WAS_WRITTEN = 1, 2
 
 # Kinds of access. Those from WRITE on store.
@@ -233,13 +237,18 @@ REPORT, WATCH, COLLECT, CALL, FLUSH_BANK_LOG = range(5)
     BAD_COPY,
     BAD_MAP,
     BAD_ORIGIN,
+    BAD_RESERVATION,
+    BAD_RELEASE,
+    NOT_RESERVED,
+    NOT_RELEASED,
+    PENDING_FETCH,
     TOO_MANY_PHASES,
     PARTIAL_WAVE,
     OWNER_ENDED,
     TRAPPED,  # this one and the next come from Python
     HALTED,
     FINDINGS,
-) = range(25)
+) = range(30)
 
 
 @inlined

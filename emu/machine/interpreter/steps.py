@@ -2,7 +2,7 @@
 
 from emu.compiled.compiler import addressed, call
 from emu.machine.bytecode import codes
-from emu.machine.interpreter import barriers, clocks, copies, lanes, loads, phases, staging, state
+from emu.machine.interpreter import barriers, clocks, copies, lanes, loads, phases, staging, state, tensor_memory
 from emu.machine.interpreter.lanes import first_lane
 from emu.machine.interpreter.state import machine_at, step_at, wave_at
 
@@ -48,6 +48,12 @@ def perform(machine: int, mask: int) -> int:
         phases.initialise(m, wave, step, mask)
     elif op == codes.PHASE_ARRIVE:
         phases.arrive_at_phase(m, wave, step, mask)
+    elif op in (codes.FETCH, codes.DEPOSIT):
+        tensor_memory.move_runs(m, wave, step, mask)
+    elif op == codes.RELEASE:
+        tensor_memory.release(m, wave, step, mask)
+    elif op == codes.RESERVE:
+        return tensor_memory.try_to_reserve(m, wave, step, mask)
     elif op == codes.HOST:
         call(m.host, (state.CALL, step.immediate, mask))
     elif op == codes.ATOMIC:

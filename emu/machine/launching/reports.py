@@ -27,6 +27,10 @@ ACTIONS = {
     codes.PHASE_INIT: "barrier set-up",
     codes.PHASE_ARRIVE: "arrival",
     codes.PHASE_TEST: "wait",
+    codes.FETCH: "load",
+    codes.DEPOSIT: "store",
+    codes.RESERVE: "allocation",
+    codes.RELEASE: "deallocation",
     codes.EXIT: "exit",
 }
 
@@ -44,6 +48,11 @@ OF_TWO_ACCESSES = {
         "pending",
         "{place} is touched while asynchronous work may still be {doing} it. Wait for that work first, "
         "and put a barrier after the wait if another wave began it.",
+    ),
+    state.PENDING_FETCH: Wording(
+        "pending",
+        "{place} is overwritten or freed with no wait for an earlier load of it. Wait for the load first.",
+        is_warning=True,  # using the loaded registers also waits, and that is not tracked
     ),
     state.STALE_LOAD: Wording(
         "race",
@@ -91,7 +100,21 @@ OF_ONE_STEP = {
     state.BAD_JUMP: Wording("trap", "A call or a jump goes where there is no code. Is a function pointer null?"),
     state.BAD_BARRIER: Wording("trap", "A barrier's number is out of range, or it cannot take a count of {number}."),
     state.BAD_COPY: Wording("trap", "A copy has a size or a mask of {address}, which the hardware does not take."),
-    state.BAD_MAP: Wording("trap", "The tensor map is not sound, or has another rank than the copy."),
+    state.BAD_MAP: Wording(
+        "trap",
+        "The tensor map is not sound, or has another rank than the copy, or a padded type, whose stores wavemu does "
+        "not model.",
+    ),
+    state.BAD_RESERVATION: Wording(
+        "trap",
+        "{number} columns of tensor memory cannot be allocated: the count must be a power of two from 32 to 512, and "
+        "the workgroup must not have given up its permit.",
+    ),
+    state.BAD_RELEASE: Wording(
+        "trap", "{number} columns of tensor memory are freed from column {address}, but are not an allocation."
+    ),
+    state.NOT_RESERVED: Wording("out-of-bounds", "{place} is reached, but is not allocated."),
+    state.NOT_RELEASED: Wording("trap", "The workgroup ends without freeing all its tensor memory."),
     state.BAD_ORIGIN: Wording(
         "misaligned", "A tensor copy starts at element {address}, not at a multiple of 16 bytes."
     ),
@@ -194,7 +217,7 @@ class Reporter:
             for place in sorted(set(places[living].tolist())):
                 # Lanes stop before a wait, and after a poll.
                 polled = place and steps[place - 1]["op"] in (codes.PHASE_TEST, codes.ATOMIC, codes.LOAD)
-                waits = steps[place]["op"] in (codes.WAIT, codes.CONVERGE)
+                waits = steps[place]["op"] in (codes.WAIT, codes.CONVERGE, codes.RESERVE)
                 site = int(steps[place - 1 if polled and not waits else place]["site"])
                 lanes = sum(1 << lane for lane in living if places[lane] == place)
                 event = self._event(self._cluster, int(wave["number"]), site, lanes)
@@ -214,6 +237,8 @@ class Reporter:
             index.append(across * size + within)
         ops = steps["op"][steps["site"] == site].tolist()
         action = next((ACTIONS[op] for op in reversed(ops) if op in ACTIONS), "instruction")
+        if codes.DEPOSIT in ops and codes.GATHER in ops:
+            action = ACTIONS[codes.MULTIPLY if codes.MULTIPLY in ops else codes.COPY]
         chosen = tuple(lane for lane in range(self._kernel.lanes) if lanes >> lane & 1)
         return CompiledEvent(Dim3(*index), (wave,), chosen, action, self._kernel.lines_of(site))
 
@@ -228,6 +253,11 @@ class Reporter:
             size = self._resident.shared.shape[1]
             bounds = f"which has {size} bytes" + ("" if size else ". Give the launch more shared memory")
             return _Whereabouts("shared", offset, f"byte {offset} of shared memory{whose}", bounds)
+        if region == codes.TENSOR_REGION:
+            rank = int(self._resident.waves[self._resident.wave]["rank"])
+            word = (address - codes.TENSOR_WINDOW - (rank << codes.RANK_SHIFT)) // 4
+            column, lane = divmod(word, codes.TENSOR_LANES)
+            return _Whereabouts("tensor", lane << 16 | column, f"lane {lane}, column {column} of tensor memory", "")
         if region == codes.LOCAL_REGION:
             offset = _signed(address - codes.LOCAL_WINDOW)
             bounds = f"which has {kernel.local_bytes} bytes for a thread's arrays and its stack of calls"

@@ -71,7 +71,9 @@ class Resident:
         self.barriers = self._with_clocks(state.BarrierState, groups * state.BARRIERS)
         self.shared = self._arena.array((groups, kernel.static_shared + shape.shared), np.uint8)
         self.local = self._arena.array((1, self.wave_count * kernel.lanes * kernel.local_bytes), np.uint8)
-        shared_starts = codes.SHARED_WINDOW + kernel.shared_start + (np.arange(groups) << codes.RANK_SHIFT)
+        has_tensor_memory = (code.steps["op"] == codes.RESERVE).any()
+        self.tensor = self._arena.array((groups, codes.TENSOR_BYTES if has_tensor_memory else 0), np.uint8)
+        ranks = np.arange(groups) << codes.RANK_SHIFT
         self._records = new(
             state.MachineState,
             **common,
@@ -87,7 +89,9 @@ class Resident:
             live_in_group=self._arena.address(groups),
             variables=self.registers.strides[1] * (codes.FIRST_FREE + len(code.constants)),
             file_bytes=self.registers.strides[0],
-            shared=self._regions(self.shared, shared_starts),
+            shared=self._regions(self.shared, codes.SHARED_WINDOW + kernel.shared_start + ranks),
+            tensor=self._regions(self.tensor, codes.TENSOR_WINDOW + ranks),
+            reserved=self._arena.address(groups),
             local=self._regions(self.local, codes.LOCAL_WINDOW),
             frame_bytes=kernel.local_bytes,
             barriers=self.barriers.ctypes.data,
@@ -143,7 +147,7 @@ class Resident:
         regions["is_writable"] = regions["starts_blank"] = 1
         if self._is_checked:
             cells = self._arena.array(memories.shape, np.int32)
-            regions["cells"] = row_addresses(cells)
+            regions["cells"], regions["grain"] = row_addresses(cells), state.COARSEST_GRAIN
             self.shadows += zip(regions, cells, strict=True)
         return int(regions.ctypes.data)
 
@@ -159,5 +163,6 @@ class Resident:
     def fingerprint(self) -> tuple[int, ...]:
         """Of all that decides what the cluster does next. Counters that only ever rise are left out."""
         counts = np.array([self.phases["pending"], self.phases["bytes"], self.phases["number"] & 1])
-        parts = (self.registers, self.places, self.shared, self.local, counts, self.barriers["arrived"].copy())
+        memories = (self.shared, self.local, self.tensor)
+        parts = (self.registers, self.places, *memories, counts, self.barriers["arrived"].copy())
         return int(self.state["cluster"]), int(self.state["changes"]), *(zlib.crc32(part.data) for part in parts)

@@ -9,6 +9,8 @@ BANKS, BANK_BYTES, LANES = 32, 4, 32
 
 def bank_passes(offsets: np.ndarray, size: int, opcode: str) -> tuple[np.ndarray, np.ndarray]:
     """A BankRule. Lanes go in groups of 128 bytes, and a group takes a pass for each word of its busiest bank."""
+    if opcode.startswith("ldmatrix"):  # a row takes up 16 bytes, padding and all
+        size = 16
     group_count = max(1, size // BANK_BYTES)
     passes, least = _in_groups(offsets, size, group_count)
     if group_count > 1 and opcode.partition(".")[0] == "ld":

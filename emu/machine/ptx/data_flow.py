@@ -18,7 +18,16 @@ from emu.machine.ptx.form import FLOATS, ROUNDINGS
 from emu.machine.ptx.syntax import Bracketed, FloatLiteral, PtxFunction, PtxLabel, PtxRegister, Statement, leaves
 
 ENDS_A_BLOCK = ("bra", "brx", "ret", "exit", "trap", "call")
-WRITES_NO_REGISTER = ("bar.sync", "bar.arrive", "barrier.sync", "barrier.arrive", "bar.warp", "brx", "nanosleep")
+WRITES_NO_REGISTER = (
+    "bar.sync",
+    "bar.arrive",
+    "barrier.sync",
+    "barrier.arrive",
+    "bar.warp",
+    "brx",
+    "nanosleep",
+    "tcgen05.dealloc",
+)
 
 
 class Fused(NamedTuple):
@@ -110,11 +119,11 @@ class DataFlow:
         return operand if isinstance(operand, int) else None
 
     def _only_definition(self, operand: Any) -> Statement | None:
-        found = self._definitions.get(operand, []) if isinstance(operand, PtxRegister) else []
+        found = self.definitions.get(operand, []) if isinstance(operand, PtxRegister) else []
         return found[0] if len(found) == 1 and found[0].guard is None and found[0].operands[0] is operand else None
 
     @cached_property
-    def _definitions(self) -> dict[PtxRegister, list[Statement]]:
+    def definitions(self) -> dict[PtxRegister, list[Statement]]:
         found: dict[PtxRegister, list[Statement]] = {}
         for statement, (written, _) in self._touched.items():
             for register in written:

@@ -100,13 +100,14 @@ def _descriptor(given: Any, layout: dict[str, Any] | None) -> Iterator[Any]:
 
 
 def _tensor_map(given: Any, layout: dict[str, Any]) -> machine.TensorMap:
-    if layout.get("is_im2col") or layout["fp4_padded"]:
-        raise Error("The virtual GPU does not have im2col or padded fp4 tensor descriptors.")
+    if layout.get("is_im2col"):
+        raise Error("The virtual GPU does not have im2col tensor descriptors.")
+    *outer, innermost = given.shape
     dtype = DRIVER_TYPES.get(layout["elem_type"], layout["elem_type"])
     return machine.TensorMap(
         pointer(given.base),
         dtype="tfloat32" if getattr(given, "round_f32_to_tf32", False) else dtype,
-        dims=given.shape[::-1],
+        dims=[2 * innermost if layout["fp4_padded"] else innermost, *outer[::-1]],
         strides=[layout["elem_size"] * stride for stride in given.strides[-2::-1]],
         box=layout["block_size"][::-1],
         swizzle=layout["swizzle"],

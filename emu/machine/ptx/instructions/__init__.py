@@ -10,8 +10,7 @@ from emu.machine.ptx.instructions import (  # noqa: F401 - importing them regist
     copies,
     floats,
     integers,
-    matrices,
+    matrix,
     memory,
     warp,
-    warpgroups,
 )

@@ -49,12 +49,12 @@ def cluster_barrier(c: PtxContext, form: Opcode) -> None:
         c.code.emit(codes.WAIT, reads=(barrier,))
 
 
-def at_mbarrier(c: PtxContext, form: Opcode, op: int, address: Any, *reads: int, flags: int = 0) -> int:
+def at_mbarrier(c: PtxContext, form: Opcode, op: int, address: Any, *reads: int, **fields: int) -> int:
     """One of the steps on a phase barrier. Return its result, if it has one."""
     form.skip((*ORDERS, *SCOPES, "b64"))
     register, offset, space = c.memory_operand(address, space_of(c, form))
     result = c.code.temporary()
-    c.code.emit(op, (result,), (register, *reads), space=space, immediate=offset, flags=flags)
+    c.code.emit(op, (result,), (register, *reads), space=space, immediate=offset, **fields)
     return result
 
 
@@ -100,4 +100,5 @@ def wait(c: PtxContext, form: Opcode) -> None:
 def arrive_after_copies(c: PtxContext, form: Opcode) -> None:
     """Without .noinc it also raises the count that it waits for, so the two cancel."""
     arrivals = c.constant(form.has("noinc"))
-    at_mbarrier(c, form, codes.PHASE_ARRIVE, form.operands(1)[0], arrivals, ZERO, flags=codes.AFTER_COPIES)
+    (address,) = form.operands(1)
+    at_mbarrier(c, form, codes.PHASE_ARRIVE, address, arrivals, ZERO, flags=codes.AFTER_QUEUE, size=codes.COPIES)

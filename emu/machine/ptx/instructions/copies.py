@@ -23,7 +23,7 @@ GROUPS = range(1 << 16)
 REDUCTIONS = ("add", "min", "max", "and", "or", "xor", "inc", "dec")
 DIMENSIONS = [f"{rank}d" for rank in range(1, codes.MOST_DIMENSIONS + 1)]
 MBARRIER = "mbarrier::complete_tx::bytes"
-DRIVER_TYPES = (0, 1, 2, 3, 4, 5, 6, 7, 10, 8, 9, 11, 12)  # for each of tensormap.replace's, the driver's number
+DRIVER_TYPES = (0, 1, 2, 3, 4, 5, 6, 7, 10, 8, 9, 11, 12, 13, 14, 15)  # the driver's for tensormap.replace's
 MAP_ARRAYS = {"box_dim": codes.MAP_BOX, "global_dim": codes.MAP_SIZES, "element_stride": codes.MAP_STEPS}
 MAP_ARRAYS |= {"global_stride": codes.MAP_STRIDES}
 MAP_SCALARS = {"global_address": codes.MAP_ADDRESS, "rank": codes.MAP_LAST_DIMENSION}
@@ -152,7 +152,8 @@ def _chosen_fields(c: PtxContext, name: str, given: Any) -> dict[int, int]:
         element = ELEMENT_TYPES[number]
         return {
             codes.MAP_ELEMENT_TYPE: number,
-            codes.MAP_ELEMENT_BYTES: element.size,
+            codes.MAP_ELEMENT_BITS: element.bits,
+            codes.MAP_GAP: element.gap,
             codes.MAP_DROPPED_BITS: element.dropped_bits,
         }
     if name == "swizzle_mode":

@@ -120,7 +120,7 @@ def _is_in(c: PtxContext, address: int, space: int) -> int:
     }
     region = c.field(address, codes.REGION_SHIFT, 64)
     if space == codes.GLOBAL:
-        return c.compute("at_most.unsigned", c.constant(len(regions)), c.sum(region, -codes.FIRST_REGION))
+        return c.compute("at_most.unsigned", c.constant(codes.FIRST_VARIABLE), c.sum(region, -codes.FIRST_REGION))
     return c.compute("equal", region, c.constant(codes.FIRST_REGION + regions.get(space, codes.SHARED_REGION)))
 
 

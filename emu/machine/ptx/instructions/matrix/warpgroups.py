@@ -14,59 +14,20 @@ from emu.machine.bytecode.builder import SharedTile
 from emu.machine.ptx.context import LANES, PtxContext
 from emu.machine.ptx.form import Opcode, lowers
 from emu.machine.ptx.instructions.copies import GROUPS
-from emu.machine.ptx.instructions.matrices import from_catalogue, registers_of
+from emu.machine.ptx.instructions.matrix.descriptors import ATOMS, decoded, in_memory, piece_table
+from emu.machine.ptx.instructions.matrix.warps import from_catalogue, registers_of
 from emu.operand import Operand
 
 WARPS, ROWS = 4, 16
-SWIZZLE_WIDTHS = (16, 128, 64, 32)  # in bytes, by the descriptor's top two bits
-
-
-def in_memory(operand: Operand, along_k: int, is_transposed: bool) -> Operand:
-    """The operand as `piece_table` gathers it: in rows along k, or if it is transposed, in one row for each k."""
-    major = along_k if is_transposed else 1 - along_k
-
-    def formula(row: np.ndarray, within: np.ndarray) -> tuple[Any, ...]:
-        return (row, within) if major == 0 else (within, row)
-
-    memory = Layout.from_formula(operand.shape[major], operand.shape[1 - major], formula, operand.storage.evidence)
-    return replace(operand, layout=None, memory=memory)
-
-
-@cache
-def piece_table(rows: int, k: int, size: int, is_transposed: bool, shares: int) -> np.ndarray:
-    """For a GATHER of `rows` along M or N: [swizzle and share, (bytes, leading offsets, stride offsets), piece]."""
-    tables = []
-    for width in SWIZZLE_WIDTHS:
-        for first in range(0, shares * rows, rows):
-            if is_transposed:
-                line, along = np.mgrid[:k, first * size : (first + rows) * size : codes.PIECE]
-            else:
-                line, along = np.mgrid[first : first + rows, : k * size : codes.PIECE]
-            # Eight lines of one swizzle's width lie together. The descriptor gives the steps between such atoms.
-            within, atoms_along, atoms_down = line % 8 * width + along % width, along // width, line // 8
-            is_crossed = is_transposed and width == codes.PIECE
-            steps = (atoms_down, atoms_along) if is_crossed else (atoms_along, atoms_down)
-            tables.append(np.reshape([within, *steps], (3, -1)))
-    return np.array(tables, np.int32)
 
 
 def _tile(c: PtxContext, descriptor: Any, table: np.ndarray) -> SharedTile:
     """Neighbours that name one descriptor get the same tile, so that it is read only once."""
-    key = c.read(descriptor), len(table) // len(SWIZZLE_WIDTHS)
+    key = c.read(descriptor), len(table) // len(ATOMS)
     if key not in c.recent:
-        c.recent[key] = _decoded(c, *key)
+        matrix, shares = decoded(c, key[0]), key[1]
+        c.recent[key] = matrix if shares == 1 else matrix.share(c, shares, c.field(codes.WAVE, 0, 2))
     return SharedTile(c.recent[key], table, codes.BY_PROXY)
-
-
-def _decoded(c: PtxContext, descriptor: int, shares: int) -> tuple[int, ...]:
-    start, leading, stride = (c.compute("shift_left", c.field(descriptor, at, 14), c.constant(4)) for at in (0, 16, 32))
-    swizzle = c.field(descriptor, 62, 2)
-    which = (
-        swizzle if shares == 1 else c.compute("multiply_add", swizzle, c.constant(shares), c.field(codes.WAVE, 0, 2))
-    )
-    masks = c.constant(sum(width // codes.PIECE - 1 << 4 * at for at, width in enumerate(SWIZZLE_WIDTHS)))
-    mask = c.compute("unpack", masks, c.compute("shift_left", swizzle, c.constant(2)), bits=4)
-    return start, leading, stride, which, mask, c.field(descriptor, 49, 3)
 
 
 @cache
@@ -83,9 +44,9 @@ def _share(whole: Instruction, a_order: bool | None, b_order: bool, signs: tuple
         return replace(operand, shape=(ROWS, operand.shape[1]), layout=layout)
 
     operands: dict[str, Any] = {name: first_warp(each) for name, each in whole.operands.items() if name != "b"}
-    operands["b"] = in_memory(whole.b, 0, b_order)
+    operands["b"] = in_memory(whole.b, 0, b_order, whole.evidence.layout)
     if a_order is not None:
-        operands["a"] = in_memory(operands["a"], 1, a_order)
+        operands["a"] = in_memory(operands["a"], 1, a_order, whole.evidence.layout)
     for name, sign in zip("ab", signs, strict=True):
         operands[name] = replace(operands[name], negated=(sign < 0, sign < 0))
     return replace(whole, **operands)

@@ -1,4 +1,4 @@
-"""The matrix instructions of one warp: mma, wmma, and the moves that feed them. The catalogue has their bits."""
+"""The matrix instructions of one warp: mma and wmma."""
 
 import re
 from dataclasses import replace
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from emu.catalog import fragment_type, instruction
-from emu.compiled.transfers import Transfer
 from emu.errors import Error
 from emu.formats import F16, FORMATS, Format
 from emu.isa import Instruction
@@ -72,57 +71,6 @@ def mma(c: PtxContext, form: Opcode) -> None:
             byte, thread = (c.number(each, range(4)) for each in c.vector(selectors, 2))
             given[f"{name}_scale"], modifiers[f"byte_id_{name}"], modifiers[f"thread_id_{name}"] = scale, byte, thread
     _multiply(c, from_catalogue(form, _mma, c.target.name, form.statement.opcode, **modifiers), d, given)
-
-
-@cache
-def _fragments_to_rows(count: int, is_transposed: bool) -> Transfer:
-    """In a fragment, lane 4r + p has the p-th pair of row r. Lane 8j + r gets row r of matrix j, in four registers."""
-    matrix, row, column = np.indices((count, 8, 8))
-    in_rows = (column // 2 * LANES + 8 * matrix + row) * 32 + column % 2 * 16
-    row, column = (column, row) if is_transposed else (row, column)
-    return Transfer(16 * (64 * matrix + 8 * row + column), in_rows, bits=16, size=2)
-
-
-@lowers("ldmatrix", since=75)
-@lowers("stmatrix", since=90)
-def move_matrices(c: PtxContext, form: Opcode) -> None:
-    """Eight rows that are loaded one after another lie just as a fragment does."""
-    form.skip(("sync", "aligned", "b16"))
-    form.required(("m8n8",))
-    count, is_store, is_transposed = (
-        int(form.required(("x1", "x2", "x4"))[1]),
-        form.name == "stmatrix",
-        form.has("trans"),
-    )
-    fragments, address = form.operands(2)[:: -1 if is_store else 1]
-    register, offset, space = c.memory_operand(address, space_of(c, form))
-    fields = {"space": space, "immediate": offset, "align": 16}
-    has_a_row = c.code.per_lane([lane < 8 * count for lane in range(LANES)])
-    c.converge()
-    if is_store:
-        rows = [c.code.temporary() for _ in range(4)]
-        c.code.rearrange(_fragments_to_rows(count, is_transposed), c.read_all(c.vector(fragments, count), "b32"), rows)
-        with c.code.where(has_a_row):
-            c.code.emit(codes.STORE, (), (register, *rows), size=4, **fields)
-    else:
-        with c.code.where(has_a_row):
-            c.code.emit(codes.LOAD, (), (register,), size=16, **fields)
-        results = [c.destination(each) for each in c.vector(fragments, count)]
-        c.code.rearrange(_transposition(count) if is_transposed else None, (), results)
-
-
-@cache
-def _transposition(count: int) -> Transfer:
-    matrix, row, column = np.indices((count, 8, 8))
-    return Transfer(16 * (64 * matrix + 8 * row + column), 16 * (64 * matrix + 8 * column + row), bits=16, size=2)
-
-
-@lowers("movmatrix", since=75)
-def transpose(c: PtxContext, form: Opcode) -> None:
-    form.skip(("sync", "aligned", "m8n8", "trans", "b16"))
-    d, a = form.operands(2)
-    c.converge()
-    c.code.rearrange(_transposition(1), [c.read(a, "b32")], [c.destination(d)])
 
 
 def shape_of(form: Opcode) -> tuple[int, int, int]:
