@@ -94,10 +94,18 @@ def _writes(kind: int) -> bool:
     return kind in (WRITE, ATOMIC_WRITE)
 
 
-@inlined
-def _lacks_proxy_fence(m: Record, writer: Record) -> bool:
+@subroutine
+def _lacks_proxy_fence(m: Record, head: int) -> bool:
+    """Not if a bulk copy has since brought the same value."""
+    writer = _node(m, _node(m, head).writer)
     is_by_proxy = step_at(m.step, 0).flags & codes.BY_PROXY != 0
-    return is_by_proxy and writer.agent < m.wave_agents and writer.time > int64s(m.fenced)[writer.agent]
+    if not is_by_proxy or writer.agent >= m.wave_agents or writer.time <= int64s(m.fenced)[writer.agent]:
+        return False
+    while head != writer.writer:
+        if _node(m, head).agent >= m.wave_agents:
+            return False
+        head = _node(m, head).parent
+    return True
 
 
 @subroutine
@@ -193,7 +201,7 @@ def transition(machine: int, head: int, kind: int, starts_blank: int, address: i
                 kind = CO_WRITE
             else:
                 _report_race(m, first.writer, address, lane)
-        elif kind == READ and not is_global and _lacks_proxy_fence(m, writer):
+        elif kind == READ and not is_global and _lacks_proxy_fence(m, head):
             report(m, state.NO_PROXY_FENCE, step.site, address, 1 << lane, first.writer)
     if _writes(kind) or first.atomic_time:
         _check_since_write(m, wave, head, kind, is_global, address, lane)
