@@ -224,7 +224,7 @@ def changed(text, old, new):
         (COMMIT, f"bar.sync 0; @one st.shared.b32 [tile], 1; {COMMIT}", "pending", "byte 0 of shared .* reading"),
         ("tcgen05.wait::st.sync.aligned;", "", "pending", "tensor memory"),
         ("before_thread_sync; bar.sync 0;", "before_thread_sync;", "race|pending", "tensor memory"),
-        (f"bar.sync 0;\n        {FREE}", FREE, "race|pending", "deallocation"),
+        (WAIT, f"{FREE} ret;", "pending", "deallocation"),
         (COMMIT, "", "deadlock", "waiting"),
         ("f16 [base]", "f16 [base + 40]", "out-of-bounds", "lane 0, column 64 of tensor memory .* not allocated"),
         ("f16 [base]", "f16 [base + 0x100000]", "trap", "must start at lane 0"),

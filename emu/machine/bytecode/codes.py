@@ -98,6 +98,7 @@ AFTER_QUEUE = 128  # the arrival stands for the end of the wave's earlier work i
 IN_BACKGROUND = 256  # the queue PRODUCTS does it
 WHOLE_WAVE = 512  # of a CONVERGE: every lane should take part
 UNSEEN = 1024  # of an ATOMIC: nothing reads its result, so it tells the wave nothing. The assembler sets this
+LISTED_ROWS = 2048  # of a box copy whose map has a box of one row: each coordinate after the first names a row
 
 # Spaces. All but the first two take 32-bit offsets. CLUSTER has the workgroup's rank in the bits from RANK_SHIFT.
 GENERIC, GLOBAL, SHARED, CLUSTER, LOCAL, CONSTANT = range(6)

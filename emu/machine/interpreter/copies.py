@@ -165,6 +165,8 @@ def _row_address(wave: Record, step: Record, lane: int, box_map: int, row: int) 
     for dimension in range(1, step.size):
         rows = _rows_along(box_map, dimension)
         index = _coordinate(wave, step, lane, dimension) + row % rows * _field(box_map, codes.MAP_STEPS, dimension)
+        if step.flags & codes.LISTED_ROWS:
+            index = _coordinate(wave, step, lane, dimension + row)
         if not 0 <= index < _field(box_map, codes.MAP_SIZES, dimension):
             return -1
         address += index * read(box_map + codes.MAP_STRIDES + 8 * (dimension - 1), 8)
@@ -190,6 +192,8 @@ def box_copy(m: Record, wave: Record, step: Record, lane: int) -> None:
     reach_one(m, source(wave, step, OTHER_ADDRESS)[lane], lane, codes.MAP_BYTES, 64, state.READ, box_map)
     rows, bits = _count_rows(box_map, step.size), _field(box_map, codes.MAP_ELEMENT_BITS, 0)
     is_store, gap = step.flags & codes.FROM_SHARED, _field(box_map, codes.MAP_GAP, 0)
+    if step.flags & codes.LISTED_ROWS:
+        rows = step.read_count - COORDINATES - 1 if rows == 1 else 0
     if not rows or (is_store and gap) or (step.body_count and bits < 8):
         report(m, state.BAD_MAP, step.site, 0, 1 << lane, 0)
         return

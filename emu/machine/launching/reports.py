@@ -102,8 +102,8 @@ OF_ONE_STEP = {
     state.BAD_COPY: Wording("trap", "A copy has a size or a mask of {address}, which the hardware does not take."),
     state.BAD_MAP: Wording(
         "trap",
-        "The tensor map is not sound, or has another rank than the copy, or a padded type, whose stores wavemu does "
-        "not model.",
+        "The tensor map is not sound, or its rank or box does not suit the copy, or it has a padded type, whose stores "
+        "wavemu does not model.",
     ),
     state.BAD_RESERVATION: Wording(
         "trap",

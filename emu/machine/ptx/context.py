@@ -68,6 +68,7 @@ class PtxContext:
 
     def __init__(self, target: Target, placement: VariablePlaces) -> None:
         self.target, self.placement = target, placement
+        self.architecture = int(target.name.removeprefix("sm_"))
         self.code = Builder(LANES)
         self.compute, self.constant = self.code.compute, self.code.constant
         # The start of the frame; where the last call returns to, and where this function does; the carry flag.

@@ -70,13 +70,13 @@ def _load(
     space = fields.pop("space")
     receivers = c.read(rest[1], "b16") if len(rest) > 1 else ZERO
     reads = [c.address(to, space), source, length, c.address(rest[0], space), receivers, *fields.pop("coordinates", ())]
-    c.code.emit(op, reads=reads, space=space, flags=codes.BY_PROXY, **fields)
+    c.code.emit(op, reads=reads, space=space, flags=codes.BY_PROXY | fields.pop("flags", 0), **fields)
 
 
 def _store(c: PtxContext, form: Opcode, op: int, reads: list[int], types: dict[int, str], **fields: Any) -> None:
     """A reduction has `types`: by the number in the tensor map, or just one."""
     form.required(("bulk_group",))
-    flags = codes.FROM_SHARED | codes.BY_PROXY
+    flags = codes.FROM_SHARED | codes.BY_PROXY | fields.pop("flags", 0)
     if "reduce" not in form.name:
         c.code.emit(op, reads=reads, space=codes.SHARED, flags=flags, **fields)
         return
@@ -115,21 +115,24 @@ def tensor_copy(c: PtxContext, form: Opcode) -> None:
     form.required(SPACES)
     form.skip(("tile", "cta_group::1"))
     is_store = to_space == codes.GLOBAL
+    may_list_rows = rank == 2 and "reduce" not in form.name and c.architecture >= 100
+    lists_rows = may_list_rows and form.has("tile::scatter4" if is_store else "tile::gather4")
+    if any(each.startswith(("im2col", "tile::")) for each in form.left):
+        raise form.unsupported()
+    fields: dict[str, Any] = {"size": rank, "flags": codes.LISTED_ROWS if lists_rows else 0}
     if is_store:
         box, shared, *rest = operands_before_hint(form, 2)
     else:
         form.required((MBARRIER,))
-        if any(each.startswith(("im2col", "tile::")) for each in form.left):
-            raise form.unsupported()
         shared, box, *rest = operands_before_hint(form, 3 + form.has("multicast::cluster"))
     tensor_map = c.address(box, codes.GENERIC)
-    coordinates = c.read_all(c.vector(box.coordinates, rank), "s32")
+    coordinates = c.read_all(c.vector(box.coordinates, 5 if lists_rows else rank), "s32")
     if is_store:
         reads = [c.address(shared, codes.SHARED), tensor_map, ZERO, ZERO, ZERO, *coordinates]
-        _store(c, form, codes.BOX_COPY, reads, {at: each.type for at, each in enumerate(ELEMENT_TYPES)}, size=rank)
+        _store(c, form, codes.BOX_COPY, reads, {at: each.type for at, each in enumerate(ELEMENT_TYPES)}, **fields)
     else:
         _load(
-            c, form, codes.BOX_COPY, shared, tensor_map, ZERO, rest, space=to_space, size=rank, coordinates=coordinates
+            c, form, codes.BOX_COPY, shared, tensor_map, ZERO, rest, space=to_space, coordinates=coordinates, **fields
         )
 
 

@@ -59,7 +59,7 @@ def _element_bits(c: PtxContext, form: Opcode, move: MatrixMove) -> int:
     if move.slot_bits == 16:
         form.skip(("b16",))
         return 16
-    if int(c.target.name.removeprefix("sm_")) < FIRST_WITH_BYTES:
+    if c.architecture < FIRST_WITH_BYTES:
         raise form.malformed(f"needs sm_{FIRST_WITH_BYTES}, but the target is {c.target.name}")
     if form.name == "ldmatrix" and form.has("b8x16"):
         return PADDED_FORMATS[form.required(PADDED_FORMATS)]
