@@ -42,6 +42,11 @@ class VirtualGPU:
         return self.device.target
 
     @property
+    def launch_count(self) -> int:
+        """Those with faults included."""
+        return self._summary.launch_count
+
+    @property
     def caveats(self) -> tuple[str, ...]:
         """Why a GPU might give other bits: those of every launch, and those of PyTorch's operators."""
         return tuple(self._summary.caveats)

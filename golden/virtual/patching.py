@@ -35,6 +35,11 @@ def returning(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
+def each_returning(value: Any, names: str) -> dict[str, Callable[..., Any]]:
+    """A function for each name. Dynamo has rules for PyTorch's functions, and refuses one that goes by two names."""
+    return {name: returning(value) for name in names.split()}
+
+
 def lacking(feature: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise Error(f"The virtual GPU does not have {feature}.")

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -25,23 +26,35 @@ _never_undone = ExitStack()
 
 
 class InheritedGPU(VirtualGPU):
+    """Sends each entry of its summary to the command, as a line of JSON."""
+
+    def __init__(self, settings: str, send: Callable[[str], None]) -> None:
+        super().__init__(**json.loads(settings))
+        self._send = send
+
     def _record(self, event: LogEntry) -> None:
         super()._record(event)
-        # A process may outlive the command, and with it the folder.
-        with suppress(FileNotFoundError), open(self.log_folder / f"{os.getpid()}.jsonl", "a") as log:
-            print(json.dumps(event), file=log)
+        self._send(json.dumps(event) + "\n")
 
     def _warn(self, message: str) -> None:
         """Not through `warnings`, which the program may have told to raise."""
         print(f"wavemu: warning: {message}", file=sys.stderr)
 
-    log_folder: Path
-
 
 def start_inherited() -> None:
-    gpu = InheritedGPU(**json.loads(os.environ[SETTINGS]))
-    gpu.log_folder = Path(os.environ[LOG_FOLDER])
-    install(gpu, _never_undone)
+    folder = Path(os.environ[LOG_FOLDER])
+
+    def append(line: str) -> None:
+        # A process may outlive the command, and so the folder.
+        with suppress(FileNotFoundError), open(folder / f"{os.getpid()}.jsonl", "a") as log:
+            log.write(line)
+
+    install(InheritedGPU(os.environ[SETTINGS], append), _never_undone)
+
+
+def start_remote(settings: str, send: Callable[[str], None]) -> None:
+    """In a worker on another machine."""
+    install(InheritedGPU(settings, send), _never_undone)
 
 
 def run_python(words: list[str], settings: dict[str, Any]) -> tuple[int, RunSummary]:
@@ -49,8 +62,12 @@ def run_python(words: list[str], settings: dict[str, Any]) -> tuple[int, RunSumm
     summary = RunSummary(VirtualGPU(**settings).device)
     require_libraries()
     with tempfile.TemporaryDirectory(prefix="wavemu-") as logs:
-        path = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
-        environment = os.environ | {"PYTHONPATH": path, SETTINGS: json.dumps(settings), LOG_FOLDER: logs}
+        environment = os.environ | {
+            SETTINGS: json.dumps(settings),
+            LOG_FOLDER: logs,
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")])),
+            "PYTEST_PLUGINS": ",".join(filter(None, ["wavemu_xdist", os.environ.get("PYTEST_PLUGINS")])),
+        }
         status = _waited_for(subprocess.Popen([sys.executable, *words], env=environment))
         for log in sorted(Path(logs).iterdir()):
             with log.open() as lines:

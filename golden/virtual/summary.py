@@ -73,6 +73,10 @@ class RunSummary:
         self.disagreements: dict[str, None] = {}
         self.notes: dict[str, None] = {}
 
+    @property
+    def launch_count(self) -> int:
+        return sum(each["launches"] for each in self.kernels.values())
+
     def add(self, event: LogEntry) -> None:
         name = event.get("kernel", "")
         if "launches" in event:
@@ -101,7 +105,7 @@ class RunSummary:
         return {
             "target": self._device.target,
             "device": self._device.board.name,
-            "launches": sum(each["launches"] for each in self.kernels.values()),
+            "launches": self.launch_count,
             "evidence": _weakest(each["evidence"] for each in self.kernels.values()),
             "kernels": list(self.kernels.values()),
             **{section: list(known.values()) for section, known in self.findings.items()},

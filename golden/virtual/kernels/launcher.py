@@ -88,6 +88,8 @@ class Launcher:
         return found
 
     def _note_host_tensors(self, gpu: VirtualGPU, arguments: list[NamedArgument]) -> None:
+        if getattr(getattr(self._source, "fn", None), "__module__", "").startswith("torch._inductor"):
+            placement.place([each.tensor for each in arguments], True)  # Inductor allocates below the modes
         for each in arguments:
             if each.tensor is not None and each.tensor.numel() and not placement.is_on_gpu(each.tensor):
                 gpu.add_note(f"{each.name} of {self._metadata.name} is a CPU tensor, which a GPU takes only if pinned.")

@@ -10,7 +10,7 @@ import torch
 
 from golden.virtual.gpu import VirtualGPU
 from golden.virtual.patching import wrap
-from golden.virtual.pytorch import queries, randomness, streams
+from golden.virtual.pytorch import inductor, placement, queries, randomness, streams
 from golden.virtual.pytorch.functions import DeviceMode
 from golden.virtual.pytorch.operators import OperatorMode
 
@@ -22,9 +22,12 @@ def _modes(gpu: VirtualGPU) -> Iterator[None]:
 
 
 def _backward(gpu: VirtualGPU, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A mode is off inside its own handler, and so would be in the user's backward functions and hooks."""
+    """A mode is off inside its own handler, and so would be in the user's backward functions and hooks.
+
+    Autograd makes zeros of its own, which are taken to lie where the loss does.
+    """
     __tracebackhide__ = True
-    with DeviceMode(gpu):
+    with DeviceMode(gpu), placement.making(any(map(placement.is_on_gpu, placement.tensors_in(*args)))):
         return run(*args, **kwargs)
 
 
@@ -34,11 +37,20 @@ def _in_thread(gpu: VirtualGPU, run: Callable[..., Any], thread: threading.Threa
         run(thread)
 
 
+def _restored(restore: Callable[..., Any], storage: Any, location: str) -> Any:
+    """A storage that `torch.load` has read."""
+    if not location.startswith("cuda"):
+        return restore(storage, location)
+    placement.place_storage(storage, True)
+    return storage
+
+
 def install(gpu: VirtualGPU, undo: ExitStack) -> None:
-    for part in (queries, streams, randomness):
+    for part in (queries, streams, randomness, inductor):
         part.install(gpu, undo)
     wrap(undo, torch.autograd, "_engine_run_backward", partial(_backward, gpu))
     wrap(undo, threading.Thread, "_bootstrap_inner", partial(_in_thread, gpu))
+    wrap(undo, torch.serialization, "default_restore_location", _restored)
     default = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
     undo.callback(torch.set_default_device, default and default.device)
     undo.enter_context(_modes(gpu))

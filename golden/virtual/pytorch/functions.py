@@ -10,7 +10,7 @@ from torch.utils import _device
 
 from golden.virtual.gpu import VirtualGPU
 from golden.virtual.pytorch import autocast
-from golden.virtual.pytorch.placement import GPU, is_on_gpu, names_gpu, note_address_taken, place
+from golden.virtual.pytorch.placement import GPU, is_on_gpu, making, names_gpu, note_address_taken, place
 
 DeviceName = str | int | torch.device
 # What a tensor on the GPU answers.
@@ -112,9 +112,11 @@ class DeviceMode(TorchFunctionMode):
             kwargs["pin_memory"] = False
         device = kwargs.get("device")
         if device is None and func in _device._device_constructors():
-            device = _device.CURRENT_DEVICE  # PyTorch's own mode for the default device comes after this one
+            # PyTorch's own mode for the default device comes after this one.
+            device = _device.CURRENT_DEVICE or (None if func in CONVERSIONS else "cpu")
         if isinstance(device, DeviceName) and (names_gpu(device) or torch.device(device).type == "cpu"):
-            result = func(*args, **kwargs | {"device": "cpu"})
+            with making(names_gpu(device)):
+                result = func(*args, **kwargs | {"device": "cpu"})
             return moved(result, names_gpu(device)) if func in CONVERSIONS else place(result, names_gpu(device))
         if func in LIKE_THEIR_TENSOR and is_on_gpu(args[0]):
             return place(func(*args, **kwargs), True)

@@ -7,16 +7,17 @@ from torch._C import DispatchKey
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from golden.virtual.gpu import VirtualGPU
-from golden.virtual.pytorch import products
+from golden.virtual.pytorch import placement, products
 from golden.virtual.pytorch.functions import DeviceMode
 from golden.virtual.pytorch.placement import is_on_gpu, place_storage, storage_of, tensors_in
 
 ON_THE_PROCESSOR = "PyTorch computed these operators on the processor, so their bits are not the GPU's."
 # These only move or choose values, so they give the same bits anywhere.
 EXACT = (
-    "_to_copy _unsafe_view abs cat clone constant_pad_nd copy embedding empty_like fill flip full_like gather index "
-    "index_select masked_fill neg new_empty new_empty_strided new_full new_ones new_zeros ones_like repeat resize "
-    "roll select_backward set slice_backward stack tril triu where zero zeros_like"
+    "_to_copy _unsafe_view abs cat clone constant_pad_nd copy embedding empty empty_like empty_strided eye fill flip "
+    "full full_like gather index index_select lift_fresh masked_fill neg new_empty new_empty_strided new_full "
+    "new_ones new_zeros ones ones_like repeat resize roll scalar_tensor select_backward set slice_backward stack tril "
+    "triu where zero zeros zeros_like"
 )
 # Autograd takes these apart into products, but there is no autograd in inference mode.
 MADE_OF_PRODUCTS = frozenset(["einsum", "linalg_matmul", "linear", "matmul", "tensordot"])
@@ -37,6 +38,10 @@ class OperatorMode(TorchDispatchMode):
         torch._C._pop_torch_dispatch_stack(None)
 
     @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operator would import all of Dynamo
 
@@ -44,7 +49,9 @@ class OperatorMode(TorchDispatchMode):
         __tracebackhide__ = True
         kwargs = kwargs or {}
         inputs = list(tensors_in(*args, *kwargs.values()))
-        is_on_the_gpu = any(map(is_on_gpu, inputs)) and self._gpu is VirtualGPU.current()
+        is_on_the_gpu = (
+            any(map(is_on_gpu, inputs)) if inputs else placement.is_making()
+        ) and self._gpu is VirtualGPU.current()
         if is_on_the_gpu and isinstance(func, torch._ops.OpOverload) and func.namespace != "aten":
             return self._users_operator(func, args, kwargs)
         with torch._C.DisableTorchFunction():
@@ -59,7 +66,7 @@ class OperatorMode(TorchDispatchMode):
 
     def _computed(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
-        name = func.__name__.partition(".")[0].rstrip("_")
+        name = func.__name__.partition(".")[0].removesuffix("_")
         if name in MADE_OF_PRODUCTS and func.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd):
             with self:
                 return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
@@ -68,7 +75,7 @@ class OperatorMode(TorchDispatchMode):
             result = func(*args, **kwargs)
             may_round = name not in EXACT.split() and not getattr(func, "is_view", False)
             if may_round and any(each.is_floating_point() for each in tensors_in(result)):
-                self._gpu.add_caveat(ON_THE_PROCESSOR, name)
+                self._gpu.add_caveat(ON_THE_PROCESSOR, name.strip("_"))
         return result
 
     def _users_operator(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

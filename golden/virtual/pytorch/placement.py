@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakSet
 
@@ -12,6 +13,7 @@ from emu.errors import Error
 GPU = torch.device("cuda", 0)
 _on_gpu: WeakSet[Any] = WeakSet()
 _addressed: WeakSet[Any] = WeakSet()  # storages whose address the program has asked for
+_making_on_gpu = ContextVar("making_on_gpu", default=False)
 
 
 @contextmanager
@@ -30,6 +32,20 @@ def storage_of(tensor: torch.Tensor) -> Any:
 def is_on_gpu(tensor: torch.Tensor) -> bool:
     storage = storage_of(tensor)
     return storage is not None and storage in _on_gpu
+
+
+@contextmanager
+def making(on_gpu: bool) -> Iterator[None]:
+    """Say where the tensors lie that operators with no input make. Below the modes, the device is always "cpu"."""
+    token = _making_on_gpu.set(on_gpu)
+    try:
+        yield
+    finally:
+        _making_on_gpu.reset(token)
+
+
+def is_making() -> bool:
+    return _making_on_gpu.get()
 
 
 def place_storage(storage: Any, on_gpu: bool) -> None:

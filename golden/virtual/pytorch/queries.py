@@ -10,16 +10,11 @@ import torch
 
 from golden.virtual.devices import GIB, KIB, MOST_THREADS, REGISTERS, VirtualDevice
 from golden.virtual.gpu import VirtualGPU
-from golden.virtual.patching import lacking, patch, returning
+from golden.virtual.patching import each_returning, lacking, patch, returning
 from golden.virtual.pytorch.placement import names_gpu
 
 CUDA_VERSION, HIP_VERSION = "13.0", "7.0.0"  # libraries tell the vendors apart by which of the two is None
 L2_BYTES = 50 << 20
-DO_NOTHING = (
-    "_sleep empty_cache init ipc_collect reset_accumulated_memory_stats reset_max_memory_allocated "
-    "reset_peak_memory_stats set_per_process_memory_fraction set_sync_debug_mode synchronize"
-)
-COUNT_NOTHING = "max_memory_allocated max_memory_reserved memory_allocated memory_reserved"
 
 
 class CurrentDevice(ContextDecorator):
@@ -65,50 +60,55 @@ def _properties(device: VirtualDevice) -> SimpleNamespace:
     )
 
 
+def _accounts() -> dict[str, Any]:
+    return {
+        "memory_stats": lambda *_, **__: defaultdict(int),
+        **each_returning(0, "max_memory_allocated max_memory_reserved memory_allocated memory_reserved"),
+        **each_returning(None, "empty_cache reset_accumulated_memory_stats reset_peak_memory_stats"),
+    }
+
+
+def _presence() -> dict[str, Any]:
+    return {"is_available": returning(True), "device_count": returning(1), "synchronize": returning(None)}
+
+
 def install(gpu: VirtualGPU, undo: ExitStack) -> None:
     device = gpu.device
     properties = _properties(device)
-    shared: dict[str, Any] = {
-        "is_available": returning(True),
-        "device_count": returning(1),
-        "memory_stats": lambda *_, **__: defaultdict(int),
-        **dict.fromkeys(DO_NOTHING.split(), returning(None)),
-        **dict.fromkeys(COUNT_NOTHING.split(), returning(0)),
+    memory = {
+        **_accounts(),
+        **each_returning(None, "reset_max_memory_allocated set_per_process_memory_fraction"),
+        "mem_get_info": returning((properties.total_memory, properties.total_memory)),
+        "memory_summary": returning("The virtual GPU keeps no account of its memory."),
     }
+    patch(undo, torch.cuda.memory, **memory)
     patch(
         undo,
         torch.cuda,
-        **shared,
-        is_initialized=returning(True),
+        **memory,
+        **_presence(),
+        **each_returning(None, "_sleep init ipc_collect set_sync_debug_mode"),
+        **each_returning(True, "is_bf16_supported is_initialized"),
         current_device=returning(0),
         set_device=_set_device,
         device=CurrentDevice,
         device_of=CurrentDevice,
-        _DeviceGuard=CurrentDevice,
         get_device_properties=returning(properties),
         get_device_name=returning(properties.name),
         get_device_capability=returning(device.capability),
         get_arch_list=lambda: [device.chip],
-        is_bf16_supported=returning(True),
         is_tf32_supported=returning(device.capability >= ((9, 4) if device.is_amd else (8, 0))),
-        mem_get_info=returning((properties.total_memory, properties.total_memory)),
-        memory_summary=returning("The virtual GPU keeps no account of its memory."),
         _lazy_init=lacking("CUDA's own runtime, which this call of PyTorch needs"),
     )
-    patch(undo, torch.cuda.memory, **{name: shared[name] for name in shared if hasattr(torch.cuda.memory, name)})
+    patch(undo, torch.cuda.nvtx, **each_returning(0, "mark range_end range_pop range_push range_start"))
+    patch(undo, torch.version, cuda=None if device.is_amd else CUDA_VERSION, hip=HIP_VERSION if device.is_amd else None)
     patch(
         undo,
-        torch.cuda.nvtx,
-        **dict.fromkeys(["mark", "range_end", "range_pop", "range_push", "range_start"], returning(0)),
+        torch.accelerator,
+        **_accounts(),
+        **_presence(),
+        current_accelerator=returning(torch.device("cuda")),
+        current_device_index=returning(0),
+        set_device_index=lambda device: _set_device(device),
+        device_index=CurrentDevice,
     )
-    patch(undo, torch.version, cuda=None if device.is_amd else CUDA_VERSION, hip=HIP_VERSION if device.is_amd else None)
-    if hasattr(torch, "accelerator"):
-        patch(
-            undo,
-            torch.accelerator,
-            **shared,
-            current_accelerator=returning(torch.device("cuda")),
-            current_device_index=returning(0),
-            set_device_index=_set_device,
-            device_index=CurrentDevice,
-        )

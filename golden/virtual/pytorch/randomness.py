@@ -31,14 +31,10 @@ class VirtualGenerator(_CpuGenerator, metaclass=_AnyGenerator):  # type: ignore[
 
 def install(gpu: VirtualGPU, undo: ExitStack) -> None:
     generator = torch.default_generator
-
-    def seed(value: int) -> None:
-        generator.manual_seed(int(value))
-
     functions = {
-        "manual_seed": seed,
-        "manual_seed_all": seed,
-        "initial_seed": generator.initial_seed,
+        "manual_seed": lambda seed: generator.manual_seed(int(seed)),
+        "manual_seed_all": lambda seed: generator.manual_seed(int(seed)),
+        "initial_seed": lambda: generator.initial_seed(),
         "get_rng_state": lambda device="cuda": generator.get_state(),
         "get_rng_state_all": lambda: [generator.get_state()],
         "set_rng_state": lambda new_state, device="cuda": generator.set_state(new_state),

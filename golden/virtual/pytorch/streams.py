@@ -7,14 +7,17 @@ from typing import Any, Self
 import torch
 
 from golden.virtual.gpu import VirtualGPU
-from golden.virtual.patching import lacking, patch, returning
+from golden.virtual.patching import each_returning, lacking, patch, returning
 from golden.virtual.pytorch.placement import GPU
 
 NOT_A_GPUS_TIME = "Times are the emulation's, and say nothing of a GPU's."
 
 
-class VirtualEvent:
+class VirtualEvent(torch.Event):
     device = GPU
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return super().__new__(cls, "cpu")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._seconds = time.perf_counter()
@@ -31,12 +34,12 @@ class VirtualEvent:
     wait = synchronize = returning(None)
 
 
-class VirtualStream:
+class VirtualStream(torch.Stream):
     device, device_index = GPU, 0
     cuda_stream = native_handle = stream_id = priority = 0
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return super().__new__(cls, "cpu")
 
     def __enter__(self) -> Self:
         return self
@@ -52,7 +55,7 @@ class VirtualStream:
 
 
 def install(gpu: VirtualGPU, undo: ExitStack) -> None:
-    default = returning(VirtualStream())
+    default = VirtualStream()
     no_graphs = lacking("CUDA graphs, so call the function that the graph would capture")
     patch(
         undo,
@@ -60,13 +63,11 @@ def install(gpu: VirtualGPU, undo: ExitStack) -> None:
         Event=VirtualEvent,
         Stream=VirtualStream,
         ExternalStream=VirtualStream,
-        current_stream=default,
-        default_stream=default,
+        **each_returning(default, "current_stream default_stream"),
         set_stream=returning(None),
         stream=lambda stream: nullcontext(),
         is_current_stream_capturing=returning(False),
         CUDAGraph=type("CUDAGraph", (), {"__init__": no_graphs}),
         make_graphed_callables=no_graphs,
     )
-    if hasattr(torch, "accelerator"):
-        patch(undo, torch.accelerator, current_stream=default, set_stream=returning(None))
+    patch(undo, torch.accelerator, current_stream=returning(default), set_stream=returning(None))
