@@ -32,6 +32,7 @@ ON_THE_GPU = {
     "view": lambda: torch.ones(4, 4, device="cuda").T[1:].view(torch.int32),
     "operators": lambda: torch.cat([torch.ones(4, device="cuda").half() * 2] * 2).sort().indices,
     "copied into": lambda: torch.empty(4, device="cuda").copy_(torch.ones(4)),
+    "made into": lambda: torch.arange(4.0, out=torch.empty(4, device="cuda")),
     "deepcopy": lambda: copy.deepcopy(torch.ones(4, device="cuda")),
     "pinned": lambda: torch.ones(4, pin_memory=True).pin_memory().cuda(non_blocking=True),
     "module": lambda: torch.nn.LayerNorm(4).cuda().weight,

@@ -1,6 +1,5 @@
 """Triton's kernels on a virtual GPU."""
 
-import contextvars
 import os
 import runpy
 import sys
@@ -103,15 +102,40 @@ def copy_box(source, out_ptr, rows):
 
 @pytest.mark.parametrize("target", VENDORS)
 def test_descriptors_from_the_host_and_from_scratch_memory(target):
-    def program():
-        with golden.virtual_gpu(target):
-            triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
-            x = torch.randn(20, 64, device="cuda", dtype=torch.bfloat16)
-            out = x.new_ones(24, 32)
-            copy_box[(2,)](TensorDescriptor.from_tensor(x, [16, 32]), out, 24)
-        assert torch.equal(out[:20], x[:, 32:]) and not out[20:].any()
+    with golden.virtual_gpu(target):
+        triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
+        x = torch.randn(20, 64, device="cuda", dtype=torch.bfloat16)
+        copy_box[(2,)](TensorDescriptor.from_tensor(x, [16, 32]), out := x.new_ones(24, 32), 24)
+    assert torch.equal(out[:20], x[:, 32:]) and not out[20:].any()
 
-    contextvars.copy_context().run(program)  # which keeps the allocator from other tests
+
+def test_a_descriptor_of_bytes_whose_type_is_left_as_zero(gpu):
+    triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
+    x = torch.arange(16 * 64, device="cuda").to(torch.int8).view(16, 64)
+    copy_box[(1,)](TensorDescriptor.from_tensor(x, [16, 32]), out := x.new_ones(16, 32), 16)
+    assert torch.equal(out, x[:, 32:])
+
+
+@triton.jit
+def promoted_product(a, b, d, EVERY: tl.constexpr):
+    offsets = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    tl.store(
+        d + offsets,
+        tl.dot(tl.load(a + offsets), tl.load(b + offsets), tl.load(d + offsets), max_num_imprecise_acc=EVERY),
+    )
+
+
+def test_fp8_sums_that_are_promoted_with_no_wait(gpu):
+    a, b = torch.randn(2, 64, 64).to(torch.float8_e4m3fn)
+    promoted_product[(1,)](a.cuda(), b.cuda(), d := torch.zeros(64, 64, device="cuda"), 32)
+    expected = emu.gemm(emu.instruction("H100", inputs="e4m3"), a, b, schedule=emu.Schedule(promote_every=32))
+    assert torch.equal(d.cpu(), emu.to_torch(expected))
+
+
+def test_a_product_of_doubles(gpu):
+    a, b = torch.randint(-9, 9, (2, 16, 16)).double()
+    product[(1,)](a.cuda(), b.cuda(), d := torch.empty_like(a, device="cuda"), 16)
+    assert torch.equal(d.cpu(), a @ b)
 
 
 @triton.jit

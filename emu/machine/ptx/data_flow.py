@@ -87,6 +87,26 @@ class DataFlow:
             for block in blocks:
                 self._fuse(self._sums(block, outlive))
         self.fused_products = {each.product for each in self.fused.values()}
+        self.serialized = {product for block in _blocks(function) for product in self._read_before_commit(block)}
+
+    def _read_before_commit(self, block: list[Statement]) -> Iterator[Statement]:
+        """The wgmmas whose sums are used before they are even committed. The assembler waits for each of those.
+
+        Triton relies on that to promote fp8 sums, with `max_num_imprecise_acc`.
+        """
+        uncommitted: list[Statement] = []
+        sums: set[PtxRegister] = set()
+        used: list[Statement] = []
+        for statement in block:
+            written, read = self._touched[statement]
+            if statement.opcode.startswith("wgmma.mma_async"):
+                uncommitted.append(statement)
+                sums.update(written)
+            elif statement.opcode.startswith("wgmma.commit_group"):
+                yield from used
+                uncommitted, sums, used = [], set(), []
+            elif sums and not sums.isdisjoint(read) and _role(statement.opcode)[0] != "mov":
+                used = list(uncommitted)
 
     def _constants(self) -> set[PtxRegister]:
         """Registers that are only ever given one number."""

@@ -5,7 +5,7 @@ from typing import Any
 from emu.machine.bytecode import codes
 from emu.machine.bytecode.codes import ZERO
 from emu.machine.bytecode.kernel import FLOAT_ORDER
-from emu.machine.ptx.context import PtxContext
+from emu.machine.ptx.context import LANES, PtxContext
 from emu.machine.ptx.form import FLOATS, Opcode, lowers
 from emu.machine.ptx.instructions.memory import (
     DATA_TYPES,
@@ -198,5 +198,8 @@ def publish_map(c: PtxContext, form: Opcode) -> None:
         c.compute("add", c.address(*each), offset) for each in ((source, codes.SHARED), (to, codes.GLOBAL))
     )
     c.code.emit(codes.LOAD, (word,), (origin,), space=codes.SHARED, size=4, align=4)
+    # Triton zeroes a map and sets only the fields that are not 0. The type 0 has elements of one byte.
+    least = c.code.per_lane([4 * lane == codes.MAP_ELEMENT_BYTES for lane in range(LANES)])
+    word = c.compute("select", word, word, least)
     c.code.emit(codes.STORE, (), (place, word), space=codes.GLOBAL, size=4, align=4)
     c.code.emit(codes.FENCE, immediate=codes.DEVICE)

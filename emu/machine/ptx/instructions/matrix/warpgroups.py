@@ -79,7 +79,8 @@ def multiply(c: PtxContext, form: Opcode) -> None:
     if op.index:
         operands["index"] = registers_of(c, op.index, index)
     adds = None if c.flow.is_true(accumulates) else c.read(accumulates, "pred")
-    c.code.multiply(op, operands, results, accumulates=adds, flags=codes.WHOLE_WAVE | codes.IN_BACKGROUND)
+    flags = codes.WHOLE_WAVE if form.statement in c.flow.serialized else codes.WHOLE_WAVE | codes.IN_BACKGROUND
+    c.code.multiply(op, operands, results, accumulates=adds, flags=flags)
 
 
 @lowers("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group", since=90)

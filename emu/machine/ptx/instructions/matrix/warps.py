@@ -9,7 +9,7 @@ import numpy as np
 
 from emu.catalog import fragment_type, instruction
 from emu.errors import Error
-from emu.formats import F16, FORMATS, Format
+from emu.formats import F16, F64, FORMATS, Format
 from emu.isa import Instruction
 from emu.layout import Layout
 from emu.machine.bytecode import codes
@@ -43,11 +43,19 @@ def _multiply(c: PtxContext, op: Instruction, d: Any, given: dict[str, Any]) -> 
     c.code.multiply(op, operands, [c.destination(each) for each in c.vector(d, op.d.registers)], flags=codes.WHOLE_WAVE)
 
 
+def _with_whole_doubles(op: Instruction) -> Instruction:
+    """The catalogue counts 32-bit registers, but one of PTX's holds an f64."""
+    if op.d.format != F64:
+        return op
+    operands: dict[str, Any] = {name: replace(each, word_bits=F64.bits) for name, each in op.operands.items()}
+    return replace(op, **operands)
+
+
 @cache
 def _mma(target: str, opcode: str, **modifiers: Any) -> Instruction:
     orders = re.search(r"\.(row|col)\.(row|col)", opcode)
     if not orders or orders[0] == ".row.col":
-        return instruction(target, opcode, **modifiers)
+        return _with_whole_doubles(instruction(target, opcode, **modifiers))
     op = instruction(target, opcode.replace(orders[0], ".row.col"))
     if op.blocks == 1:
         raise Error("Only m8n8k4 with f16 takes those orders.")
