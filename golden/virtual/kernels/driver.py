@@ -119,6 +119,10 @@ def install(gpu: VirtualGPU, undo: ExitStack) -> None:
         raise Error(f"This build of Triton has no {vendor} back end, so it cannot compile for {gpu.target}.")
     if triton.knobs.runtime.interpret:
         raise Error("TRITON_INTERPRET is set, so Triton would compile nothing for the virtual GPU: unset it.")
+    settings = vars(triton.knobs.runtime)  # an entry here outweighs the environment, which the program may yet change
+    if "interpret" not in settings:
+        settings["interpret"] = False
+        undo.callback(settings.pop, "interpret", None)
     driver = VirtualDriver(gpu.device)
     patch(undo, triton.runtime.driver, _active=driver, _default=driver)  # reading `active` raises if there is no GPU
     for name, backend in backends.items():

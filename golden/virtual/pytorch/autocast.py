@@ -12,11 +12,12 @@ IN_F32 = (
     "group_norm layer_norm log log10 log1p log2 log_softmax logsumexp norm normalize pdist pow reciprocal renorm "
     "rsqrt sinh softmax softmin softplus sum tan"
 )
+BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 
 def call(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     __tracebackhide__ = True
-    if func == torch.Tensor.backward or not any(map(is_on_gpu, tensors_in(*args, *kwargs.values()))):
+    if func in BACKWARD or not any(map(is_on_gpu, tensors_in(*args, *kwargs.values()))):
         return func(*args, **kwargs)
     if getattr(func, "__name__", None) in IN_F32.split() and kwargs.get("dtype") is None and kwargs.get("out") is None:
         args, kwargs = tuple(map(_widened, args)), {name: _widened(each) for name, each in kwargs.items()}

@@ -111,7 +111,7 @@ class DeviceMode(TorchFunctionMode):
         if kwargs.get("pin_memory"):
             kwargs["pin_memory"] = False
         device = kwargs.get("device")
-        if device is None and func in _device._device_constructors():
+        if device is None and func in _device._device_constructors() and kwargs.get("out") is None:
             # PyTorch's own mode for the default device comes after this one.
             device = _device.CURRENT_DEVICE or (None if func in CONVERSIONS else "cpu")
         if isinstance(device, DeviceName) and (names_gpu(device) or torch.device(device).type == "cpu"):
