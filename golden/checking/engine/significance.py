@@ -49,6 +49,8 @@ def partial_fit(case: Investigation, fault: Proposal, refuted: np.ndarray, left:
     explained &= left
     if not explained.any():
         return None
+    if case.kernel.output.bits <= 16 and not _overlap(explained, case.gross):
+        return None  # any fault of the right size flips much the same last bits, and so fits somewhere
     needed = fault.least_evidence + fault.freedom
     bits_each = _bits_each(case, Focus(explained).sample(2 * PROBE))
     is_own_region = isinstance(fault, FaultyResult)  # which gives the right outputs by leaving them alone
