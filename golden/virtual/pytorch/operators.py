@@ -58,7 +58,7 @@ class OperatorMode(TorchDispatchMode):
             if not is_on_the_gpu:
                 return func(*args, **kwargs)
             result = self._computed(func, args, kwargs)
-            old = [storage_of(each) for each in inputs]
+            old = [storage_of(each) for each in inputs if each is not kwargs.get("out")]  # Inductor's are unmarked
             for storage in map(storage_of, tensors_in(result)):
                 if not any(storage is each for each in old):
                     place_storage(storage, True)
