@@ -24,3 +24,11 @@ def test_without_fusion_the_bits_are_those_of_an_assembler_told_not_to_fuse():
     case.entry = case.entry | {"fuse": False}
     case.launch()
     assert case.wrong_buffers("after_unfused") == [] != case.wrong_buffers()
+
+
+def test_ending_without_a_wait_for_the_last_bulk_store_is_a_warning():
+    case = kernel_case(KERNELS, "tma_copy3_f32")
+    assert case.launch().warnings == ()
+    case.text = case.text.replace("cp.async.bulk.wait_group.read \t0;", "")
+    (warning,) = case.launch().warnings
+    assert warning.kind == "pending" and "cp.async.bulk.tensor.3d.global" in str(warning)

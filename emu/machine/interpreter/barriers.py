@@ -4,7 +4,7 @@ from emu.compiled.compiler import inlined, subroutine
 from emu.compiled.pointers import Record, int32s, int64s
 from emu.machine.bytecode import codes
 from emu.machine.interpreter import state
-from emu.machine.interpreter.clocks import learn, publish
+from emu.machine.interpreter.clocks import learn, own_agent, publish
 from emu.machine.interpreter.lanes import count_lanes, destination, first_lane, nonzero_lanes, set_lanes, source
 from emu.machine.interpreter.state import barrier_at, report
 
@@ -77,6 +77,10 @@ def leave(m: Record, wave: Record, step: Record, mask: int) -> None:
     wave.exit_site = step.site
     _arrive_if_whole(m, wave)
     if not wave.alive:
+        if m.checker:
+            stores = state.queue_at(wave.queues, codes.BULK_STORES)
+            if stores.last_time > int64s(wave.clock)[own_agent(wave) + codes.BULK_STORES]:
+                report(m, state.STORE_LEFT_PENDING, stores.last_site, 0, 0, 0)
         m.live_waves -= 1
         m.clusters_ended += not m.live_waves
         int64s(m.live_in_group)[wave.rank] -= 1

@@ -79,6 +79,9 @@ def _deliver(m: Record, wave: Record, step: Record, lane: int, total: int, swizz
 @subroutine
 def _collect(m: Record, wave: Record, address: int, lane: int, total: int, swizzle_mask: int) -> None:
     act_as_queue(m, wave, codes.BULK_STORES)
+    if m.checker:
+        queue = state.queue_at(wave.queues, codes.BULK_STORES)
+        queue.last_time, queue.last_site = m.time, state.step_at(m.step, 0).site
     _reach_pieces(m, generic(wave, codes.SHARED, address), total, swizzle_mask, 0, lane, state.READ)
 
 

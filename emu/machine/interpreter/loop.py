@@ -44,6 +44,10 @@ def _furthest_behind(m: Record, wave: Record, waiting: int) -> tuple[int, int, i
 
 @subroutine
 def _have_converged(m: Record, wave: Record, step: Record, mask: int, active: int) -> bool:
+    """Whether the members of the mask are all here or, with ANYWHERE, at such steps of their own.
+
+    `wave.met` has the lanes that wait at one of those. The last to come moves the others past theirs.
+    """
     if active == wave.alive and not wave.met:
         return True
     members = 0

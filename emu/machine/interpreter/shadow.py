@@ -137,7 +137,8 @@ def _new_node(m: Record, wave: Record, kind: int, parent: int) -> int:
     node, before = _node(m, number), _node(m, parent)
     node.kind, node.cluster, node.wave = kind, m.cluster, wave.number
     node.agent, node.time, node.site = m.agent, m.time, step_at(m.step, 0).site
-    node.parent, node.depth, node.memo_key = parent, before.depth + 1, 0
+    node.parent, node.depth = parent, before.depth + 1
+    node.serial, node.memo_key, node.atomic_time = checker.serial, 0, 0
     node.writer = number if kind == WRITE else before.writer
     return number
 
@@ -193,7 +194,7 @@ def transition(machine: int, head: int, kind: int, starts_blank: int, address: i
     if first.writer:
         if _writes(kind):
             # The same step has just stored another value here, from another lane.
-            is_own_step = writer.memo_key == -checker.serial
+            is_own_step = writer.serial == checker.serial
             if is_own_step or not is_over(m, wave, writer):
                 _report_race(m, first.writer, address, lane)
         elif not _sees_a_write(m, wave, head):
@@ -205,24 +206,19 @@ def transition(machine: int, head: int, kind: int, starts_blank: int, address: i
             report(m, state.NO_PROXY_FENCE, step.site, address, 1 << lane, first.writer)
     if _writes(kind) or first.atomic_time:
         _check_since_write(m, wave, head, kind, is_global, address, lane)
-    if kind != WRITE:
-        return _pushed(m, wave, head, kind)
-    number = _new_node(m, wave, WRITE, 0)
-    if number:
-        _node(m, number).atomic_time, _node(m, number).memo_key = 0, -checker.serial
-    return number
+    return _new_node(m, wave, WRITE, 0) if kind == WRITE else _pushed(m, wave, head, kind)
 
 
 @inlined
 def _next_head(m: Record, region: Record, head: int, kind: int, address: int, lane: int) -> int:
+    """`transition`, which each node remembers for the rest of the access."""
     node = _node(m, head)
     key = (checker_at(m.checker, 0).serial * 2 + (kind == REWRITE)) * 2 + region.starts_blank
     if node.memo_key == key:
         return node.memo
     following = call(m.transition, (m.own_address, head, kind, region.starts_blank, address, lane))
     node = _node(m, head)  # the nodes may have moved
-    if node.memo_key != -checker_at(m.checker, 0).serial:  # that marks a write of this very access
-        node.memo_key, node.memo = key, following
+    node.memo_key, node.memo = key, following
     return following
 
 

@@ -148,6 +148,8 @@ class PhaseState:
 class QueueState:
     time: int  # of what joins it now
     commits: int
+    last_time: int  # of the last store that joined it, and its site
+    last_site: int
     history: int  # the time of each of the last HISTORY groups
 
 
@@ -185,8 +187,9 @@ class AccessNode:
     depth: int
     writer: int  # the last ordinary write, where the chain ends; 0 if there is none
     atomic_time: int  # of the last atomic write since, or 0
-    memo_key: int
-    memo: int
+    serial: int  # of the access that made it
+    memo_key: int  # names an access and its kind,
+    memo: int  # and this is the node that that one puts in this one's place
 
 
 machine_at, wave_at, region_at = accessor(MachineState), accessor(WaveRecord), accessor(Region)
@@ -245,10 +248,11 @@ REPORT, WATCH, COLLECT, CALL, FLUSH_BANK_LOG = range(5)
     TOO_MANY_PHASES,
     PARTIAL_WAVE,
     OWNER_ENDED,
+    STORE_LEFT_PENDING,
     TRAPPED,  # this one and the next come from Python
     HALTED,
     FINDINGS,
-) = range(30)
+) = range(31)
 
 
 @inlined
@@ -263,7 +267,10 @@ def is_stopped(m: Record) -> bool:
 
 @subroutine
 def report(m: Record, kind: int, site: int, address: int, lanes: int, other: int) -> None:
-    """Count a finding once for each step run, and tell Python of the first at each site."""
+    """Count a finding once for each step run, and tell Python of the first at each site.
+
+    What `address` and `other` mean depends on the kind. `launching.reports` has a table of each sort.
+    """
     key = m.steps * FINDINGS + kind
     if key != m.last_finding:
         m.last_finding = key

@@ -38,7 +38,7 @@ class NodePool:
             reached = parents[~in_use[parents]]
             in_use[reached] = True
         # What a node remembers of the present access may name a node that is now free.
-        self.nodes["memo_key"] = np.minimum(self.nodes["memo_key"], 0)
+        self.nodes["memo_key"] = 0
         size = max(len(self.nodes), 2 * int(in_use.sum()), cell_count // CELLS_PER_NODE)
         size = max(size, LEAST_LATER_SIZE) if cell_count else size
         added = np.arange(len(self.nodes), size)

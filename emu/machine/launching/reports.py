@@ -93,6 +93,11 @@ OF_ONE_STEP = {
         "{place} is reached after that workgroup has ended. Put a cluster barrier before the kernel's end.",
         is_warning=True,
     ),
+    state.STORE_LEFT_PENDING: Wording(
+        "pending",
+        "A wave ends while its bulk store may still be reading shared memory. Wait for the store before the end.",
+        is_warning=True,
+    ),
     state.UNDEFINED_PRODUCT: Wording(
         "trap",
         "The matrix product has no defined result: its sparse indices do not rise, or copies of an input differ.",

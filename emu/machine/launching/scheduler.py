@@ -3,6 +3,10 @@
 By definition they run one after another, and a later one starts early only when those before it wait on global memory.
 Threads are a shortcut: if what they did could have depended on the order, the arrays are put back and the launch is
 run again on one thread. So the number of threads changes neither the result nor the report.
+
+A worker asks for that restart when it meets a fault beside other threads, or when the kernel first writes an array
+whose earlier reads went unrecorded. In the second case the array is watched from the start of the next attempt, threads
+and all.
 """
 
 import math
