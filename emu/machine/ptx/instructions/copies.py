@@ -199,7 +199,7 @@ def publish_map(c: PtxContext, form: Opcode) -> None:
     )
     c.code.emit(codes.LOAD, (word,), (origin,), space=codes.SHARED, size=4, align=4)
     # Triton zeroes a map and sets only the fields that are not 0. The type 0 has elements of one byte.
-    least = c.code.per_lane([4 * lane == codes.MAP_ELEMENT_BYTES for lane in range(LANES)])
+    least = c.code.per_lane([8 if 4 * lane == codes.MAP_ELEMENT_BITS else 0 for lane in range(LANES)])
     word = c.compute("select", word, word, least)
     c.code.emit(codes.STORE, (), (place, word), space=codes.GLOBAL, size=4, align=4)
     c.code.emit(codes.FENCE, immediate=codes.DEVICE)
