@@ -191,7 +191,7 @@ class Diagnosis:
             if region and not isinstance(fault, FaultyResult):  # whose own words say where
                 message = f"{fault.words} (in {region})."
             if all(message != cause.message for cause in self.causes):
-                self.causes.append(Cause(kind=fault.kind, message=message, outputs=fit.count, region=region))
+                self.causes.append(Cause(kind=fault.kind, message=message, outputs=fit.given, region=region))
             if fault.note and fault.note not in self.other_readings:
                 self.other_readings.append(fault.note)
             if isinstance(fault, ChangedKernel) and fault.is_schedule and region is None:
@@ -241,8 +241,8 @@ def _gives_samples(case: Investigation, fault: ChangedKernel, points: Points) ->
 
 def _best(fits: list[Fit]) -> list[Fit]:
     """Those that account for the most outputs, and among equals the plainest."""
-    most = max(fit.count for fit in fits)
-    largest = [fit for fit in fits if fit.count == most]
+    most = max(fit.given for fit in fits)
+    largest = [fit for fit in fits if fit.given == most]
     everywhere = [fit for fit in largest if fit.region is None]
     # Any fault that wipes out a region fits where outputs were never written, and would only add noise.
     unwritten = [fit for fit in largest if fit.fault.kind == "unwritten"]

@@ -24,7 +24,7 @@ MARGIN = 10  # bits to spare, so that chance does it once in a thousand times
 
 class Fit(NamedTuple):
     fault: Proposal
-    count: int  # of the wrong outputs that it gives
+    given: int  # how many of the wrong outputs it gives
     packed: np.ndarray  # those outputs, eight to a byte, since there may be several fits of a huge result
     region: str | None  # where it gives every output, right ones too; None for everywhere
     is_weak: bool = False  # it gives every bit, but so might chance

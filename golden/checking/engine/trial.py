@@ -111,7 +111,7 @@ class Trial:
             fit = whole_fit(case, fault, self.left, max(self.tried, USUAL_PROPOSALS))
         if fit:
             (self.weak_fits if fit.is_weak else self.fits).append(fit)
-            if fit.count == np.count_nonzero(self.left) and not fit.is_weak:
+            if fit.given == np.count_nonzero(self.left) and not fit.is_weak:
                 self.complete.append(fault)
                 return
         refuted &= self.left

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -187,11 +188,11 @@ def _plain_f32_on(op: Instruction) -> list[ChangedKernel]:
         ways["a multiplication and an addition for each k"] = False
     faults = []
     for words, fused in ways.items():
-        formats = {name: operand.format for name, operand in operands.items()}
+        formats: dict[str, Any] = {name: operand.format for name, operand in operands.items()}
         unit = RoundedNetwork(**formats, accumulator=F32, depth=1, order="c + p0", fused=fused)
         if unit != op.arithmetic:
             message = f"{PLAIN}, with {words}, not of the matrix unit of {op.target}"
-            faults.append(_running(message, replace(op, **operands, arithmetic=unit)))
+            faults.append(_running(message, replace(op, a=operands["a"], b=operands["b"], arithmetic=unit)))
     return faults
 
 

@@ -46,7 +46,7 @@ class Sighting(NamedTuple):
 
     @property
     def places(self) -> tuple[np.ndarray, ...]:
-        return np.ix_([self.item], self.rows, self.columns)
+        return np.ix_(np.array([self.item]), self.rows, self.columns)
 
     def addresses(self, stored: StoredArray) -> np.ndarray:
         return np.broadcast_to(stored.addressing(*self.places)[0], self.changes.shape)
@@ -73,7 +73,7 @@ def _addend_seen(case: Investigation, focus: Focus, name: str, stored: StoredArr
     # A vector shows in any one line of D.
     rows = rows if stored.addressing.row_stride else focus.probe[1][:1]
     columns = columns if stored.addressing.column_stride else focus.probe[2][:1]
-    where = np.ix_([item], rows, columns)
+    where = np.ix_(np.array([item]), rows, columns)
     scale = gain(case.kernel, name, where)
     changes = case.residual[where] / scale
     yield Sighting(

@@ -11,7 +11,7 @@ from golden.checking.emulation.memory import Addressing, StoredArray
 from golden.checking.engine.proposals import ChangedKernel
 
 NAMES = {"a": "A", "b": "B", "c": "C", "bias": "The bias"}  # scales go by their own
-Addresses = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # of each item, row and column
+Addresses = Addressing | Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # of each item, row and column
 
 
 class Misreading(NamedTuple):

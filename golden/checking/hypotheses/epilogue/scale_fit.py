@@ -6,7 +6,7 @@ could have had, such as the row's scale for the block before, since only the exa
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,7 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
 def _sides(kernel: EmulatedKernel) -> Iterator[ScaleSide]:
     """Where the kernel has no scales, it may still have applied one to each row or column."""
     for at, (operand, noun) in enumerate((("a", "row"), ("b", "column"))):
-        found = []
+        found: list[tuple[str, Format, np.ndarray, Any]] = []
         if kernel.op.a_scale:
             format = kernel.op.a_scale.format
             found.append((f"{operand}_scale", format, kernel.arrays[f"{operand}_scale"], kernel.scale_spans[at]))
@@ -175,7 +175,7 @@ def _words(case: Investigation, side: ScaleSide, seen: np.ndarray) -> str:
         words = f"In {where}, {what} were multiplied by {used:.7g}"
     else:
         words = f"In {where}, {what} were scaled by {used:.7g}, where {side.name} has {right:.7g}"
-        if source := _source(side, used, item, line):
+        if source := _source(side, float(used), item, line):
             words += f". That is its scale for {source}"
     if others := int(changed.sum()) - len(alike):
         words += f". {wording.count(others, 'other factor')} went wrong too"

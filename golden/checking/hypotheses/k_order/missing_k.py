@@ -88,7 +88,7 @@ def _empty_loop_shows(kernel: EmulatedKernel) -> bool:
 def _faults(case: Investigation, counts: np.ndarray, varies_along_k: bool) -> Iterator[ChangedKernel]:
     """A loop can come to these counts in several orders, which round differently."""
     kernel, k = case.kernel, np.arange(len(counts))
-    edges = min(np.count_nonzero(np.diff(counts)), MOST_EDGES)
+    edges = min(int(np.count_nonzero(np.diff(counts))), MOST_EDGES)
     fault = partial(
         ChangedKernel,
         kind="missing-k",

@@ -22,7 +22,7 @@ TRIAL_KS, STANDS_OUT = 64, 0.15  # k in the cheap look; deviations by which thei
 
 
 class Equations(NamedTuple):
-    count: int  # of independent ones
+    independent: int  # how many of them are
     misfit: Callable[[np.ndarray], np.ndarray]  # for a change to X, the least to take away so that it gives the errors
 
 
@@ -38,15 +38,15 @@ def any_permutation(sample: Sample, end: int) -> np.ndarray | None:
         equations = _of_one_product(a[0, :, 0], b[0, 0], sample.errors[0])
     elif period <= SHORT_PERIOD:
         equations = _of_some_outputs(a, b, sample.errors)
-    return _solved(equations, period) if equations and equations.count else None
+    return _solved(equations, period) if equations and equations.independent else None
 
 
 def _solved(equations: Equations, period: int) -> np.ndarray | None:
-    same, share = np.eye(period, dtype=np.float32), min(1, equations.count / (period - 1) ** 2)
+    same, share = np.eye(period, dtype=np.float32), min(1, equations.independent / (period - 1) ** 2)
     guess, before = np.zeros_like(same), np.inf  # less its mean, 1 / period
     for _ in range(MOST_STEPS):
         misfit = equations.misfit(guess - same)
-        power = float(np.vdot(misfit, misfit)) / equations.count
+        power = float(np.vdot(misfit, misfit)) / equations.independent
         if not power < GROWTH * before:
             return None
         noisy, noise, before = guess - misfit / np.float32(share), max(power * (1 / share - 1), LEAST_NOISE), power
