@@ -30,9 +30,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 def from_foreign(x: Any) -> np.ndarray:
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(x, torch.Tensor):
-        return _from_torch(torch, x)
+    if is_torch(x):
+        return _from_torch(torch_module(), x)
     if not hasattr(x, "__dlpack__") or isinstance(x, np.ndarray):
         return np.asarray(x)
     if hasattr(x, "__cuda_array_interface__"):
@@ -96,12 +95,22 @@ def _from_dlpack(x: Any, **options: Any) -> np.ndarray:
     return array.view(exporter.format.dtype) if exporter.format else array
 
 
-def as_torch(array: np.ndarray) -> Any:
-    """A copy, which is contiguous and writable whatever the array was."""
+def is_torch(x: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(x, torch.Tensor)
+
+
+def torch_module() -> Any:
     try:
         import torch
     except ImportError:
         raise Error("A tensor needs PyTorch, which is not installed. Install it, or keep the NumPy array.") from None
+    return torch
+
+
+def as_torch(array: np.ndarray) -> Any:
+    """A copy, which is contiguous and writable whatever the array was."""
+    torch = torch_module()
     format, name = format_of(array.dtype), array.dtype.name
     if format is E2M1:
         array, name = _paired(array), TORCH_PAIRS

@@ -274,3 +274,38 @@ def test_thin_products_and_every_way_of_storing_the_operands(m, n):
         lambda x: x.repeat(2, axis=2)[..., ::2],
     ):
         assert_same_bits(sweep.run(unit, Factors(stored(a), stored(b)), c, large=True), expected)
+
+
+def test_out_takes_the_result_even_if_it_is_c():
+    a, b, c = operands(5, 7, 40)
+    expected = emu.gemm(H100, a, b, c)
+    out = np.zeros((7, 5), np.float32).T
+    assert emu.gemm(H100, a, b, c, out=out) is out
+    assert_same_bits(out, expected)
+    assert_same_bits(emu.gemm(H100, a, b, c, out=c), expected)
+
+
+def test_out_may_be_a_tensor():
+    torch = pytest.importorskip("torch")
+    (a, b, _), to_bf16 = operands(5, 7, 40), emu.Epilogue(output="bf16")
+    out = torch.zeros(5, 14, dtype=torch.bfloat16)[:, ::2]
+    assert emu.gemm(H100, a, b, epilogue=to_bf16, out=out) is out
+    assert_same_bits(out, emu.gemm(H100, a, b, epilogue=to_bf16))
+    with pytest.raises(emu.Error, match=r"out has dtype torch.bfloat16, but the result is float32 \(f32\). To round"):
+        emu.gemm(H100, a, b, out=out)
+    with pytest.raises(emu.Error, match="a view whose elements cannot each be written"):
+        emu.gemm(H100, a, b, out=torch.zeros(7).expand(5, 7))
+
+
+@pytest.mark.parametrize(
+    "out, message",
+    [
+        ([0.0], "out is a list, but must be a NumPy array, or a dense CPU or CUDA PyTorch tensor"),
+        (np.zeros((1, 5, 7), np.float32), r"out has shape \(1, 5, 7\), but the result has shape \(5, 7\)"),
+        (np.zeros((5, 7)), "out has dtype float64, but the result is float32"),
+        (np.frombuffer(bytes(140), np.float32).reshape(5, 7), "out is read-only"),
+    ],
+)
+def test_an_out_that_does_not_fit_is_refused(out, message):
+    with pytest.raises(emu.Error, match=message):
+        emu.gemm(H100, *operands(5, 7, 40), out=out)

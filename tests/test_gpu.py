@@ -1,4 +1,4 @@
-"""device="cuda" gives the processor's bits. All but the refusals need an NVIDIA GPU."""
+"""device="cuda" gives the processor's bits. Most of these need an NVIDIA GPU."""
 
 import importlib.util
 
@@ -9,6 +9,7 @@ from paths import REGIMES, assert_same_bits, catalogue_sample, gaussian, hard_bi
 import emu
 from emu.arithmetic.loops import gpu_sweep
 from emu.compiled import gpu
+from emu.matmul.tensor_order import rounded
 
 
 def has_gpu():
@@ -46,21 +47,75 @@ def test_every_kind_of_unit(op, monkeypatch):
     assert_same_bits(emu.gemm(op, **given, device="cuda"), emu.gemm(op, **given))
 
 
+FP8, RNG = emu.instruction("sm_90", inputs="e4m3"), np.random.default_rng(1)
+M, N, K = 70, 43, 250
+
+
+def floats(*shape):
+    return gaussian(RNG, "f32", shape)
+
+
+def options(schedule=None, **epilogue):
+    return {"schedule": emu.Schedule(**schedule or {}), "epilogue": emu.Epilogue(**epilogue)}
+
+
+ON_TENSORS = {
+    "plain": (FP8, {}),
+    "wide exponents": (emu.instruction("sm_90", inputs="e5m2"), {}),
+    "promoted": (FP8, options({"promote_every": 64, "split_k": 2}, scale_a=0.3, output="bf16")),
+    "block scales": (FP8, options(scale_a=floats(M, 2), scale_b=floats(2, N), scale_block=(128, 1), output="f16")),
+    "fused block scales": (FP8, options(scale_b=floats(2, N), scale_block=(128, 1), fused=True)),
+    "reordered": (FP8, options({"k_order": range(63, -1, -1), "split_k": 3, "partial_format": "f16", "c_last": True})),
+    "serial": (FP8, options({"split_k": 2, "split_serial": True, "total_format": "tf32"}, scale_a=floats(M))),
+    "beta": (FP8, options(scale_a=0.7, beta=0.3, bias=floats(N), fused=True, activation="relu", output="e4m3")),
+    "gelu": (FP8, options(bias=floats(M, N), bias_first=True, activation="gelu", output="e5m2", saturate=True)),
+    "f16 sums": (emu.instruction("sm_90", inputs="f16", accumulator="f16"), options({"promote_every": 128})),
+    "integers": (emu.instruction("gfx942", inputs="s8"), options({"split_k": 2}, beta=3, output="s8", saturate=True)),
+    "scaled integers": (emu.instruction("gfx942", inputs="s8"), options(scale_b=floats(N), output="f16")),
+    "f64": (emu.instruction("sm_90", inputs="f64"), options(scale_a=0.1, bias=0.7, fused=True, output="f32")),
+    "mx": (emu.instruction("sm_120", inputs="mxfp8"), options({"promote_every": 128})),
+}
+
+
 @needs_gpu
-def test_schedules_epilogues_and_cuda_tensors():
+@pytest.mark.parametrize("name", ON_TENSORS)
+def test_schedules_and_epilogues_on_cuda_tensors(name, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setattr(gpu_sweep, "LARGE", 0)
+    op, how = ON_TENSORS[name]
+    given = operands(op, np.random.default_rng(2), M, N, K)
+    expected = emu.gemm(op, **given, **how)
+    tensors = {name: emu.to_torch(x).cuda() for name, x in given.items()}
+    out = emu.to_torch(np.zeros_like(expected).mT).cuda().mT
+    assert emu.gemm(op, **tensors, **how, out=out) is out
+    assert_same_bits(out, expected)
+
+
+@needs_gpu
+def test_operands_and_results_anywhere():
     torch = pytest.importorskip("torch")
-    op, rng = emu.instruction("sm_90", inputs="e4m3"), np.random.default_rng(1)
-    a, b = gaussian(rng, "e4m3", (300, 512)), gaussian(rng, "e4m3", (512, 260))
-    a_tensor, b_tensor = (torch.from_numpy(emu.to_bits(x)).cuda().view(torch.float8_e4m3fn) for x in (a, b))
-    options = {
-        "schedule": emu.Schedule(promote_every=128, split_k=2),
-        "epilogue": emu.Epilogue(scale_a=0.3, output="bf16"),
-    }
-    assert_same_bits(emu.gemm(op, a_tensor, b_tensor, device="cuda", **options), emu.gemm(op, a, b, **options))
-    assert_same_bits(emu.gemm(op, a_tensor, b_tensor, device="cuda"), emu.gemm(op, a, b))
-    d = torch.ones(300, 260, device="cuda")
-    emu.gemm_into(op, a_tensor, b_tensor.T.contiguous().T, d)
-    assert_same_bits(d, emu.gemm(op, a, b, np.ones((300, 260), np.float32)))
+    a, b, c = gaussian(RNG, "e4m3", (300, 512)), gaussian(RNG, "e4m3", (512, 260)), floats(300, 260)
+    a_tensor, b_tensor, d = (emu.to_torch(x).cuda() for x in (a, b, c))
+    assert_same_bits(emu.gemm(FP8, a_tensor, b, device="cuda"), emu.gemm(FP8, a, b))
+    emu.gemm_into(FP8, a_tensor, b_tensor.T.contiguous().T, d)
+    assert_same_bits(d, once := emu.gemm(FP8, a, b, c))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert_same_bits(emu.gemm(FP8, a, b_tensor, d, out=d), emu.gemm(FP8, a, b, once))
+    assert_same_bits(emu.gemm(FP8, a_tensor, b_tensor, c, out=d, device="cpu"), once)
+    assert not emu.gemm(FP8, a_tensor[:, :0], b_tensor[:0], out=d).any()
+    assert emu.gemm(FP8, a_tensor[:0], b_tensor, out=d[:0]).shape == (0, 260)
+    to_fp4 = options(output="e2m1")  # which PyTorch cannot hold
+    assert_same_bits(emu.gemm(FP8, a_tensor, b_tensor, device="cuda", **to_fp4), emu.gemm(FP8, a, b, **to_fp4))
+
+
+@pytest.mark.parametrize("name", ["f16", "bf16", "tf32", "e4m3", "e5m2fnuz"])
+def test_tensors_are_rounded_as_arrays_are(name):
+    pytest.importorskip("torch")
+    format, rng = emu.formats.get_format(name), np.random.default_rng(3)
+    bits = rng.integers(0, 1 << 32, 1 << 16, np.uint32) & ~((1 << rng.integers(0, 24, 1 << 16, np.uint32)) - 1)
+    x = np.concatenate([bits - 1, bits, bits + 1]).view(np.float32)  # ties at every place, and their neighbours
+    for saturate in (False, True):
+        assert_same_bits(rounded(emu.to_torch(x), format, saturate), emu.cast(x, format, saturate=saturate))
 
 
 @pytest.mark.skipif(has_gpu(), reason="needs a machine with no GPU")

@@ -15,10 +15,11 @@ from emu.errors import Error
 from emu.integers import ceil_div
 
 THREADS = 128  # in a block
+REGISTERS = 168  # at most, in a thread, so that three blocks fit a multiprocessor
 _INDEX = ir.IntType(32)
 _kernels: dict[str, Any] = {}
 _GLOBAL = 1  # NVVM's address space
-_REGISTERS = {"f32": "f", "f64": "d", "i32": "r"}
+_CONSTRAINTS = {"f32": "f", "f64": "d", "i32": "r"}
 _ROUNDINGS = {"floor": "rmi", "ceil": "rpi", "trunc": "rzi", "rint": "rni"}
 
 
@@ -48,7 +49,7 @@ class ThreadEmitter(Emitter):
         """PTX that writes $0 from $1, $2, ..., all of one kind."""
         kind, builder = operands[0].kind, self.builder
         scalar = Emitter(builder, 1).type(kind)
-        constraints = "=" + ",".join([_REGISTERS[kind]] * (len(operands) + 1))
+        constraints = "=" + ",".join([_CONSTRAINTS[kind]] * (len(operands) + 1))
         code = ir.InlineAsm(ir.FunctionType(scalar, [scalar] * len(operands)), ptx, constraints)
         lanes = zip(*map(self.split, operands), strict=True)
         return self.join([builder.call(code, lane, attrs=("readnone", "nounwind")) for lane in lanes], kind)
@@ -61,6 +62,15 @@ class ThreadEmitter(Emitter):
     def prefetch(self, address: Vector) -> None:
         shape = ir.FunctionType(ir.VoidType(), [address.value.type])
         self.builder.asm(shape, "prefetch.global.L1 [$0];", "l", [address.value], side_effect=True)
+
+    def warp_product(self, a: Sequence[ir.Value], b: Sequence[ir.Value], c: Sequence[ir.Value]) -> list[ir.Value]:
+        """The tensor cores' m16n8k16 on bf16, from this thread's registers. Every thread of the warp must come here."""
+        operands = [*a, *b, *c]
+        shape = ir.FunctionType(ir.LiteralStructType([x.type for x in c]), [x.type for x in operands])
+        registers = "{$0,$1,$2,$3}, {$4,$5,$6,$7}, {$8,$9}, {$10,$11,$12,$13}"
+        ptx = f"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {registers};"
+        d = self.builder.asm(shape, ptx, "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f", operands, side_effect=True)
+        return [self.builder.extract_value(d, at) for at in range(len(c))]
 
     def split(self, vector: Vector) -> list[ir.Value]:
         return [self.builder.extract_element(vector.value, _INDEX(lane)) for lane in range(self.lanes)]
@@ -126,7 +136,9 @@ def launch(description: str, emit: compiler.Emit, count: int, *arguments: int) -
     if description not in _kernels:
         cuda = runtime()
         entry, signature = entry_point(cuda, description, emit), (cuda.int64,) * compiler.ARGUMENTS
-        _kernels[description] = compiler.cached_if_possible(lambda cache: cuda.jit(signature, cache=cache)(entry))
+        _kernels[description] = compiler.cached_if_possible(
+            lambda cache: cuda.jit(signature, cache=cache, max_registers=REGISTERS)(entry)
+        )
     padded = (count, *arguments, *[0] * (compiler.ARGUMENTS - 1 - len(arguments)))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Grid size")  # a small product is not the user's mistake

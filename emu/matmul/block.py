@@ -136,7 +136,10 @@ class Block:
 
         def entry(name: str, axis: int) -> np.ndarray | None:
             scale = self.arrays.get(name)
-            return None if scale is None else scale.take([min(number, scale.shape[axis] - 1)], axis)
+            if scale is None:
+                return None
+            at = min(number, scale.shape[axis] - 1)
+            return scale[*(slice(None),) * axis, at : at + 1]
 
         return entry("scale_a", 2), entry("scale_b", 1)
 

@@ -8,7 +8,7 @@ With K = 128 and Schedule(split_k=2, promote_every=32), where a run is one chain
     D      = output(activation(total * scale_a * scale_b + bias))
 
 `OrderOfWork` says what comes when, and a subclass says how one step is done: on arrays here, on all parts at once in
-stacked.py, and with every value written down in golden/explaining/walk.py.
+stacked.py, on a GPU in tensor_order.py, and with every value written down in golden/explaining/walk.py.
 """
 
 from abc import ABC, abstractmethod
@@ -68,7 +68,7 @@ class OrderOfWork(ABC, Generic[Value]):
         self.block = block
         self.ending: Schedule | Ending = block.schedule
         c = block.arrays.get("c")
-        c = None if c is None else c.view(block.c_format.dtype)
+        c = None if c is None else self.values_of(c, block.c_format)
         self.c = self._optional(c if block.sums_c else None)
         self.scaled_c = self._optional(c if block.epilogue.beta else None)  # as in BLAS, a beta of 0 never reads C
         bias = self._optional(block.arrays.get("bias"))
@@ -192,6 +192,10 @@ class OrderOfWork(ABC, Generic[Value]):
 
     def zero(self) -> Value:
         return self.given(np.zeros(self.block.shape, self.block.op.d.format.dtype))
+
+    @staticmethod
+    def values_of(bits: np.ndarray, format: Format) -> np.ndarray:
+        return bits.view(format.dtype)
 
     def _optional(self, array: np.ndarray | None) -> Value | None:
         return None if array is None else self.given(array)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from emu.isa import Instruction
 from emu.matmul.block import Block, total_format
 from emu.matmul.block_scales import ADVICE, k_under_one_scale
 from emu.matmul.epilogue import Epilogue
-from emu.matmul.in_place import product_where_it_is
+from emu.matmul.in_place import can_stand_in, is_on_gpu, product_on, require_out, stand_in, suits_tensors, write_out
 from emu.matmul.order import ArrayOrder
 from emu.matmul.schedule import Schedule
 from emu.matmul.tiling import compute_in_blocks
@@ -35,24 +36,44 @@ def gemm(
     *,
     schedule: Schedule | None = None,
     epilogue: Epilogue | None = None,
-    device: str = "cpu",
+    device: str | None = None,
+    out: Any = None,
     index: Any = None,
     a_scale: Any = None,
     b_scale: Any = None,
     executor: Executor | None = None,
     progress: Callable[[int, int], None] | None = None,
-) -> np.ndarray:
+) -> Any:
     """What a kernel built from `op` gives for a [..., M, K] times b [..., K, N], plus c [..., M, N].
 
     A sparse A and block scales are given as to `op.mma`. Blocks of outputs run on `executor` if there is one, and
     `progress` is told (outputs done, outputs in all) after each.
+
+    The result is a new NumPy array, or is written into `out`, an array or a PyTorch tensor, which is then returned.
+    `device` is "cpu" or "cuda"; by default it is "cuda" only if `out` is there.
     """
-    is_plain = all(option is None for option in (c, schedule, epilogue, index, a_scale, b_scale, executor, progress))
-    if device == "cuda" and is_plain and (d := product_where_it_is(op, a, b)) is not None:
-        return d
-    whole = Gemm(op, a, b, c, schedule=schedule, epilogue=epilogue, index=index, a_scale=a_scale, b_scale=b_scale)
+    if device is None:
+        device = "cuda" if is_on_gpu(out) else "cpu"
+    operands = {"a": a, "b": b, "c": c}
+    checked = partial(Gemm, op, schedule=schedule, epilogue=epilogue, index=index, a_scale=a_scale, b_scale=b_scale)
+    gpu = next((x.device for x in (out, a, b) if is_on_gpu(x)), None)
+    stays = device == "cuda" and gpu is not None and executor is None and progress is None
+    stays = stays and not getattr(op, "sparse", False)  # checking a sparse A needs its values
+    tensors = {name: x for name, x in operands.items() if stays and can_stand_in(x)}
+    whole = checked(**operands | {name: stand_in(x) for name, x in tensors.items()})
+    if stays and not suits_tensors(whole.blank):
+        stays, whole = False, checked(**operands)
+    if out is not None:
+        require_out(out, whole.shape, whole.output)
     op.warn_if_assumed(op.evidence.arithmetic)
-    return whole.compute(executor, progress, device)
+    if stays:
+        d = product_on(gpu, whole.blank, whole.arrays, tensors).reshape(whole.shape)
+    else:
+        d = whole.compute(executor, progress, device)
+    if out is None:
+        return as_array(d)
+    write_out(out, d)
+    return out
 
 
 class Gemm:
@@ -111,8 +132,8 @@ class Gemm:
                 f"The result would have shape {self.shape}, past the limit of 2**32 outputs. Compute it in pieces."
             )
         self.output = epilogue.output_format(op.d.format)
-        self._arrays = {name: np.broadcast_to(x, (self.batch or (1,)) + x.shape[-2:]) for name, x in arrays.items()}
-        self._blank = Block(
+        self.arrays = {name: np.broadcast_to(x, (self.batch or (1,)) + x.shape[-2:]) for name, x in arrays.items()}
+        self.blank = Block(
             op=op,
             schedule=schedule,
             epilogue=replace(epilogue, scale_a=None, scale_b=None, bias=None),
@@ -130,7 +151,7 @@ class Gemm:
         is_whole_batch = len(items) == math.prod(self.batch)
         where = np.unravel_index(items[0] if len(items) == 1 else items, self.batch or (1,))
         arrays = {}
-        for name, array in self._arrays.items():
+        for name, array in self.arrays.items():
             # Cutting comes before picking the items, which copies.
             array = array[..., rows, :] if name in Block.FOLLOW_ROWS else array
             array = array[..., columns] if name in Block.FOLLOW_COLUMNS else array
@@ -138,12 +159,12 @@ class Gemm:
                 arrays[name] = array.reshape(len(items), *array.shape[-2:])
             else:
                 arrays[name] = array[where][None] if len(items) == 1 else array[where]
-        return replace(self._blank, arrays=arrays)
+        return replace(self.blank, arrays=arrays)
 
     def compute(
         self, executor: Executor | None = None, progress: Callable[[int, int], None] | None = None, device: str = "cpu"
     ) -> np.ndarray:
-        require_device(device, self._blank.op.arithmetic)
+        require_device(device, self.blank.op.arithmetic)
         d = np.empty((math.prod(self.batch), self.m, self.n), self.output.dtype)
 
         def block_at(items: slice, rows: slice, columns: slice) -> Block:

@@ -5,7 +5,7 @@ An operand is one buffer of planes. A line is a row of A or a column of B, and e
 16-bit numbers hold two k in each word.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -16,13 +16,17 @@ from emu.arithmetic.step import ORDINARY_INPUTS
 from emu.compiled.compiler import Emit
 from emu.compiled.gpu import ThreadEmitter
 from emu.compiled.vector import Emitter, Kind, Vector, minimum, where
+from emu.formats import BF16, F32
 from emu.integers import round_up
 
 PANEL = 64
-FRACTION = 0x7FFFFF
-# Where each plane starts, in bytes for each element. "flip" is FRACTION where the sign differs from the previous k's,
-# within a step. An f64 operand has only values, which also take the place of the flips.
-OFFSETS = {"value": 0, "flip": 4, "exponent": 8, "scale": 10, "index": 12}
+# Where each plane starts, in bytes for each element. An f64 operand has only values, and no unit has both powers and
+# scales. Flips and powers serve the short sum, in gpu_step.py:
+# - a flip is the value's magnitude, made negative if its sign differs from that of the previous k in its step;
+# - a power is the bf16 2**(POWER_STEP * exponent + POWER_OFFSET), or zero for a zero.
+OFFSETS = {"value": 0, "flip": 4, "exponent": 8, "power": 10, "scale": 10, "index": 12}
+POWER_STEP, POWER_OFFSET = 8, -7
+POWER_EXPONENTS = range(-7, 9)  # for which every sum of products of powers is a normal f32
 
 
 def numbers(builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> list[Vector]:
@@ -48,10 +52,10 @@ def plane_size(batch: int, lines: int, k: int) -> int:
     return batch * round_up(lines, PANEL) * round_up(k, 2)
 
 
-def decoder(reading: Reading, plane: str, depth: int) -> Emit:
+def decoder(reading: Reading, plane: str, depth: int, extras: Collection[str]) -> Emit:
     """(source, its batch, line and k strides, lines, K, buffer, plane size, a flag for each padded line).
 
-    There is a thread for each element of a plane. For "value" it also writes the exponents, flips and flags.
+    There is a thread for each element of a plane. For "value" it also writes the exponents, flags and `extras`.
     """
     bits, real = wide_kinds(reading.format)
 
@@ -76,14 +80,18 @@ def decoder(reading: Reading, plane: str, depth: int) -> Emit:
         def store(name: str, value: Vector, place: Vector) -> None:
             scalar.store(value, (buffer + size * OFFSETS[name]).value, place.value)
 
+        half = ((row >> 1) * PANEL + inside) * 2 + (k & 1)
         if plane == "value":
             store("value", own(values), at)
         if real == "f32":
-            number = own(reading.exponent(values)).to("i16")
-            store("exponent" if plane == "value" else plane, number, ((row >> 1) * PANEL + inside) * 2 + (k & 1))
-        if plane == "value" and real == "f32":
+            store("exponent" if plane == "value" else plane, own(reading.exponent(values)).to("i16"), half)
+        if "flip" in extras:
             previous = where(opens_step, 0, Vector(scalar, both.split(values.bits)[1], "i32"))
-            store("flip", (own(values.bits) ^ previous) >> 31 & FRACTION, at)
+            store("flip", own(values.bits) ^ previous & F32.sign_bit, at)
+        if "power" in extras:
+            field = reading.exponent(values) * POWER_STEP + (POWER_OFFSET + BF16.bias)
+            store("power", own(where(values == 0, 0, field << BF16.point)).to("i16"), half)
+        if plane == "value" and real == "f32":
             with builder.if_then(own(is_unusual(values, ORDINARY_INPUTS)).value):
                 scalar.store(scalar.constant(1, "i8"), flags.value, (panel * PANEL + inside).value)
         return WORD(0)
@@ -148,8 +156,12 @@ class Planes(NamedTuple):
 
     def narrow(self) -> "Planes":
         """The same with one lane for each line."""
-        lines = max(self.places) + 1
-        return self._replace(emitter=ThreadEmitter(self.emitter.builder, lines), places=list(range(lines)))
+        return self.at_lines(self.inside, max(self.places) + 1)
+
+    def at_lines(self, inside: Vector, count: int) -> "Planes":
+        """A lane for each of `count` lines of the same panel."""
+        emitter = ThreadEmitter(self.emitter.builder, count)
+        return self._replace(emitter=emitter, inside=inside, places=list(range(count)))
 
     def widened(self, narrow: Vector) -> Vector:
         lines = self.narrow().emitter.split(narrow)

@@ -12,19 +12,20 @@ import numpy as np
 from emu.arithmetic.factors import Factors
 from emu.arithmetic.families.truncating import TruncatingSum
 from emu.arithmetic.family import Family
-from emu.arithmetic.loops.gpu_planes import OFFSETS, PANEL, decoder, plane_size
-from emu.arithmetic.loops.gpu_routines import Tile, multiplier
+from emu.arithmetic.loops.gpu_planes import OFFSETS, PANEL, POWER_EXPONENTS, decoder, plane_size
+from emu.arithmetic.loops.gpu_routines import Form, Formula, Tile, fused_multiply_add, multiplier
+from emu.arithmetic.loops.gpu_step import MMA_DEPTH, MOST_POWERS, Shortcuts
 from emu.arithmetic.loops.routines import described, without_input_formats
 from emu.arithmetic.reading import Reading
 from emu.compiled import gpu
-from emu.formats import U8
+from emu.compiled.vector import Kind
+from emu.formats import F32, U8
 from emu.integers import round_up
 
 MAX_K = 1 << 16  # for which the ordinary route's bounds hold
 LARGE = 1 << 24  # multiply-adds from which the ordinary route repays its compilation
 WIDE, NARROW = Tile(8, 8), Tile(2, 4)  # of the ordinary route; only the short form of a sum has registers for WIDE
 SMALL, ONE_ROW = Tile(2, 2), Tile(1, 4)  # of the general route, and of a sparse A, whose rows each pick their own B
-SHORT_SUM_BITS = 14  # up to which a step's sum fits in the fraction of an f32; see `ThreadStep.truncated_total`
 READ_AHEAD = 1 << 16  # bytes past the last buffer, which early loads may touch
 ALIGNMENT = 256  # of each scratch area
 _scratch: dict[int, Any] = {}  # by GPU
@@ -40,16 +41,25 @@ class Strided(NamedTuple):
     strides: tuple[int, ...]
 
 
+class Promotion(NamedTuple):
+    """Runs of `every` k each start from zero, and are added to f32 totals without leaving the kernel."""
+
+    formula: Formula  # for the new total, from "run", "total", "scale_a" and "scale_b"
+    every: int
+    scales: int  # the address of f32 [runs, batch, M + N]: each run's scale_a and then its scale_b
+
+
 def address_of(array: Any) -> int:
     return int(array.__cuda_array_interface__["data"][0])
 
 
 @contextmanager
 def owning(device: int) -> Iterator[None]:
-    """Work on this GPU, once whatever is writing our inputs, on any stream, has ended."""
+    """Work on this GPU, once whatever is writing our inputs, on any stream, has ended; and wait for that work too."""
     with gpu.runtime().gpus[device]:
         gpu.runtime().synchronize()
         yield
+        gpu.runtime().synchronize()
 
 
 def _workspace(sizes: list[int]) -> list[int]:
@@ -62,29 +72,41 @@ def _workspace(sizes: list[int]) -> list[int]:
     return [address_of(_scratch[device]) + start for start in starts]
 
 
-def _element_bytes(sources: dict[str, Strided]) -> int:
-    """Of a decoded element: up to the end of the last plane in use. The last planes hold 16-bit numbers."""
-    return max(OFFSETS[name] for name in ("exponent", *sources)) + 2
+def _buffer_bytes(sources: dict[str, Strided], extras: tuple[str, ...]) -> int:
+    """Up to the end of the last plane in use. The last planes hold 16-bit numbers."""
+    element_bytes = max(OFFSETS[name] for name in ("exponent", *sources, *extras)) + 2
+    return element_bytes * plane_size(*sources["value"].shape)
 
 
-def _decode(unit: Family, reading: Reading, sources: dict[str, Strided], buffer: int, flags: int) -> None:
+def _decode(
+    unit: Family, reading: Reading, sources: dict[str, Strided], extras: tuple[str, ...], buffer: int, flags: int
+) -> None:
     """Write one operand's planes into its buffer."""
     size = plane_size(*sources["value"].shape)
     for plane, source in sources.items():
         read = reading if plane == "value" else Reading(format=U8)
         _, lines, k = source.shape
-        arguments = (source.address, *source.strides, lines, k, buffer, size, flags)
-        gpu.launch(
-            f"decoder {described(read)} {plane} {unit.depth}", decoder(read, plane, unit.depth), size, *arguments
-        )
+        form, arguments = (plane, unit.depth, extras), (source.address, *source.strides, lines, k, buffer, size, flags)
+        gpu.launch(f"decoder {described(read)} {form}", decoder(read, *form), size, *arguments)
 
 
-def _tile(unit: Family, ordinary: bool, is_sparse: bool) -> Tile:
+def _extra_planes(unit: Family, capability: tuple[int, int]) -> tuple[str, ...]:
+    """Those of the short sum, for a dense unit that can use it on the ordinary route. See gpu_step.py."""
+    if type(unit) is not TruncatingSum or not unit.alignment == unit.rounding == "toward_zero" or unit.depth % 8:
+        return ()
+    largest_sum = (unit.depth + 1) << (unit.fraction_bits + 2)
+    if largest_sum > F32.quiet_bit:  # half of what a fraction holds
+        return ()
+    fits_powers = all(x.min_exponent in POWER_EXPONENTS and x.max_exponent in POWER_EXPONENTS for x in (unit.a, unit.b))
+    has_mma = capability >= (8, 0) and unit.depth in range(MMA_DEPTH, MOST_POWERS + 1, MMA_DEPTH)
+    return ("flip", "power") if fits_powers and has_mma else ("flip",)
+
+
+def _tile(ordinary: bool, is_sparse: bool, has_short_sum: bool) -> Tile:
     if is_sparse:
         return ONE_ROW
     if not ordinary:
         return SMALL
-    has_short_sum = type(unit) is TruncatingSum and unit.fraction_bits <= SHORT_SUM_BITS
     return WIDE if has_short_sum else NARROW
 
 
@@ -98,36 +120,48 @@ def accumulate(
     a_scale: Strided | None = None,
     b_scale: Strided | None = None,
     index: Strided | None = None,
+    promotion: Promotion | None = None,
 ) -> None:
     """Chain all of k into the contiguous accumulators at address `d`, one 32-bit or 64-bit word each."""
     cuda, (batch, m, k), n = gpu.runtime(), a.shape, b.shape[1]
     a_sources = {plane: x for plane, x in (("value", a), ("scale", a_scale), ("index", index)) if x}
     b_sources = {plane: x for plane, x in (("value", b), ("scale", b_scale)) if x}
-    outputs = batch * m * n
+    formula, every, scales = promotion or (None, k, 0)
+    outputs, capability = batch * m * n, cuda.get_current_device().compute_capability
     bare, description = without_input_formats(unit)
-    packs_halves = cuda.get_current_device().compute_capability >= (9, 0)
+    tries_ordinary = unit.has_ordinary_route and every <= MAX_K and outputs * k >= LARGE
+    extras = _extra_planes(unit, capability) if tries_ordinary and not sparsity else ()
     with _lock:
-        flag_bytes = [outputs + 1, batch * (m + PANEL), batch * (n + PANEL)]
-        buffer_bytes = [_element_bytes(a_sources) * plane_size(*side.shape) for side in (a, b)]
-        declined, a_flags, b_flags, a_buffer, b_buffer, *_ = _workspace([*flag_bytes, *buffer_bytes, READ_AHEAD])
+        a_lines, b_lines = (batch * round_up(lines, PANEL) for lines in (m, n))
+        buffer_bytes = [_buffer_bytes(sources, extras) for sources in (a_sources, b_sources)]
+        declined, flags, a_buffer, b_buffer, *_ = _workspace(
+            [outputs + 1, a_lines + b_lines, *buffer_bytes, READ_AHEAD]
+        )
         scratch = _scratch[cuda.get_current_device().id]
         cuda.driver.device_memset(scratch, 0, a_buffer - declined)
-        _decode(unit, unit.readings[0], a_sources, a_buffer, a_flags)
-        _decode(unit, unit.readings[1], b_sources, b_buffer, b_flags)
+        _decode(unit, unit.readings[0], a_sources, extras, a_buffer, flags)
+        _decode(unit, unit.readings[1], b_sources, extras, b_buffer, flags + a_lines)
 
         def launch(ordinary: bool, marks: int) -> None:
-            tile = _tile(unit, ordinary, is_sparse=sparsity is not None)
-            form = (tile, ordinary, sparsity, packs_halves)
-            arguments = (a_buffer, b_buffer, a_flags, b_flags, d, batch, m, n, k, marks)
-            gpu.launch(f"{description} {form}", multiplier(bare, *form), tile.threads(batch, m, n), *arguments)
+            tile = _tile(ordinary, is_sparse=sparsity is not None, has_short_sum=bool(extras))
+            shortcuts = Shortcuts(packs_halves=capability >= (9, 0), extras=extras if ordinary else ())
+            form = Form(tile, ordinary, sparsity, shortcuts, formula)
+            arguments = (a_buffer, b_buffer, flags, d, batch, m, n, k, marks, every, scales)
+            gpu.launch(f"{description} {form}", multiplier(bare, form), tile.threads(batch, m, n), *arguments)
 
-        if unit.has_ordinary_route and k <= MAX_K and outputs * k >= LARGE:
+        if tries_ordinary:
             launch(True, declined)
             if scratch[outputs]:  # the mark after the last output's says that some were declined
                 launch(False, declined)
         else:
             launch(False, 0)
         cuda.synchronize()
+
+
+def multiply_add(kind: Kind, count: int, x: int, scale: int, addend: int) -> None:
+    """addend = x * scale + addend, rounded once, for contiguous arrays at these addresses."""
+    gpu.launch(f"fma {kind}", fused_multiply_add(kind), count, x, scale, addend)
+    gpu.runtime().synchronize()
 
 
 def _uploaded(bits: np.ndarray | None, line_axis: int, k_axis: int) -> Strided | None:
