@@ -117,9 +117,9 @@ class Family:
 
     @property
     def products_fit_f32(self) -> bool:
-        """Whether every product of two significands is exact in f32, and the result is f32 too."""
+        """Whether every product of two significands is exact in f32."""
         product_bits = (self.a.fraction_bits + 1) + (self.b.fraction_bits + 1)
-        return self.accumulator == F32 and product_bits <= F32.fraction_bits + 1
+        return product_bits <= F32.fraction_bits + 1
 
     @property
     def scaled_together(self) -> list[Sequence[int]]:

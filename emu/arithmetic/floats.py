@@ -89,6 +89,19 @@ def cut(x: Vector, fraction_bits: int, rounding: Literal["toward_zero", "down"])
     return (bits & ~dropped).view(x.kind)
 
 
+def to_nearest_even(x: Vector, fraction_bits: int) -> Vector:
+    """`to_precision` for an f32, by a mask. The caller deals with NaN."""
+    is_subnormal, dropped = abs(x) < 2.0**F32.min_exponent, F32.fraction_bits - fraction_bits
+    bits = where(is_subnormal, x * 2.0**F32.point, x).bits  # which moves the leading one to its usual place
+    rounded = ((bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) & -(1 << dropped)).view("f32")
+    return rounded * where(is_subnormal, x.like(2.0**-F32.point), 1)
+
+
+def odd_f32(count: Vector) -> Vector:
+    """An i32 as an f32, exact or rounded to odd, so that one more rounding, to 16 bits or fewer, is correct."""
+    return where(abs(count) < 1 << 24, count, (count | (count & 0x7F) + 0x7F) & ~0x7F).to("f32")
+
+
 def whole(x: Vector, rounding: Rounding) -> Vector:
     """Round to a whole number, which the ordinary route (f32) holds in i32 and the general route in f64."""
     if x.kind == "f64":

@@ -5,10 +5,11 @@ from functools import cache
 
 from emu.arithmetic import floats
 from emu.compiled.vector import Kind, Rounding, Vector, maximum, unless_any
-from emu.formats import Format
+from emu.formats import F32, Format
 
 # The ordinary route may assume that every input and accumulator is zero or has a magnitude within these bounds. Then
-# no product, scale factor or sum within one slice of k can overflow a float32 or underflow to zero.
+# no product, scale factor or sum within one slice of k can overflow a float32 or underflow to zero. An f16
+# accumulator can still overflow by the way, and must then stay Inf.
 ORDINARY_INPUTS = (2.0**-30, 2.0**30)
 ORDINARY_ACCUMULATORS = (2.0**-70, 2.0**76)
 
@@ -46,9 +47,18 @@ class Step:
         return maximum(*(self.load("a", "exponent", k) + self.load("b", "exponent", k) for k in ks)).to("i32")
 
     def c_exponent(self, format: Format, bits: Vector) -> Vector:
-        """Zeros and subnormals have the least exponent, or on the ordinary route, where it cannot matter, one less."""
+        """Zeros and subnormals have the least exponent, or where it is too low to matter, one less."""
         field = (bits & format.exponent_mask) >> format.point
-        return (field if self.ordinary else maximum(field, 1)) - format.bias
+        cannot_matter = self.ordinary and format.exponent_bits == F32.exponent_bits
+        return (field if cannot_matter else maximum(field, 1)) - format.bias
+
+    def decode(self, format: Format, bits: Vector) -> Vector:
+        """As `floats.decode`, but for a NaN's payload. A back end may have an instruction for it."""
+        return floats.decode(format, bits)
+
+    def encode(self, format: Format, x: Vector) -> Vector:
+        """As `floats.encode`, likewise."""
+        return floats.encode(format, x)
 
     def aligned(self, ks: Iterable[int], scale: Vector, rounding: Rounding) -> list[Vector]:
         """Each product, times a power of two, rounded to a whole number."""

@@ -128,18 +128,15 @@ class Block:
         converted = self.output != self.op.d.format or self.epilogue.saturate or self.epilogue.activation
         return not (scaled or converted or self.schedule.settings.keys() - {"k_order", "remainder_first"})
 
-    def run_scales(self, ks: np.ndarray) -> Scales:
-        """What the run of these k is multiplied by as it is promoted."""
+    def run_scales(self, *runs: np.ndarray) -> Scales:
+        """What each run of k is multiplied by as it is promoted: [batch, M, runs] and [batch, runs, N]."""
         if self.scale_length is None:
             return None, None
-        number = int(ks.min()) // self.scale_length
+        numbers = np.array([ks.min() for ks in runs]) // self.scale_length
 
         def entry(name: str, axis: int) -> np.ndarray | None:
             scale = self.arrays.get(name)
-            if scale is None:
-                return None
-            at = min(number, scale.shape[axis] - 1)
-            return scale[*(slice(None),) * axis, at : at + 1]
+            return None if scale is None else scale[*(slice(None),) * axis, np.minimum(numbers, scale.shape[axis] - 1)]
 
         return entry("scale_a", 2), entry("scale_b", 1)
 

@@ -97,23 +97,17 @@ class TensorOrder(OrderOfWork[Tensor]):
         block = self.block
         if block.op.d.format != F32 or not len(runs[0]):
             return super()._promoted(runs, start)
-        scale_a, scale_b = block.run_scales(runs[0])
+        (batch, m, n), (scale_a, scale_b) = block.shape, block.run_scales(*runs)
+        scales = self.torch.zeros((batch, m + n, len(runs)), dtype=self.torch.float32, device=self.device)
+        if scale_a is not None:
+            scales[:, :m] = scale_a
+        if scale_b is not None:
+            scales[:, m:] = scale_b.mT
+        scales, totals = scales.permute(2, 0, 1).contiguous(), self._words(start, F32.dtype.itemsize)
         names = (None if scale_a is None else "scale_a", None if scale_b is None else "scale_b")
         formula = block.epilogue.scale_and_add("run", *names, "total", operate=lambda what, *operands: operands)
-        scales = self._scales_of(runs) if any(names) else None
-        totals = self._words(start, F32.dtype.itemsize)
-        promotion = gpu_sweep.Promotion(formula, len(runs[0]), 0 if scales is None else scales.data_ptr())
-        self._accumulate(np.concatenate(runs), totals, promotion)
+        self._accumulate(np.concatenate(runs), totals, gpu_sweep.Promotion(formula, len(runs[0]), scales.data_ptr()))
         return self.values_of(totals, F32)
-
-    def _scales_of(self, runs: list[np.ndarray]) -> Tensor:
-        """As `Promotion` takes them. The formula does not use a side that has no scales."""
-        (batch, m, n), sides = self.block.shape, zip(*map(self.block.run_scales, runs), strict=True)
-        scales = self.torch.zeros((len(runs), batch, m + n), dtype=self.torch.float32, device=self.device)
-        for side, place in zip(sides, scales.split([m, n], 2), strict=True):
-            if side[0] is not None:
-                place.copy_(self.torch.stack(side).flatten(2))
-        return scales
 
     def operate(self, what: str, x: Tensor, scale: Tensor | None, addend: Tensor | None) -> Tensor:
         if scale is None:

@@ -55,8 +55,12 @@ class CodedNanSum(FloatFamily):
         raise NotImplementedError
 
     def vector_finite_sum(self, step: Step, c: Vector, c_exponent: Vector) -> Vector:
-        """On the ordinary route, already rounded to f32."""
+        """On the ordinary route, already an f32, by `vector_real`."""
         raise NotImplementedError
+
+    def vector_real(self, step: Step, count: Vector) -> Vector:
+        """A whole number as a real. An f16 result is rounded only once, so its f32 is rounded to odd."""
+        return floats.odd_f32(count) if step.ordinary and self.accumulator == F16 else count.to(step.real)
 
     def define(self, a: list[Term], b: list[Term], c_bits: int, scales: Scales, trace: Trace) -> int:
         format = self.accumulator
@@ -99,12 +103,14 @@ class CodedNanSum(FloatFamily):
 
     def vector_step(self, step: Step) -> Vector:
         format = self.accumulator
-        if step.ordinary:
-            total = self.vector_finite_sum(step, step.c.view("f32"), step.c_exponent(F32, step.c))
-            return (total + 0).bits  # adding 0 turns -0 into +0
-        c = self.c_reading.value(step.c).to("f64")
+        if step.ordinary and format != F16:
+            total = self.vector_finite_sum(step, step.decode(format, step.c), step.c_exponent(format, step.c))
+            return self._upper_bits((total + 0).bits)  # adding 0 turns -0 into +0
+        c = self.c_reading.adjusted(step.decode(format, step.c)).to(step.real)
         total = self.vector_finite_sum(step, c, step.c_exponent(format, step.c))
         finite = minimum(abs(total), F16.largest).with_sign_of(total) if self.saturate else total
+        if step.ordinary:
+            return where(c.is_finite, self.vector_conform(F16, step.encode(F16, finite), finite, ()), step.c)
 
         def with_specials() -> Vector:
             products = floats.total([step.product(k) for k in step.ks])  # not finite only if a factor is not
@@ -122,8 +128,13 @@ class CodedNanSum(FloatFamily):
     def _vector_rounded(self, step: Step, total: Vector, c: Vector) -> Vector:
         signs = term_signs(step, step.ks, c)
         if self.accumulator == BF16:
-            return (self.vector_round_sum(F32, total, signs) >> (F32.bits - BF16.bits)) & 0xFFFF
+            return self._upper_bits(self.vector_round_sum(F32, total, signs))
         return self.vector_round_sum(self.accumulator, total, signs)
+
+    def _upper_bits(self, single: Vector) -> Vector:
+        """As many of an f32's as the accumulator has."""
+        width = self.accumulator.bits
+        return (single >> (F32.bits - width)) & ((1 << width) - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,7 +176,7 @@ class OnesComplementSum(CodedNanSum):
             # The missing +1 of the negation: -1 where the sign bit is set, even on a zero.
             borrow = term.bits >> 31 if step.ordinary else minimum(term.like(1).with_sign_of(term), 0)
             count = count + (floats.whole(term, "toward_zero") + borrow)
-        total = count.to(step.real) * floats.power(grid, step.real).with_sign_of(c)
+        total = self.vector_real(step, count) * floats.power(grid, step.real).with_sign_of(c)
         if step.ordinary or self.accumulator == F16:
             return total
         # From here up, rounding to 24 bits gives at least the least normal f32.
@@ -209,4 +220,4 @@ class FlooredSum(CodedNanSum):
         for members, own in zip(self.members, grids, strict=True):
             part = floats.total(step.aligned(members, floats.power(-own, step.real), "down"))
             count = count + floats.shift_down(part, grid - own)
-        return count.to(step.real) * floats.power(grid, step.real)
+        return self.vector_real(step, count) * floats.power(grid, step.real)

@@ -158,7 +158,7 @@ class RoundedNetwork(FloatFamily):
 
     @property
     def has_ordinary_route(self) -> bool:
-        return self.products_fit_f32 and not self.scales and self.has_native_operations
+        return self.products_fit_f32 and self.accumulator == F32 and not self.scales and self.has_native_operations
 
     def vector_step(self, step: Step) -> Vector:
         return _VectorNetwork(self, step).result()
@@ -388,6 +388,8 @@ class _VectorNetwork:
         if format == self.unit.working:
             return where(x.is_nan, self.unit.nan_bits, x.bits)
         rounded = x if self.unit.has_native_operations else x.to("f64")
-        if self.unit.narrowing == "each_twice":
-            rounded = floats.to_precision(x.to("f64"), format.fraction_bits, self.unit.rounding)
+        if self.unit.narrowing == "each_twice" and self.unit.has_native_operations:
+            rounded = floats.to_nearest_even(x, format.fraction_bits)
+        elif self.unit.narrowing == "each_twice":
+            rounded = floats.to_precision(rounded, format.fraction_bits, self.unit.rounding)
         return where(x.is_nan, self.unit.nan_bits, self.written(format, rounded))

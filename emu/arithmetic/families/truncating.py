@@ -68,28 +68,34 @@ class TruncatingSum(FloatFamily):
 
     @property
     def has_ordinary_route(self) -> bool:
-        # Aligned terms must fit an i32, and the floor must lie below every ordinary term.
-        return (
-            self.products_fit_f32 and 8 <= self.fraction_bits <= 28 and self.floor < -100 and self.zero_sign != "ieee"
-        )
+        # Aligned terms must fit an i32. An f32 sum ignores the floor, so that must lie below every ordinary term.
+        has_usual_floor = self.accumulator == F16 or (self.accumulator == F32 and self.floor < -100)
+        return self.products_fit_f32 and 8 <= self.fraction_bits <= 28 and has_usual_floor and self.zero_sign != "ieee"
+
+    @property
+    def only_truncates(self) -> bool:
+        """Its terms, and their sum into an f32."""
+        return self.accumulator == F32 and self.alignment == self.rounding == "toward_zero"
 
     def vector_step(self, step: Step) -> Vector:
         return self.vector_add(step, list(step.ks), step.c)
 
     def vector_add(self, step: Step, ks: list[int], c_bits: Vector) -> Vector:
         format = self.accumulator
-        c = self.c_reading.value(c_bits).to(step.real)
-        if step.ordinary:  # no term is as low as the floor, or as the exponent of a zero c
+        c = self.c_reading.adjusted(step.decode(format, c_bits)).to(step.real)
+        if step.ordinary and format == F32:  # no term is as low as the floor, or as the exponent of a zero c
             top = maximum(step.top_exponent(ks), step.c_exponent(format, c_bits))
         else:
             top = maximum(step.top_exponent(ks), where(c == 0, self.floor, step.c_exponent(format, c_bits)), self.floor)
         bits = self.fraction_bits + 2  # of an aligned term, since a product of two significands is below 4
         if self.alignment != "toward_zero":
             bits += 1  # it may be rounded up to 4
-        if step.ordinary and self.alignment == self.rounding == "toward_zero":
+        if step.ordinary and self.only_truncates:
             total = step.truncated_total(ks, c, top - self.fraction_bits, bits)
             return floats.cut(total, self.kept_bits, "toward_zero").bits
         total = step.aligned_total(ks, c, top - self.fraction_bits, self.alignment, bits)
+        if step.ordinary and format == F16:
+            total = where(c.is_finite, total, c.to("f64"))
         result = self.vector_round_sum(format, total, term_signs(step, ks, c), self.kept_bits)
         return where(total.is_nan, self.nan_bits, result)
 

@@ -25,6 +25,7 @@ EXPONENT_MODULUS = 1024  # of the adder's 10-bit exponents
 COUNTS_AS_TINY = EXPONENT_MODULUS // 2 - F32.bias  # a result from this exponent up, whose field is read as negative
 QUAD_MODULUS = 64  # of the quad stage's 6-bit exponents
 NO_FLOOR = -600  # below every scaled product
+ALL_LOST = -100  # a shift that leaves nothing of a count above the grid, and yet does not make it zero
 AMPLE_SUM_BITS = 40  # no sum wraps
 PAIR_BITS, QUAD_BITS = 22, 11  # kept by the first stage, below a product's exponent and below its last bit
 QUAD_OFFSETS = {E8M0: (-234, 11), E4M3: (10, 21)}  # by scale format: added before the first stage, taken off after it
@@ -204,30 +205,41 @@ class WrappingSum(FloatFamily):
     def vector_step(self, step: Step) -> Vector:
         c = self.c_reading.value(step.c).to(step.real)
         c_exponent = where(c == 0, DEAD, step.c_exponent(F32, step.c))
-        if self.packing == "single":
-            values, exponents = [step.product(k) for k in step.ks], [step.top_exponent(step.ks)]
-        else:
-            stage = self._vector_pair if self.packing == "pair" else self._vector_quad
-            merged = [stage(step, start) for start in step.ks[:: self.stage_size]]
-            values, exponents = [value for value, _ in merged], [exponent for _, exponent in merged]
-        grid = maximum(*exponents, c_exponent, self.floor) - self.fraction_bits
-        scale = floats.power(-grid, step.real)
-        terms = [value * scale for value in (*values, c)]
-        kept = [floats.whole(term, "toward_zero") for term in terms]
-        total = floats.total(kept)
+        grid, terms = self._vector_aligned(step, maximum(c_exponent, self.floor))
+        terms.append(c * floats.power(-grid, step.real))
+        kept = [floats.whole(term, "toward_zero") if step.ordinary else term.rounded("toward_zero") for term in terms]
+        total = floats.total([part.to(kept[-1].kind) for part in kept])
         if step.ordinary:
             total = (total << (32 - self.sum_bits)) >> (32 - self.sum_bits)
         else:  # the same wrap, in f64
             total = total - (total * 2.0**-self.sum_bits + 0.5).rounded("down") * 2.0**self.sum_bits
-        pushed = self._vector_sticky(step, terms, kept, total)
+        pushed = self._vector_sticky(terms, kept, total)
         if step.ordinary:
             # Half a unit more, away from zero, breaks a tie and changes no other rounding.
             doubled = total + total
             doubled = where(pushed & (abs(total) >= 1 << 24), where(total < 0, doubled - 1, doubled + 1), doubled)
             return (doubled.to("f32") * floats.power(grid - 1, "f32")).bits
         bits = self._vector_rounded(total * floats.power(grid, "f64"), pushed, term_signs(step, step.ks, c))
-        plain = floats.total([*map(step.product, step.ks), c])  # not finite only if a term is not
+        plain = self._vector_plain_sum(step) + c  # not finite only if a term is not
         return where(plain.is_nan, self.nan_bits, where(plain.is_finite, bits, plain.to("f32").bits))
+
+    def _vector_aligned(self, step: Step, least_top: Vector) -> tuple[Vector, list[Vector]]:
+        """The grid, and the products or what the first stage makes of them, in its units."""
+        if self.packing == "single":
+            grid = maximum(step.top_exponent(step.ks), least_top) - self.fraction_bits
+            scale = floats.power(-grid, step.real)
+            return grid, [step.product(k) * scale for k in step.ks]
+        # A stage gives a count of 2**(exponent - PAIR_BITS), which an f32 holds exactly.
+        stage = self._vector_pair if self.packing == "pair" else self._vector_quad
+        merged = [stage(step, start) for start in step.ks[:: self.stage_size]]
+        grid = maximum(*(exponent for _, exponent in merged), least_top) - self.fraction_bits
+        shifts = [maximum(exponent - (grid + PAIR_BITS), ALL_LOST) for _, exponent in merged]
+        return grid, [count.to("f32") * floats.power(by, "f32") for (count, _), by in zip(merged, shifts, strict=True)]
+
+    def _vector_plain_sum(self, step: Step) -> Vector:
+        if self.packing == "single":
+            return floats.total([step.product(k) for k in step.ks])
+        return floats.total([a * b for a, b in map(step.factors, step.ks)]).to("f64")  # too small to overflow an f32
 
     def _vector_rounded(self, total: Vector, pushed: Vector, signs: Iterable[Vector]) -> Vector:
         result = floats.to_precision(total, F32.fraction_bits, self.rounding, self.least_rounded)
@@ -239,13 +251,13 @@ class WrappingSum(FloatFamily):
             result = floats.flush(result, 2.0**F32.min_exponent)
         return self.vector_conform(F32, result.to("f32").bits, total, signs)
 
-    def _vector_sticky(self, step: Step, terms: list[Vector], kept: list[Vector], total: Vector) -> Vector:
+    def _vector_sticky(self, terms: list[Vector], kept: list[Vector], total: Vector) -> Vector:
         """Where a term lost bits that push a tie away from zero."""
         pushed = total != total  # nowhere, unless a special value decides anyway
         if self.sticky == "none":
             return pushed
         for term, part in zip(terms, kept, strict=True):
-            cut = term != part.to(step.real)
+            cut = term != part.to(term.kind)
             if self.sticky == "same_sign":
                 cut = cut & ~((term < 0) ^ (total < 0))
             pushed = pushed | cut
@@ -265,7 +277,7 @@ class WrappingSum(FloatFamily):
         if self.exponents_wrap:
             exponent = where(exponent < self.floor, exponent + EXPONENT_MODULUS, exponent)
         dead = (first == -second) & ((first == 0) | (first_exponent == second_exponent))
-        return halved.to("f64") * floats.power(exponent - PAIR_BITS, "f64"), where(dead, DEAD, exponent)
+        return halved, where(dead, DEAD, exponent)
 
     def _vector_quad(self, step: Step, start: int) -> tuple[Vector, Vector]:
         assert self.scales
@@ -285,8 +297,7 @@ class WrappingSum(FloatFamily):
         top = maximum(*exponents)
         aligned = (p * floats.power(exponent - top, "f32") for p, exponent in zip(products, exponents, strict=True))
         merged = floats.total([p.to("i32") for p in aligned])
-        value = merged.to("f64") * floats.power(top - restore - PAIR_BITS, "f64")
-        return value, where(merged == 0, DEAD, top - restore)
+        return merged, where(merged == 0, DEAD, top - restore)
 
 
 def _e4m3_fields(byte: Any) -> tuple[Any, Any]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from emu.arithmetic import floats
 from emu.arithmetic.family import Family
 from emu.arithmetic.loops.gpu_planes import PANEL, Planes, divide, numbers, panels
 from emu.arithmetic.loops.gpu_step import Shortcuts, ThreadStep
@@ -61,22 +62,26 @@ class _Outputs:
         rows = [(self.item * self.m + minimum(row + i, self.m - 1)) * self.n for i in range(self.tile.rows)]
         return [(rows[i] + minimum(column + j, self.n - 1)).value for i, j in self.tile.cells]
 
+    def _corner_anew(self) -> tuple[Vector, Vector]:
+        """Copies that the compiler cannot see through: else it would keep every address in a register all along."""
+        return self.emitter.opaque(self.row), self.emitter.opaque(self.column)
+
     def read(self, base: Vector, kind: Kind) -> Vector:
         places = self._places(self.row, self.column)
         return self.emitter.join([self.scalar.load(base.value, place, kind).value for place in places], kind)
 
     def of_lines(self, for_rows: Vector, for_columns: Vector) -> list[Vector]:
         """From two arrays of f32, each output's row's entry and its column's."""
-        rows = [minimum(self.row + i, self.m - 1).value for i, _ in self.tile.cells]
-        columns = [minimum(self.column + j, self.n - 1).value for _, j in self.tile.cells]
+        row, column = self._corner_anew()
+        rows = [minimum(row + i, self.m - 1).value for i, _ in self.tile.cells]
+        columns = [minimum(column + j, self.n - 1).value for _, j in self.tile.cells]
         return [
             self.emitter.join([self.scalar.load(base.value, place, "f32").value for place in places], "f32")
             for base, places in ((for_rows, rows), (for_columns, columns))
         ]
 
     def write(self, vector: Vector, base: Vector, wanted: Vector) -> None:
-        # Copies that the compiler cannot see through: else it would keep every address of `read` in a register.
-        row, column = map(self.emitter.opaque, (self.row, self.column))
+        row, column = self._corner_anew()
         lanes = zip(self._places(row, column), self.emitter.split(vector), self.emitter.split(wanted), strict=True)
         for (i, j), (place, value, lane) in zip(self.tile.cells, lanes, strict=True):
             with self.emitter.builder.if_then(
@@ -135,7 +140,7 @@ def multiplier(unit: Family, form: Form) -> Emit:
         def multiplied(c: Vector) -> Vector:
             if promotion is None:
                 return chained(c, k.like(0), k)
-            get, put = carried(c.view("f32"))
+            get, put = emitter.parked(c.view("f32"), k.like(0))
             with loop(builder, WORD(0), divide(k + every - 1, every)[0].value) as index:
                 number = Vector(k.emitter, index, "i64")
                 run = chained(c.like(0), number * every, minimum(number * every + every, k)).view("f32")
@@ -155,7 +160,7 @@ def multiplier(unit: Family, form: Form) -> Emit:
                 ]
                 unusual = (marks[0] | marks[1]) != 0
                 if promotion is None:
-                    unusual = unusual | is_unusual(c.view("f32"), ORDINARY_ACCUMULATORS)
+                    unusual = unusual | is_unusual(floats.decode(unit.accumulator, c), ORDINARY_ACCUMULATORS)
                 declines = emitter.any(unusual)
                 result = multiplied(c)  # even if it is of no use, since a warp's threads work together
                 with builder.if_else(declines) as (decline, accept):

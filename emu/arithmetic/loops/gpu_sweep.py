@@ -92,7 +92,7 @@ def _decode(
 
 def _extra_planes(unit: Family, capability: tuple[int, int]) -> tuple[str, ...]:
     """Those of the short sum, for a dense unit that can use it on the ordinary route. See gpu_step.py."""
-    if type(unit) is not TruncatingSum or not unit.alignment == unit.rounding == "toward_zero" or unit.depth % 8:
+    if type(unit) is not TruncatingSum or not unit.only_truncates or unit.depth % 8:
         return ()
     largest_sum = (unit.depth + 1) << (unit.fraction_bits + 2)
     if largest_sum > F32.quiet_bit:  # half of what a fraction holds

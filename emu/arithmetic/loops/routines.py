@@ -11,6 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
+from emu.arithmetic import floats
 from emu.arithmetic.family import Family
 from emu.arithmetic.reading import Reading
 from emu.arithmetic.step import ORDINARY_ACCUMULATORS, ORDINARY_INPUTS, Step
@@ -73,13 +74,34 @@ def _prefetch(builder: ir.IRBuilder, base: ir.Value, offset: ir.Value, size: int
     builder.call(function, [address, flag(0), flag(2), flag(1)])  # for reading, soon, as data
 
 
-def _value(reading: Reading, stored: Vector) -> Vector:
-    if reading.format == F16 and has_feature("f16c"):  # one instruction in place of a dozen
-        emitter = stored.emitter
-        halves = ir.HalfType() if emitter.lanes == 1 else ir.VectorType(ir.HalfType(), emitter.lanes)
-        widened = emitter.builder.fpext(emitter.builder.bitcast(stored.value, halves), emitter.type("f32"))
-        return reading.adjusted(Vector(emitter, widened, "f32"))
-    return reading.value(stored.to(wide_kinds(reading.format)[0], unsigned=True))
+def _converts(format: Format) -> bool:
+    """Whether the processor takes it to and from f32 in one instruction, in place of a dozen."""
+    return format == F16 and has_feature("f16c")
+
+
+def _halves(emitter: Emitter) -> ir.Type:
+    return ir.HalfType() if emitter.lanes == 1 else ir.VectorType(ir.HalfType(), emitter.lanes)
+
+
+def _decoded(format: Format, bits: Vector) -> Vector:
+    if not _converts(format):
+        return floats.decode(format, bits)
+    emitter, builder = bits.emitter, bits.emitter.builder
+    halves = builder.bitcast(bits.to("i16").value, _halves(emitter))
+    return Vector(emitter, builder.fpext(halves, emitter.type("f32")), "f32")
+
+
+class _ProcessorStep(Step):
+    def decode(self, format: Format, bits: Vector) -> Vector:
+        return _decoded(format, bits)
+
+    def encode(self, format: Format, x: Vector) -> Vector:
+        if not _converts(format) or x.kind != "f32":
+            return super().encode(format, x)
+        halves = x.emitter.builder.fptrunc(x.value, _halves(x.emitter))
+        return Vector(x.emitter, x.emitter.builder.bitcast(halves, x.emitter.type("i16")), "i16").to(
+            "i32", unsigned=True
+        )
 
 
 def decoder(reading: Reading) -> int:
@@ -88,7 +110,8 @@ def decoder(reading: Reading) -> int:
     It decodes `runs` runs of `length` elements into two planes, and prefetches what follows each.
     Strides count elements.
     """
-    is_narrow = reading.format.exponent_bits <= 5  # every finite value is ordinary
+    format = reading.format
+    is_narrow = format.exponent_bits <= 5  # every finite value is ordinary
 
     def emit(builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> ir.Value:
         source, runs, length, source_stride, values, exponents, stride = arguments[:7]
@@ -103,8 +126,9 @@ def decoder(reading: Reading) -> int:
             for emitter, (start, stop), (get, put) in zip(emitters, pairwise([WORD(0), *ends]), flags, strict=True):
                 with loop(builder, start, stop, emitter.lanes) as at:
                     origin = builder.add(builder.mul(run, source_stride), at)
-                    _prefetch(builder, source, builder.add(origin, length), reading.format.dtype.itemsize)
-                    value = _value(reading, emitter.load(source, origin, bits_kind(reading.format)))
+                    _prefetch(builder, source, builder.add(origin, length), format.dtype.itemsize)
+                    stored = emitter.load(source, origin, bits_kind(format)).to(wide_kinds(format)[0], unsigned=True)
+                    value = reading.adjusted(_decoded(format, stored))
                     place = builder.add(builder.mul(run, stride), at)
                     emitter.store(value, values, place)
                     if value.kind == "f32":
@@ -176,7 +200,7 @@ def tile(unit: Family, columns: int, ordinary: bool, sparsity: tuple[int, int] |
         if ordinary:
             get, put = carried(emitter.constant(0, "i32"))
             with loop(builder, WORD(0), rows) as row:
-                accumulators = emitter.load(d, builder.mul(row, d_stride), real)
+                accumulators = _decoded(unit.accumulator, emitter.load(d, builder.mul(row, d_stride), bits))
                 put(get() | is_unusual(accumulators, ORDINARY_ACCUMULATORS).to("i32"))
             with builder.if_then(emitter.any(get() != 0), likely=False):
                 builder.ret(WORD(0))
@@ -195,7 +219,7 @@ def tile(unit: Family, columns: int, ordinary: bool, sparsity: tuple[int, int] |
                         b_row = builder.add(group, index.value)
                     return emitter.load(b_planes[plane], builder.mul(b_row, WORD(columns)), kinds[plane])
 
-                put(unit.vector_step(Step(load, get(), unit.depth, ordinary)))
+                put(unit.vector_step(_ProcessorStep(load, get(), unit.depth, ordinary)))
             emitter.store(get(), d, builder.mul(row, d_stride))
         return WORD(1)
 
