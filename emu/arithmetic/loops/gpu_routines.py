@@ -90,7 +90,7 @@ class _Outputs:
                 self.scalar.store(Vector(self.scalar, value, vector.kind), base.value, place)
 
 
-class Form(NamedTuple):
+class KernelForm(NamedTuple):
     """With the unit, all that decides a kernel's code."""
 
     tile: Tile  # a sparse one has one row
@@ -110,7 +110,7 @@ def evaluated(formula: Formula, named: dict[str, Vector]) -> Vector:
     return x * scale if addend is None else fma(x, scale, addend)
 
 
-def multiplier(unit: Family, form: Form) -> Emit:
+def multiplier(unit: Family, form: KernelForm) -> Emit:
     """(A's buffer, B's, their flags, D, batch, M, N, K, declined or 0, k in a run, scales).
 
     The ordinary route marks in `declined`, one byte for each output and then one for all, what it left to the general.

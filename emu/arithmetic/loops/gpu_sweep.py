@@ -13,7 +13,7 @@ from emu.arithmetic.factors import Factors
 from emu.arithmetic.families.truncating import TruncatingSum
 from emu.arithmetic.family import Family
 from emu.arithmetic.loops.gpu_planes import OFFSETS, PANEL, POWER_EXPONENTS, decoder, plane_size
-from emu.arithmetic.loops.gpu_routines import Form, Formula, Tile, fused_multiply_add, multiplier
+from emu.arithmetic.loops.gpu_routines import Formula, KernelForm, Tile, fused_multiply_add, multiplier
 from emu.arithmetic.loops.gpu_step import MMA_DEPTH, MOST_POWERS, Shortcuts
 from emu.arithmetic.loops.routines import described, without_input_formats
 from emu.arithmetic.reading import Reading
@@ -145,7 +145,7 @@ def accumulate(
         def launch(ordinary: bool, marks: int) -> None:
             tile = _tile(ordinary, is_sparse=sparsity is not None, has_short_sum=bool(extras))
             shortcuts = Shortcuts(packs_halves=capability >= (9, 0), extras=extras if ordinary else ())
-            form = Form(tile, ordinary, sparsity, shortcuts, formula)
+            form = KernelForm(tile, ordinary, sparsity, shortcuts, formula)
             arguments = (a_buffer, b_buffer, flags, d, batch, m, n, k, marks, every, scales)
             gpu.launch(f"{description} {form}", multiplier(bare, form), tile.threads(batch, m, n), *arguments)
 
