@@ -27,6 +27,7 @@ class LaunchFinding(NamedTuple):
     cluster: int
     is_warning: bool = False
     needs_proof: bool = False  # a warning that becomes a fault if it turns out to change the results
+    caveat: str = ""
 
     def is_looked_for(self, job: Job) -> bool:
         return job.check or self.fault.kind in ALWAYS_CHECKED

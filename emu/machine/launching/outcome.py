@@ -53,6 +53,7 @@ def launched(job: Job, progress: Progress | None) -> KernelRun:
     ignored = (f"A fault of the kind {each.fault.kind} was ignored." for each in findings if not each.is_warning)
     kinds = {kind for worker in attempt.workers for _, kind in worker.findings}
     caveats = [*(each.caveat for each in remarks), *ignored, *(CAVEATS_OF_WARNINGS.get(kind) for kind in sorted(kinds))]
+    caveats += [each.caveat for each in findings]
     if not job.check:
         caveats.append(NOT_CHECKED)
     return KernelRun(

@@ -67,6 +67,13 @@ OF_TWO_ACCESSES = {
         is_warning=True,
     ),
 }
+# From 3.9, every lane stores Triton's partial sum. With a fused multiply-add in it, the lanes round it differently.
+LANES_OF_A_REDUCTION = Wording(
+    "race",
+    "{place} is given different values by the lanes of one store of Triton's own, as when a sum of products is fused.",
+    is_warning=True,
+)
+LANES_DISAGREE = "Lanes store different values to one place in shared memory, and a GPU may keep any of them."
 # Those that concern a register. `other` is the site of the product.
 OF_REGISTERS = {
     state.PENDING_RESULT: Wording(
@@ -184,6 +191,8 @@ class Reporter:
             who, cure = "workgroup", "Give each workgroup its own, or use atomics."
         elif theirs.waves == mine.waves and node["agent"] % state.AGENTS_PER_WAVE == 0:
             who, cure = "lane", "Let only one lane store there."
+        if who == "lane" and both_wrote and place.memory == "shared" and _is_tritons_own_store(theirs, mine):
+            return self._worded(LANES_OF_A_REDUCTION, (theirs, mine), place)._replace(caveat=LANES_DISAGREE)
         conflict = (
             f"given different values by two {who}s" if both_wrote else f"written by one {who} and read by another"
         )
@@ -281,3 +290,8 @@ class Reporter:
         bounds = f"whose allocation covers bytes {first} to {first + allocation.size - 1}"
         bounds = bounds if first else f"which has {allocation.size} bytes"
         return _Whereabouts(view.name, byte // view.itemsize, words, bounds if allocation.size else "which is empty")
+
+
+def _is_tritons_own_store(first: WaveEvent, second: WaveEvent) -> bool:
+    """Whether both are one instruction from Python, where only the compiler places values in shared memory."""
+    return first.lines == second.lines and first.lines[0].file.endswith(".py")
