@@ -33,6 +33,7 @@ _CPU = re.compile(r'"target-cpu"="([^"]+)"')
 _TRIPLE = re.compile(r'"amdgpu(\d+)\.(\w\w)-')  # amdgpu9.42 is gfx942
 _FLUSHES = re.compile(r'"denormal-fp-math-f32"="preserve-sign|denormal_fpenv\([^)]*float: preservesign')
 _MOST_THREADS = re.compile(r'"amdgpu-flat-work-group-size"="\d+, ?([1-9]\d{0,5})"')
+_OLD_CODE_OBJECT = re.compile(r'_code_object_version", i32 [234]00')
 _REQUIRED_BLOCK = re.compile(r"!reqd_work_group_size (!\d+)")
 
 
@@ -44,6 +45,8 @@ def lower(text: str, target: Target | None, entry: str | None, fuse: bool | None
     target = _target(module, attributes, target)
     lanes = 64 if "+wavefrontsize64" in attributes else target.wave_sizes[0]
     kernel, modes = module.function(kernels[name]), _modes(module, attributes, reached, fuse)
+    if "@llvm.amdgcn.implicitarg.ptr" in reached and _OLD_CODE_OBJECT.search(text):
+        raise Error("The LLVM IR has the hidden arguments of an old code object. Compile with -mcode-object-version=5.")
     plan = MemoryPlan(module, kernel, reached)
     c = IrContext(target, lanes, modes, plan)
     InlinedFunction(c, module, DebugLines(module), [kernel.name], ()).lower(_arguments(c, kernel), c.end)
@@ -90,7 +93,8 @@ def _target(module: IrModule, attributes: str, given: Target | None) -> Target:
 
 def _modes(module: IrModule, attributes: str, reached: list[str], fuse: bool | None) -> KernelModes:
     is_triton = '"LLVMDialectModule"' in module.definition("source_filename")
-    functions = [module.function(name) for name in reached if name in module.bodies and ".lds" in " ".join(reached)]
+    has_copies = any(name.startswith("@llvm.") and ".lds" in name for name in reached)
+    functions = [module.function(name) for name in reached if has_copies and name in module.bodies]
     return KernelModes(
         is_triton=is_triton,
         fuses_all=is_triton if fuse is None else fuse,

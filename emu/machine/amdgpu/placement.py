@@ -54,6 +54,8 @@ class MemoryPlan:
             self.static_shared = self.addresses[name] + size
         elif variable.space not in (types.FLAT, types.GLOBAL, types.CONSTANT):
             raise refusal(variable.line, f"{name} is in address space {variable.space}, which holds no variables.")
+        elif variable.is_external:
+            raise refusal(variable.line, f"{name} is declared but not defined. Link the module that defines it.")
         elif variable.is_private_constant:
             offset = round_up(self.constant_bytes, variable.align)
             self.addresses[name], self.constant_bytes = codes.CONSTANT_WINDOW + offset, offset + size

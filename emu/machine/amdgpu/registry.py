@@ -67,6 +67,8 @@ def elementwise(*names: str, kind: str) -> Callable[[Function], Function]:
 
 @lru_cache(maxsize=4096)
 def handler_for(name: str) -> Handler | None:
+    if name.startswith("@") and not name.startswith(("@llvm.", "@__")):
+        return None  # a user's function may be called add or load
     stem = name = name.removeprefix("@")[:LONGEST_NAME]
     while stem not in _HANDLERS and (overload := _OVERLOAD.search(stem)):
         stem = stem[: overload.start()]

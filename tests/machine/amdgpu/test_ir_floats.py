@@ -46,6 +46,8 @@ def test_exact_operations(type):
     assert Evaluated(f"%r = fcmp ule {type} %a, %b", "i1", (type, a), (type, b)).integers == (~(x > y)).tolist()
     away = np.trunc(x) + np.copysign(abs(x - np.trunc(x)) >= 0.5, x)
     assert_same(called("round", type, (type, a)), away.astype(a.dtype))
+    fits = abs(x) < 2**30
+    assert (called("lround", "i32", (type, a)).array(np.int32)[fits] == away[fits]).all()
 
 
 @pytest.mark.parametrize("type", TYPES)

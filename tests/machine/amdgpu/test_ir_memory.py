@@ -81,6 +81,7 @@ def test_composable_kernels_store_under_a_mask():
         (", !alias.scope !0", "call void @llvm.amdgcn.s.waitcnt(i32 3954)", {"pending"}),  # vmcnt(2)
         (", !alias.scope !0", "call void @llvm.amdgcn.s.waitcnt(i32 3953)", set()),
         (", !alias.scope !0", 'call void asm sideeffect "s_waitcnt vmcnt($0) lgkmcnt(0)", "n"(i32 1)', set()),
+        (", !alias.scope !0", 'call void asm sideeffect "s_waitcnt 0xF71", ""()', set()),
         ("", "", set()),  # the back end waits by itself
     ],
 )
@@ -89,6 +90,7 @@ def test_a_load_to_lds_is_pending_until_vmcnt_covers_it(scopes, wait, expected):
     copy = f"call void @llvm.amdgcn.raw.ptr.buffer.load.lds({arguments})"
     body = f"""{resource(8)}
         %offset = mul i32 %tid, 4
+        {copy.format("inttoptr (i32 2147483647 to ptr addrspace(3))")}{scopes}
         {copy.format("@lds")}{scopes}
         {copy.format("getelementptr (i32, ptr addrspace(3) @lds, i32 64)")}{scopes}
         {wait}

@@ -34,7 +34,7 @@ def test_phis_change_together_and_outlive_a_loop_that_lanes_leave_at_different_t
 
 
 def test_calls_switches_and_arguments_by_value():
-    before = """define internal i32 @pick(i32, ptr addrspace(5) byval(i32) %1) {
+    before = """define internal i32 @select(i32, ptr addrspace(5) byval(i32) %1) {
         %3 = load i32, ptr addrspace(5) %1
         store i32 0, ptr addrspace(5) %1
         switch i32 %0, label %5 [
@@ -49,8 +49,8 @@ def test_calls_switches_and_arguments_by_value():
         }"""
     body = """%slot = alloca i32, addrspace(5)
         store i32 50, ptr addrspace(5) %slot
-        %first = call i32 @pick(i32 %tid, ptr addrspace(5) byval(i32) %slot)
-        %second = tail call fastcc noundef range(i32 0, 99) i32 @pick(i32 noundef 1, ptr addrspace(5) %slot) #0
+        %first = call i32 @select(i32 %tid, ptr addrspace(5) byval(i32) %slot)
+        %second = tail call fastcc noundef range(i32 0, 99) i32 @select(i32 noundef 1, ptr addrspace(5) %slot) #0
         %r = add i32 %first, %second
         store i32 %r, ptr addrspace(1) %own"""
     assert words(body, before=before, block=4) == [57, 100, 57, 100]
@@ -85,6 +85,14 @@ def test_a_failed_triton_assertion_is_a_trap_with_its_message():
 def test_what_we_lack_is_refused_by_name_and_line(line, message):
     with pytest.raises(emu.Error, match=f"^LLVM IR line 6: .*{re.escape(message)}"):
         machine.load(module(line, ""), "gfx942")
+
+
+def test_a_variable_from_another_module_and_an_old_code_object_are_refused():
+    with pytest.raises(emu.Error, match="line 1: @x is declared but not defined"):
+        launch(module("%r = load i8, ptr addrspace(4) @x", "", "@x = external addrspace(4) constant i8"))
+    old = '!0 = !{i32 1, !"amdhsa_code_object_version", i32 400}'
+    with pytest.raises(emu.Error, match="-mcode-object-version=5"):
+        launch(module("%r = call ptr addrspace(4) @llvm.amdgcn.implicitarg.ptr()", "", old))
 
 
 def test_the_target_comes_from_the_text_if_it_is_there():

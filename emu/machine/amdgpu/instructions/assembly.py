@@ -15,6 +15,7 @@ _COMMENT = re.compile(r"(;|//).*")
 _ONLY_TIME = re.compile(
     r"s_(nop|sleep|setprio|wait_\w+|waitcnt_\w+|delay_alu|icache_inv|dcache_\w+)|buffer_(wb|inv)\w*"
 )
+_NUMBER = re.compile(r"0|[1-9]\d{0,4}|0x[0-9a-fA-F]{1,4}")
 _VMCNT = re.compile(r"vmcnt\s*\(\s*(\$?)\{?(\d{1,4})")
 # Composable Kernel's store under a mask.
 _MASKED_STORE = re.compile(
@@ -47,8 +48,8 @@ def inline_assembly(c: IrContext, op: IrInstruction, *operands: Typed) -> Value:
 def _statement(c: IrContext, statement: str, numbered: list[Typed | None]) -> None:
     name, _, rest = statement.partition(" ")
     if name == "s_waitcnt":
-        if rest.isdecimal() and len(rest) < 6:
-            synchronisation.wait_for_counters(c, c.op, Typed(types.I32, int(rest)))
+        if _NUMBER.fullmatch(rest):
+            synchronisation.wait_for_counters(c, c.op, Typed(types.I32, int(rest, 0)))
         elif found := _VMCNT.search(rest):
             operand = dict(enumerate(numbered)).get(int(found[2])) if found[1] else Typed(types.I32, int(found[2]))
             if operand is None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from emu.formats import F32, F64, FORMATS
 from emu.machine.amdgpu.context import IrContext
-from emu.machine.amdgpu.instructions.floats import OVERFLOW_MODE, float_constant, flushed, format_of
+from emu.machine.amdgpu.instructions.floats import OVERFLOW_MODE, float_constant, flushed, format_of, round_ties_away
 from emu.machine.amdgpu.instructions.integers import resized
 from emu.machine.amdgpu.registry import elementwise, lowers, stem_of
 from emu.machine.amdgpu.text.syntax import IrInstruction, Typed
@@ -114,6 +114,13 @@ def to_integer(c: IrContext, op: IrInstruction, x: int) -> int:
     bits = kept if op.is_call else max(kept, WORD)
     result = c.compute(f"integer_from_f64.{sign}", converted(c, format_of(op), "f64", x), ZERO, bits=bits)
     return result if bits == kept else c.field(result, 0, kept)
+
+
+@elementwise("llvm.lrint", "llvm.llrint", "llvm.lround", "llvm.llround", kind="float")
+def to_nearest_integer(c: IrContext, op: IrInstruction, x: int) -> int:
+    format = format_of(op)
+    whole = round_ties_away(c, op, x) if "round" in op.name else c.compute(f"round_to_integer.{format}", x)
+    return c.compute("integer_from_f64.signed", converted(c, format, "f64", whole), ZERO, bits=op.type.scalar.bits)
 
 
 @elementwise("llvm.ldexp", "llvm.amdgcn.ldexp", kind="float")

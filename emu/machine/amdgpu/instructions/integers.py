@@ -248,6 +248,11 @@ def multiply_24(c: IrContext, op: IrInstruction, a: int, b: int) -> int:
     return c.field(c.compute(f"multiply_wide.{sign}", a, b, bits=24), 0, op.type.scalar.bits)
 
 
+@elementwise("llvm.amdgcn.bitop3", kind="integer")
+def truth_table(c: IrContext, op: IrInstruction, a: int, b: int, third: int, table: int) -> int:
+    return c.field(c.compute("truth_table", a, b, third, table), 0, _bits(op))
+
+
 def _picked_byte(c: IrContext, both: int, selector: int) -> int:
     """0 to 7 are bytes; 8 to 11 the signs of bytes 1, 3, 5 and 7; 12 is zero; and the rest are 255."""
     byte = c.compute("unpack", both, c.compute("multiply", selector, c.constant(8)), bits=8)

@@ -104,6 +104,7 @@ def clock(c: IrContext, op: IrInstruction, message: Typed | None = None) -> Valu
 
 @lowers("llvm.assume", "llvm.lifetime.*", "llvm.dbg.*", "llvm.experimental.noalias.scope.decl", "llvm.donothing")
 @lowers("llvm.sideeffect", "llvm.fake.use", "llvm.invariant.*", "llvm.amdgcn.unreachable", "llvm.debugtrap")
+@lowers("llvm.is.constant", "llvm.stacksave", "llvm.stackrestore")
 def hint(c: IrContext, op: IrInstruction, *operands: Typed) -> Value:
     return [literal(0, width) for width in op.type.widths]
 

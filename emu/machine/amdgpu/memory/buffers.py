@@ -25,6 +25,7 @@ from emu.machine.bytecode.codes import ZERO
 from emu.machine.bytecode.kernel import WaveView
 
 MASKED = 1 << 31  # the offset that Triton gives a lane that is masked off
+MASKED_LDS = MASKED - 1  # and the address that it gives a wave whose load to LDS is to be dropped
 IS_VOLATILE = 1 << 31  # among the cache bits
 UPDATES = {
     **{name: name for name in ("add", "sub", "and", "or", "xor", "umin", "umax", "fadd", "fmin", "fmax")},
@@ -119,7 +120,8 @@ def _copy_to_lds(c: IrContext, source: MemoryPlace, lds: Typed, size: Typed, off
                 length = c.compute(
                     "maximum.unsigned", length, c.compute("multiply", is_in_range(c, source, end), c.constant(end))
                 )
-    c.code.emit(codes.COPY, reads=(address, source.register, length), space=source.space, size=max(count, DWORD))
+    with c.code.where(c.compute("unequal", c.read(lds), c.constant(MASKED_LDS))):
+        c.code.emit(codes.COPY, reads=(address, source.register, length), space=source.space, size=max(count, DWORD))
     if not c.modes.marks_copies:  # then each is a group of its own, for s_waitcnt to count
         c.code.emit(codes.COMMIT, immediate=codes.COPIES)
 

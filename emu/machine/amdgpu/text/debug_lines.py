@@ -8,6 +8,7 @@ from emu.machine.amdgpu.text.module import IrModule
 from emu.machine.amdgpu.text.operands import unquoted
 
 _FIELD = re.compile(r'\b(line|scope|inlinedAt|file|name|filename|directory): ("[^"]*"|!?\d{1,9})')
+_TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)(?<!operator)<.*")  # which can run to pages
 DEEPEST = 200  # of scopes or of inlining, so that records which go round in a circle come to an end
 
 
@@ -45,5 +46,5 @@ class DebugLines:
                     break
                 function = self._node(function).get("scope", "")
             path = PurePosixPath(self._text(file, "directory"), self._text(file, "filename"))
-            self._scopes[scope] = str(path), self._text(function, "name")
+            self._scopes[scope] = str(path), _TEMPLATE_ARGUMENTS.sub("", self._text(function, "name"))
         return self._scopes[scope]

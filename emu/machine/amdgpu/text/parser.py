@@ -190,10 +190,10 @@ class LineParser(OperandReader):
         result = self.type()
         self.take()
         self.expect("(")
-        parameters: list[IrParameter] = []
+        parameters, numbered = [], 0
         for _ in self.items(")"):
-            numbered = sum(each.name[1:].isdecimal() for each in parameters)
             parameters.append(self._parameter(f"%{numbered}"))
+            numbered += parameters[-1].name[1:].isdecimal()
         return result, parameters
 
     def _parameter(self, name: str) -> IrParameter:
