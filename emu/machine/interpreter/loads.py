@@ -8,7 +8,7 @@ from emu.machine.bytecode import codes
 from emu.machine.interpreter import state
 from emu.machine.interpreter.clocks import act_as_wave, tick
 from emu.machine.interpreter.lanes import destination, first_lane, run_body, source
-from emu.machine.interpreter.memory import list_addresses, reach
+from emu.machine.interpreter.memory import list_addresses, log_banks, reach
 
 
 @inlined
@@ -79,6 +79,8 @@ def atomic(m: Record, wave: Record, step: Record, mask: int) -> bool:
     if m.checker:
         tick(m, wave)
     act_as_wave(m, wave)
+    if m.bank_log:
+        log_banks(m, _list_addresses(m, wave, step, mask), size)
     while mask:
         together = _apart(wave.registers + int32s(step.reads)[0], mask)
         mask ^= together

@@ -164,7 +164,7 @@ def _admit(m: Record, region: Record, kind: int, address: int, lane: int) -> boo
 
 
 @subroutine
-def _log_banks(m: Record, count: int, size: int) -> None:
+def log_banks(m: Record, count: int, size: int) -> None:
     row = int32s(m.bank_log + 4 * (state.BANK_LOG_HEAD + m.lanes) * m.bank_log_count)
     row[0], row[1] = step_at(m.step, 0).site, size
     for lane in range(m.lanes):
@@ -190,8 +190,8 @@ def access(machine: int, count: int, size: int, align: int, kind: int, data: int
     m = machine_at(machine, 0)
     if m.checker:
         checker_at(m.checker, 0).serial += 1
-    if m.bank_log and kind != state.POKE and codes.LOAD <= step_at(m.step, 0).op <= codes.COPY:
-        _log_banks(m, count, size)
+    if m.bank_log and kind not in (state.POKE, state.UPDATE) and codes.LOAD <= step_at(m.step, 0).op <= codes.COPY:
+        log_banks(m, count, size)
     addresses = int64s(m.addresses)
     lowest = highest = any_bits = addresses[0]
     for at in range(count):

@@ -5,15 +5,21 @@ import numpy as np
 from emu.machine.launching.bank_conflicts import passes_in_groups
 
 BANKS, BANK_BYTES, LANES = 32, 4, 32
+ROW_BYTES = BANKS * BANK_BYTES
 
 
 def bank_passes(offsets: np.ndarray, size: int, opcode: str) -> tuple[np.ndarray, np.ndarray]:
     """A BankRule. Lanes go in groups of 128 bytes, and a group takes a pass for each word of its busiest bank."""
     if opcode.startswith("ldmatrix"):  # a row takes up 16 bytes, padding and all
         size = 16
+    name, *modifiers = opcode.split(".")
+    if name in ("atom", "red", "cp"):  # these serve lanes one by one, even those that name the same word
+        offsets = np.where(offsets < 0, -1, offsets % ROW_BYTES + np.arange(LANES) * ROW_BYTES)
     group_count = max(1, size // BANK_BYTES)
     passes, least = _in_groups(offsets, size, group_count)
-    if group_count > 1 and opcode.partition(".")[0] == "ld":
+    if "cg" in modifiers and name == "cp":  # it bypasses the pipe in which passes are counted
+        return least, least
+    if group_count > 1 and name == "ld":
         # A load whose lanes pair up on their addresses takes twice as many lanes at a time.
         pairs_up = _pair_up(offsets, 1) | _pair_up(offsets, 2)
         merged_passes, merged_least = _in_groups(offsets, size, group_count // 2)

@@ -3,7 +3,6 @@
 A register holds its value in its low bits, and zeros above them.
 """
 
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from emu.machine.bytecode import codes
 from emu.machine.bytecode.builder import BasicBlock, Builder
 from emu.machine.ptx.data_flow import DataFlow
 from emu.machine.ptx.form import Opcode
+from emu.machine.ptx.fusion import Fusion
 from emu.machine.ptx.placement import VariablePlaces
 from emu.machine.ptx.special_registers import special_register
 from emu.machine.ptx.syntax import (
@@ -26,6 +26,7 @@ from emu.machine.ptx.syntax import (
     PtxRegister,
     PtxVariable,
     Statement,
+    literal_bits,
 )
 from emu.target import Target
 
@@ -40,31 +41,13 @@ WINDOWS = {
     codes.CONSTANT: codes.CONSTANT_WINDOW,
 }
 FIRST_FUNCTION = 1 << 30  # added to a step's number in a function pointer, so that null is no function
-_PACKINGS = {32: "<f", 64: "<d"}
-
-
-def literal_bits(literal: int | FloatLiteral, type: str) -> int | None:
-    """A number as an operand of this type, or None if it cannot be one."""
-    width = TYPE_BITS[type]
-    if isinstance(literal, int):
-        if type == "pred":
-            return int(literal != 0)
-        return None if type in ("f32", "f64") and literal else literal % (1 << width)
-    if literal.width == width:
-        return literal.bits
-    if type not in ("f32", "f64"):
-        return None
-    (value,) = struct.unpack(_PACKINGS[literal.width], literal.bits.to_bytes(literal.width // 8, "little"))
-    try:
-        return int.from_bytes(struct.pack(_PACKINGS[width], value), "little")
-    except OverflowError:
-        return None
 
 
 class PtxContext:
     form: Opcode  # of the instruction under way
     function: PtxFunction
     flow: DataFlow
+    fusion: Fusion
 
     def __init__(self, target: Target, placement: VariablePlaces) -> None:
         self.target, self.placement = target, placement

@@ -11,6 +11,7 @@ SIGNED, UNSIGNED = ("s16", "s32", "s64"), ("u16", "u32", "u64")
 INTEGERS = (*SIGNED, *UNSIGNED)
 HALVES = ("f16", "f16x2", "bf16", "bf16x2")
 FLOATS = ("f32", "f64", "f32x2", *HALVES)
+ONES = {"f16": 0x3C00, "bf16": 0x3F80, "f32": 0x3F800000, "f64": 0x3FF0000000000000}
 ROUNDINGS = {"rn": "nearest_even", "rm": "down", "rp": "up", "rz": "toward_zero"}
 
 

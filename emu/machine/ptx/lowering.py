@@ -16,9 +16,10 @@ from emu.machine.bytecode.assembler import assemble
 from emu.machine.bytecode.kernel import CodeSite, KernelParameter, Limits, LoweredKernel, Variable, chosen_kernel
 from emu.machine.cpp_names import plain_name
 from emu.machine.ptx.banks import bank_passes
-from emu.machine.ptx.context import FIRST_FUNCTION, LANES, WINDOWS, PtxContext, literal_bits
+from emu.machine.ptx.context import FIRST_FUNCTION, LANES, WINDOWS, PtxContext
 from emu.machine.ptx.data_flow import DataFlow
 from emu.machine.ptx.form import Lowerer, Opcode, lowerer_for
+from emu.machine.ptx.fusion import Fusion
 from emu.machine.ptx.idioms.back_off import stop_needless_clocks
 from emu.machine.ptx.idioms.meetings import meetings_in
 from emu.machine.ptx.instructions import calls
@@ -37,6 +38,7 @@ from emu.machine.ptx.syntax import (
     PtxVariable,
     Statement,
     leaves,
+    literal_bits,
     refusal,
 )
 from emu.target import Target
@@ -112,7 +114,8 @@ class _FunctionLowering:
         context, function = self.context, self.function
         stop_needless_clocks(function)
         meetings = meetings_in(context, function)
-        context.function, context.flow = function, DataFlow(function, fuse)
+        context.function, context.flow = function, DataFlow(function)
+        context.fusion = Fusion(context.flow, fuse)
         header = Statement(function.name, [], None, function.line, ())
         self._begin(header, header.opcode)
         calls.enter(context)

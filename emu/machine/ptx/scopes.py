@@ -12,9 +12,11 @@ from emu.machine.ptx.syntax import (
     Pair,
     PtxLabel,
     PtxRegister,
+    Selected,
 )
 
 _NUMBERED = re.compile(r"(.*\D)(0|[1-9]\d{0,8})")
+_PARTS = re.compile(r"b[0-7]{1,4}|h[0-3]{1,2}")
 _COMPONENTS = {name: at for names in ("xyzw", "rgba") for at, name in enumerate(names)}
 
 
@@ -61,5 +63,7 @@ class PtxScope:
         found = scope.names[whole]
         if not component:
             return found
+        if isinstance(found, PtxRegister) and _PARTS.fullmatch(component):
+            return Selected(found, component)
         is_component = isinstance(found, list) and _COMPONENTS.get(component, len(found)) < len(found)
         return found[_COMPONENTS[component]] if is_component else name

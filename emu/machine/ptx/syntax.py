@@ -1,5 +1,6 @@
 """A module of PTX, with every name resolved to the thing that it stands for."""
 
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ TYPE_BITS = (
     | {"pred": 1, "b128": 128, "f16": 16, "bf16": 16, "tf32": 32, "f32": 32, "f64": 64}
     | {"f16x2": 32, "bf16x2": 32, "f32x2": 64, "s16x2": 32, "u16x2": 32}
 )
+_PACKINGS = {32: "<f", 64: "<d"}
 
 
 def refusal(line: int, problem: str) -> Error:
@@ -60,6 +62,13 @@ class Pair(NamedTuple):
 
     first: Any
     second: Any
+
+
+class Selected(NamedTuple):
+    """Bytes or halves of a register, written %r1.b0 or %r1.h10."""
+
+    register: Any
+    parts: str
 
 
 class Offset(NamedTuple):
@@ -117,9 +126,27 @@ class PtxModule(NamedTuple):
     files: dict[int, str]
 
 
+def literal_bits(literal: int | FloatLiteral, type: str) -> int | None:
+    """A number as an operand of this type, or None if it cannot be one."""
+    width = TYPE_BITS[type]
+    if isinstance(literal, int):
+        if type == "pred":
+            return int(literal != 0)
+        return None if type in ("f32", "f64") and literal else literal % (1 << width)
+    if literal.width == width:
+        return literal.bits
+    if type not in ("f32", "f64"):
+        return None
+    (value,) = struct.unpack(_PACKINGS[literal.width], literal.bits.to_bytes(literal.width // 8, "little"))
+    try:
+        return int.from_bytes(struct.pack(_PACKINGS[width], value), "little")
+    except OverflowError:
+        return None
+
+
 def leaves(operand: Any) -> Iterator[Any]:
     """The names and numbers inside an operand."""
-    if isinstance(operand, list | Negated | Pair | Offset | Bracketed | AddressByte):
+    if isinstance(operand, list | Negated | Pair | Selected | Offset | Bracketed | AddressByte):
         for part in operand:
             yield from leaves(part)
     else:

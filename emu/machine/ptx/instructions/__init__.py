@@ -12,5 +12,6 @@ from emu.machine.ptx.instructions import (  # noqa: F401 - importing them regist
     integers,
     matrix,
     memory,
+    video,
     warp,
 )

@@ -3,15 +3,17 @@
 import struct
 
 from emu.evidence import Evidence
+from emu.machine.bytecode.codes import ZERO
 from emu.machine.ptx.context import PtxContext
-from emu.machine.ptx.form import HALVES, Opcode, lowers
+from emu.machine.ptx.form import HALVES, ONES, Opcode, lowers
 from emu.machine.ptx.instructions.conversions import float_to_float
-from emu.machine.ptx.instructions.floats import NANS, arithmetic, flushed, magnitude, product
+from emu.machine.ptx.instructions.floats import NANS, arithmetic, flushed, is_nan, magnitude, negated, product
 from emu.machine.scalar.floats import GREATER, LESS
 
 FUNCTIONS = ("rcp", "rsqrt", "sqrt", "ex2", "lg2", "sin", "cos", "tanh")
 ELSEWHERE = Evidence("assumed", "the special function unit is taken to be the H100's, the only one recorded")
-UNRECORDED = Evidence("assumed", "the f64 approximations are taken to be correctly rounded; none is recorded")
+FOLDED = "{}.approx of a constant is worked out by the assembler, which may round it otherwise."
+UNROLLED = "A divisor is constant if the assembler unrolls a loop, and then its reciprocal is rounded otherwise."
 LEAST_NORMAL, HUGE = 2.0**-126, 2.0**126
 # What puts the result right after a subnormal input was multiplied by 2**24.
 CORRECTIONS = {"rsqrt": ("multiply", 2.0**12), "sqrt": ("multiply", 2.0**-12), "lg2": ("subtract", 24.0)}
@@ -50,7 +52,7 @@ def _divisor_scale(c: PtxContext, x: int, *, lifts_tiny: bool, lowers_huge: bool
 def _with_subnormals(c: PtxContext, function: str, x: int) -> int:
     if function == "rcp":
         scale = _divisor_scale(c, x, lifts_tiny=True, lowers_huge=True)
-        return _times(c, _unit(c, function, _times(c, x, scale)), scale)
+        return product(c, c.form, "f32", _unit(c, function, _times(c, x, scale)), scale)
     if function == "ex2":
         is_tiny = _is(c, x, LESS, -126)
         result = _unit(c, function, c.compute("select", is_tiny, _times(c, x, _f32(c, 0.5)), x))
@@ -71,15 +73,45 @@ def _in_half(c: PtxContext, function: str, type: str, x: int) -> int:
     return result
 
 
-def _in_f64(c: PtxContext, function: str, x: int, flushes: bool) -> int:
-    """With .ftz, only the upper word of the input is read, and only that of the result is set."""
-    upper_word = c.constant(-1 << 32)
-    x = c.compute("and", flushed(c, "f64", x), upper_word) if flushes else x
-    if function == "rsqrt":
-        x = arithmetic(c, "square_root", "f64", x)
-    result = c.compute("divide.f64", c.constant(0x3FF << 52), x, nan=NANS["f64"])
-    c.code.remark(f"{function}.approx.f64 is not recorded, so its last bits are a guess.", UNRECORDED)
-    return c.compute("and", flushed(c, "f64", result), upper_word) if flushes else result
+def _of_upper_word(c: PtxContext, function: str, x: int) -> int:
+    """The unit reads and sets only the upper word of an f64. Here its exponent is set aside, and f32 does the rest."""
+    exponent, is_root = c.field(x, 52, 11), function == "rsqrt"
+    # Zero, Inf and NaN keep their kind in f32. Other inputs become 1.f, or 2 * 1.f for the root of an odd power.
+    field = c.compute("subtract", c.constant(128), c.field(exponent, 0, 1)) if is_root else c.constant(127)
+    field = c.compute("select", c.compute("equal", exponent, c.constant(0x7FF)), c.constant(0xFF), field)
+    field = c.compute("select", exponent, field, ZERO)
+    fraction = c.compute("shift_left", c.field(x, 32, 20), c.constant(3))
+    narrow = _unit(c, function, c.compute("pack", c.joined([fraction, field], 23), c.field(x, 63, 1), bits=31))
+    power = c.compute("shift_right.signed", c.sum(exponent, -1023), c.constant(is_root))
+    scale = c.compute("shift_left", c.compute("subtract", c.constant(1024), power), c.constant(52))
+    wide = float_to_float(c, "f32", "f64", c.compute("and", narrow, c.constant(-8)))
+    is_special = c.compute("less.unsigned", c.sum(exponent, 1, 11), c.constant(2), bits=11)
+    halved = c.compute("multiply.f64", wide, c.constant(ONES["f64"] - (1 << 52)))
+    result = c.compute("select", is_special, wide, flushed(c, "f64", c.compute("multiply.f64", halved, scale)))
+    return c.compute("select", is_nan(c, "f32", narrow), c.constant(NANS["f32"] << 32), result)
+
+
+def _f64(c: PtxContext, value: float) -> int:
+    return c.constant(int.from_bytes(struct.pack("<d", value), "little"))
+
+
+def _refined_reciprocal_root(c: PtxContext, given: int) -> int:
+    """One step of third order from the unit's estimate y: with e = 1 - x * y * y, y + y * e * (1/2 + 3/8 * e)."""
+
+    def times(a: int, b: int) -> int:
+        return c.compute("multiply.f64", a, b)
+
+    def fused(a: int, b: int, addend: int) -> int:
+        return c.compute("multiply_add.f64", a, b, addend)
+
+    is_normal = c.field(given, 52, 11)
+    x = times(given, c.compute("select", is_normal, _f64(c, 1), _f64(c, 2.0**54)))
+    y = _of_upper_word(c, "rsqrt", x)
+    error = fused(x, negated(c, "f64", times(y, y)), _f64(c, 1))
+    result = fused(fused(error, _f64(c, 0.375), _f64(c, 0.5)), times(y, error), y)
+    result = times(result, c.compute("select", is_normal, _f64(c, 1), _f64(c, 2.0**27)))
+    special = c.compute("divide.f64", _f64(c, 1), arithmetic(c, "square_root", "f64", given))
+    return c.compute("select", is_nan(c, "f64", result), special, result)
 
 
 @lowers(*FUNCTIONS)
@@ -87,16 +119,22 @@ def function(c: PtxContext, form: Opcode) -> None:
     others = {"ex2": HALVES, "tanh": HALVES, "rcp": ("f64",), "rsqrt": ("f64",)}.get(form.name, ())
     form.required(("approx",))
     flushes, type, (d, a) = form.has("ftz"), form.required(("f32", *others)), form.operands(2)
+    if (form.name, type, flushes) == ("rcp", "f64", False):
+        raise form.unsupported()
     x = c.read(a, type)
     if type in HALVES:
         result = c.on_each_half(type, lambda half, value: _in_half(c, form.name, half, value), x)
     elif type == "f64":
-        result = _in_f64(c, form.name, x, flushes)
+        result = _of_upper_word(c, form.name, x) if flushes else _refined_reciprocal_root(c, x)
     else:
         result = _unit(c, form.name, x) if flushes else _with_subnormals(c, form.name, x)
-    if c.flow.is_constant(a):
-        c.code.remark(f"{form.name}.approx of a constant is worked out by the assembler, which may round it otherwise.")
+    if c.flow.is_constant(form.statement, a) or c.flow.may_become_constant(a):
+        c.code.caveat_where(c.constant(1), FOLDED.format(form.name))
     c.write(d, result)
+
+
+def _rounded_reciprocal(c: PtxContext, x: int, flushes: bool) -> int:
+    return flushed(c, "f32", arithmetic(c, "divide", "f32", _f32(c, 1), flushed(c, "f32", x, flushes)))
 
 
 @lowers("div.full", "div.approx")
@@ -106,8 +144,10 @@ def divide(c: PtxContext, form: Opcode) -> None:
     if form.name == "div.full" or not flushes:
         scale = _divisor_scale(c, b, lifts_tiny=not flushes, lowers_huge=form.name == "div.full")
         a, b = (_times(c, flushed(c, type, each, flushes), scale) for each in (a, b))
-    if c.flow.is_constant(divisor):
-        reciprocal = arithmetic(c, "divide", type, _f32(c, 1), flushed(c, type, b, flushes))
+    if c.flow.is_constant(form.statement, divisor):
+        reciprocal = _rounded_reciprocal(c, b, flushes)
     else:
         reciprocal = _unit(c, "rcp", b)
+        if c.flow.may_become_constant(divisor):
+            c.code.caveat_where(c.compute("unequal", reciprocal, _rounded_reciprocal(c, b, flushes)), UNROLLED)
     c.write(d, product(c, form, type, a, reciprocal))

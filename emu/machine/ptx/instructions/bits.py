@@ -136,7 +136,10 @@ def find_nth_bit(c: PtxContext, form: Opcode) -> None:
         seen = c.compute("add", seen, bit)
         result = c.compute("select", c.compute("and", bit, c.compute("equal", seen, wanted)), place, result)
         place = c.compute("add", place, direction)
-    c.write(d, result)
+    result = c.compute(
+        "select", c.compute("less.unsigned", base, c.constant(32), bits=32), result, c.constant(0xFFFFFFFF)
+    )
+    c.write(d, c.compute("select", c.compute("equal", offset, c.constant(1 << 31), bits=32), ZERO, result))
 
 
 def _field_bounds(c: PtxContext, operands: list[object], bits: int) -> list[int]:

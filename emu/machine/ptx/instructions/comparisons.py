@@ -4,8 +4,8 @@ from typing import Any
 
 from emu.machine.bytecode.codes import ZERO
 from emu.machine.ptx.context import PtxContext
-from emu.machine.ptx.form import BITS, FLOATS, INTEGERS, Opcode, lowers
-from emu.machine.ptx.instructions.floats import ONES, flushed
+from emu.machine.ptx.form import BITS, FLOATS, INTEGERS, ONES, Opcode, lowers
+from emu.machine.ptx.instructions.floats import flushed
 from emu.machine.ptx.instructions.integers import sign_of
 from emu.machine.ptx.syntax import TYPE_BITS
 from emu.machine.scalar.floats import EQUAL, GREATER, LESS, UNORDERED

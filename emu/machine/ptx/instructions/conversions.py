@@ -6,8 +6,8 @@ from typing import Any
 from emu.formats import FORMATS
 from emu.machine.bytecode.codes import ZERO
 from emu.machine.ptx.context import PtxContext
-from emu.machine.ptx.form import INTEGERS, ROUNDINGS, Opcode, lowers
-from emu.machine.ptx.instructions.floats import NANS, arithmetic, flushed, is_nan, rectified
+from emu.machine.ptx.form import HALVES, INTEGERS, ROUNDINGS, Opcode, lowers
+from emu.machine.ptx.instructions.floats import NANS, arithmetic, doubt_folded_nan, flushed, is_nan, rectified
 from emu.machine.ptx.instructions.integers import clamped, sign_of, widened
 from emu.machine.ptx.syntax import TYPE_BITS
 
@@ -91,8 +91,8 @@ def _nearest_away_tf32(c: PtxContext, x: int, saturates: bool) -> int:
     result = c.compute("and", c.compute("select", is_finite, c.sum(x, 0x1000), x), c.constant(0xFFFFE000))
     if not saturates:
         return result
-    is_infinite = c.compute("equal", result, c.constant(0x7F800000), bits=31)
-    return c.compute("select", is_infinite, c.sum(result, -0x2000), result)
+    is_finite = c.compute("less.unsigned", result, c.constant(0x7F800000), bits=31)
+    return c.compute("select", is_finite, result, c.sum(result, -0x2000))  # a NaN is stepped down too
 
 
 def _between_floats(c: PtxContext, form: Opcode, source: str, target: str, values: list[int]) -> list[int]:
@@ -107,17 +107,21 @@ def _between_floats(c: PtxContext, form: Opcode, source: str, target: str, value
         raise form.unsupported()
     results = []
     for x in values:
-        x = flushed(c, source, x, flushes and source == "f32")
+        if flushes and source == "f32" and target != "f16":
+            x = arithmetic(c, "canonical", source, flushed(c, source, x))
         if to_integer:
             x = arithmetic(c, "round_to_integer", source, x, rounding=TO_INTEGER[to_integer])
         elif source == target:
-            x = arithmetic(c, "canonical", source, x) if flushes else c.field(x, 0, TYPE_BITS[source])
+            x = arithmetic(c, "canonical", source, x) if source in HALVES else c.field(x, 0, TYPE_BITS[source])
         elif clamp == "relu" and source in SCALARS:
             x = float_to_float(c, source, target, rectified(c, source, x), rounding, saturates)
         else:
             x = float_to_float(c, source, target, x, rounding, saturates)
             x = rectified(c, target, x) if clamp == "relu" else x
-        x = flushed(c, target, x, flushes and target == "f32")
+        if flushes and target == "f32":
+            x = flushed(c, target, arithmetic(c, "canonical", target, x) if source == "bf16" else x)
+        if target in SCALARS:
+            doubt_folded_nan(c, target, x)
         results.append(c.compute(f"saturate.{target}", x) if clamp == "sat" else x)
     return results
 

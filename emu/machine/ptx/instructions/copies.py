@@ -24,6 +24,7 @@ REDUCTIONS = ("add", "min", "max", "and", "or", "xor", "inc", "dec")
 DIMENSIONS = [f"{rank}d" for rank in range(1, codes.MOST_DIMENSIONS + 1)]
 MBARRIER = "mbarrier::complete_tx::bytes"
 DRIVER_TYPES = (0, 1, 2, 3, 4, 5, 6, 7, 10, 8, 9, 11, 12, 13, 14, 15)  # the driver's for tensormap.replace's
+FLUSHING_TYPES = (10, 12)  # the driver's FLOAT32_FTZ and TFLOAT32_FTZ
 MAP_ARRAYS = {"box_dim": codes.MAP_BOX, "global_dim": codes.MAP_SIZES, "element_stride": codes.MAP_STEPS}
 MAP_ARRAYS |= {"global_stride": codes.MAP_STRIDES}
 MAP_SCALARS = {"global_address": codes.MAP_ADDRESS, "rank": codes.MAP_LAST_DIMENSION}
@@ -85,7 +86,9 @@ def _store(c: PtxContext, form: Opcode, op: int, reads: list[int], types: dict[i
         new = old
         for number, type in types.items():
             if type not in FLOATS or operation in ("add", "min", "max"):
-                result = updated(c, operation, type, old, given, flushes=c.constant(1))
+                result = updated(
+                    c, operation, type, old, given, is_global=c.constant(1), flushes=number in FLUSHING_TYPES
+                )
                 is_chosen = c.compute("equal", chosen, c.constant(number)) if len(types) > 1 else c.constant(1)
                 new = c.compute("select", is_chosen, result, new)
     c.code.emit(op, (old, given, chosen), [*reads, new], space=codes.SHARED, flags=flags, body=body, **fields)

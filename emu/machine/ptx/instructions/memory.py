@@ -6,7 +6,7 @@ from emu.machine.bytecode import codes
 from emu.machine.bytecode.kernel import FLOAT_ORDER, VALUE_ORDER
 from emu.machine.ptx.context import WINDOWS, PtxContext
 from emu.machine.ptx.form import FLOATS, Opcode, lowers
-from emu.machine.ptx.instructions.floats import arithmetic, flushed
+from emu.machine.ptx.instructions.floats import NANS, arithmetic, flushed, is_nan
 from emu.machine.ptx.instructions.integers import sign_of
 from emu.machine.ptx.syntax import TYPE_BITS, PtxRegister
 
@@ -83,18 +83,29 @@ def store(c: PtxContext, form: Opcode) -> None:
     _access(c, codes.STORE, form, address, c.read_all(c.vector(a, length), type), TYPE_BITS[type] // 8)
 
 
-def updated(c: PtxContext, operation: str, type: str, old: int, given: int, flushes: int = codes.ZERO) -> int:
-    """What an atomic leaves in memory. f32 sums are flushed in the lanes where the register `flushes` is not zero."""
+def updated(
+    c: PtxContext,
+    operation: str,
+    type: str,
+    old: int,
+    given: int,
+    *,
+    is_global: int = codes.ZERO,
+    flushes: bool = False,
+) -> int:
+    """What an atomic leaves in memory. `is_global` is a register, and only global memory flushes f32."""
     bits = TYPE_BITS[type]
     if type in FLOATS:
         name = {"add": "add", "min": "minimum", "max": "maximum"}.get(operation)
         if not name:
             raise c.form.unsupported()
-        result = c.on_each_half(type, lambda half, x, y: _float_update(c, name, half, x, y), old, given)
-        if type != "f32" or flushes == codes.ZERO:
+        if type == "f64":
+            return _f64_update(c, name, old, given, is_global)
+        result = c.on_each_half(type, lambda half, x, y: arithmetic(c, name, half, x, y), old, given)
+        if type != "f32" or not flushes:
             return result
         without_subnormals = arithmetic(c, name, type, flushed(c, type, old), flushed(c, type, given))
-        return c.compute("select", flushes, flushed(c, type, without_subnormals), result)
+        return c.compute("select", is_global, flushed(c, type, without_subnormals), result)
     if operation in ("min", "max"):
         return c.compute(f"{operation}imum.{sign_of(type)}", old, given, bits=bits)
     if operation == "inc":
@@ -105,11 +116,11 @@ def updated(c: PtxContext, operation: str, type: str, old: int, given: int, flus
     return c.compute("move", given) if operation == "exch" else c.compute(operation, old, given, bits=bits)
 
 
-def _float_update(c: PtxContext, name: str, type: str, old: int, given: int) -> int:
-    """The body of an atomic has only lanewise steps, so it cannot look for two NaNs as `arithmetic` does."""
-    if type == "f64":
-        return c.compute(f"{name}.f64", given, old, nan=0xFFF8 << 48)
-    return arithmetic(c, name, type, old, given)
+def _f64_update(c: PtxContext, name: str, old: int, given: int, is_global: int) -> int:
+    """Global memory passes a NaN on as it is, the new one first. Shared memory makes it quiet, the old one first."""
+    result = c.compute(f"{name}.f64", old, given, nan=NANS["f64"])
+    unchanged = c.compute("select", is_nan(c, "f64", old), old, result)
+    return c.compute("select", is_global, c.compute("select", is_nan(c, "f64", given), given, unchanged), result)
 
 
 def _is_in(c: PtxContext, address: int, space: int) -> int:
@@ -134,8 +145,8 @@ def atomic(c: PtxContext, form: Opcode) -> None:
         raise form.unsupported()
     _release(c, form)
     register, offset, space = c.memory_operand(address, space)
-    flushes = _is_in(c, register, codes.GLOBAL) if space == codes.GENERIC else c.constant(space == codes.GLOBAL)
-    flushes = codes.ZERO if form.has("noftz") else flushes
+    is_global = _is_in(c, register, codes.GLOBAL) if space == codes.GENERIC else c.constant(space == codes.GLOBAL)
+    flushes = not form.has("noftz")
     results, size = c.vector(d, length), TYPE_BITS[type] // 8
     olds = [c.code.temporary() for _ in results]
     for at, (result, old) in enumerate(zip(results, olds, strict=True)):
@@ -144,7 +155,7 @@ def atomic(c: PtxContext, form: Opcode) -> None:
             if operation == "cas":
                 new = c.compute("select", c.compute("equal", old, given[0], bits=8 * size), given[1], old)
             else:
-                new = updated(c, operation, type, old, given[0], flushes)
+                new = updated(c, operation, type, old, given[0], is_global=is_global, flushes=flushes)
         fields = {"space": space, "immediate": offset + at * size, "size": size, "align": size if at else size * length}
         c.code.emit(codes.ATOMIC, (old,), (register, new), body=body, **fields)
         is_used = isinstance(result, PtxRegister) and result in c.flow.ever_read

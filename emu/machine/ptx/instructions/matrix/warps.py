@@ -55,7 +55,7 @@ def _with_whole_doubles(op: Instruction) -> Instruction:
 def _mma(target: str, opcode: str, **modifiers: Any) -> Instruction:
     orders = re.search(r"\.(row|col)\.(row|col)", opcode)
     if not orders or orders[0] == ".row.col":
-        return _with_whole_doubles(instruction(target, opcode, **modifiers))
+        return _with_whole_doubles(instruction(target, opcode.replace(".rn.f64", ".f64"), **modifiers))
     op = instruction(target, opcode.replace(orders[0], ".row.col"))
     if op.blocks == 1:
         raise Error("Only m8n8k4 with f16 takes those orders.")
