@@ -72,6 +72,7 @@ class DataFlow:
         self._drop_dead_statements()
         self.ever_read = self.results.union(*(self.touched[x][1] for block in self.blocks for x in block.statements))
         self.varying = self._varying({each for each in function.parameters if isinstance(each, PtxRegister)})
+        self._may_unroll = any(map(self.is_settled, self.blocks))
         self._constants: dict[tuple[Statement, PtxRegister], int | FloatLiteral | None] = {}
         self._propagate_constants()
 
@@ -161,7 +162,11 @@ class DataFlow:
         )
 
     def may_become_constant(self, operand: Any) -> bool:
-        return isinstance(operand, PtxRegister) and operand not in self.varying
+        return self._may_unroll and isinstance(operand, PtxRegister) and operand not in self.varying
+
+    def is_settled(self, block: StraightCode) -> bool:
+        """Whether its branch may be decided by the assembler, as that of a loop with a fixed count is."""
+        return block.condition is not None and self.varying.isdisjoint(leaves(block.condition))
 
     def literal(self, statement: Statement, operand: Any) -> int | FloatLiteral | None:
         """An operand's value, if that is written out somewhere."""

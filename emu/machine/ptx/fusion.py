@@ -273,16 +273,14 @@ class Fusion:
                 if 1 - chosen in parts:
                     parts[1 - chosen].product.is_candidate = False
 
-    def _is_settled(self, block: StraightCode) -> bool:
-        """Whether its branch may be decided by the assembler, as that of a loop with a fixed count is."""
-        return block.condition is not None and self._flow.varying.isdisjoint(leaves(block.condition))
-
     def _may_join(self, block: StraightCode, held: Held) -> Iterator[tuple[StraightCode, Held]]:
         """The blocks where the assembler may find these products, each with those that it may find there."""
         for each in block.successors:
             is_sole = len(each.predecessors) == 1
-            may_vanish = is_sole or any(map(self._is_settled, (each, *each.predecessors)))
-            if each.number <= block.number or (may_vanish and (block.condition is None or self._is_settled(block))):
+            may_vanish = is_sole or any(map(self._flow.is_settled, (each, *each.predecessors)))
+            if each.number <= block.number or (
+                may_vanish and (block.condition is None or self._flow.is_settled(block))
+            ):
                 yield each, dict(held)
             elif is_sole:
                 yield each, {x: parts for x, parts in held.items() if any(y.can_travel for y in _products_in(parts))}
