@@ -46,9 +46,12 @@ def test_memory_does_not_grow_with_the_grid():
 
 
 @pytest.mark.parametrize("check", [True, False])
-def test_ctrl_c_stops_an_endless_loop_and_leaves_no_thread(check):
+def test_ctrl_c_stops_an_endless_loop_and_leaves_no_thread(check, request):
     def interrupt(done, total):
         signal.raise_signal(signal.SIGINT)
+
+    theirs = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores the signal
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, theirs))
 
     before = threading.active_count()
     with pytest.raises(KeyboardInterrupt):
