@@ -80,15 +80,20 @@ def test_every_field_of_a_schedule_and_an_epilogue_is_followed():
         Schedule(split_k=3, split_unit=16, split_interleaved=True, split_order="tree", partial_format="f16"),
         Schedule(split_k=4, split_order="reverse", total_format="bf16"),
         Schedule(remainder_first=48),
+        Schedule(split_k=2, split_serial=True),
     ]
     epilogues = [
         Epilogue(scale_a=rows, scale_b=0.3, bias=0.7, scale_order="b_first"),
         Epilogue(scale_a=rows, scale_b=0.3, bias=0.7, scale_order="product", fused=True),
         Epilogue(scale_a=100, output="e4m3", saturate=True),
+        Epilogue(scale_a=0.3, beta=0.7, fused_beta=True, bias=0.7, activation="relu"),
+        Epilogue(scale_b=0.3, bias=0.7, bias_first=True, activation="gelu"),
+        Epilogue(bias=0.7, round_before_bias=True, output="bf16"),
     ]
     used = {name for schedule in schedules for name in schedule.settings}
     assert used == {field.name for field in dataclasses.fields(Schedule)}
-    pairs = [(s, e) for s in schedules for e in epilogues] + [(schedules[0], Epilogue(scale_a=blocks, scale_b=0.3))]
+    pairs = [(s, e) for s in schedules for e in epilogues[:3]] + [(Schedule(split_k=2), e) for e in epilogues[3:]]
+    pairs.append((schedules[0], Epilogue(scale_a=blocks, scale_b=0.3)))
     for schedule, epilogue in pairs:
         d = emu.to_bits(emu.gemm(OP, **arrays, schedule=schedule, epilogue=epilogue))
         for at in zip(range(0, 19, 2), range(17, 7, -1), strict=True):

@@ -33,7 +33,8 @@ def saved_operand(operand: Operand, usual: Operand | None) -> dict[str, Any]:
     saved: dict[str, Any] = {} if is_same_class else {"class": type(operand).__name__}
     for declared in fields(Operand):
         value = getattr(operand, declared.name)
-        if is_same_class and value == getattr(usual, declared.name):
+        is_only_wording = not declared.compare
+        if is_only_wording or (is_same_class and value == getattr(usual, declared.name)):
             continue
         if isinstance(value, Layout):
             value = value.table.tolist()
