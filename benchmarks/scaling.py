@@ -58,6 +58,10 @@ def thin_shapes():
         x, y = np.ones((m, k), np.float32), np.ones((k, n), np.float32)
         ours, theirs = interleaved(product(H100, m, n, k), partial(np.matmul, x, y))
         print(f"{m}x{n}x{k}: {ours / theirs:.1f}x float32")
+    a, b = gaussian_operands(H100, 1, 4096, 4096).values()
+    x, y = a.astype(np.float32), b.astype(np.float32)
+    ours, theirs = interleaved(partial(emu.gemm, H100, a, b.T), partial(np.matmul, x, y.T))
+    print(f"1x4096x4096, with B stored as [N, K]: {ours / theirs:.1f}x float32")
 
 
 def size():

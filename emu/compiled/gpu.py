@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from emu.compiled import compiler
 from emu.compiled.vector import Emitter, Kind, Vector, size_of
@@ -59,15 +58,6 @@ class ThreadEmitter(Emitter):
         """The same one-lane i64, read anew here."""
         shape = ir.FunctionType(number.value.type, [number.value.type])
         return Vector(number.emitter, self.builder.asm(shape, "mov.b64 $0, $1;", "=l,l", [number.value], True), "i64")
-
-    def parked(self, initial: Vector, zero: Vector) -> tuple[Callable[[], Vector], Callable[[Vector], Any]]:
-        """Get and set a variable that is seldom used, and so is kept in local memory and not in registers."""
-        slot = cgutils.alloca_once(self.builder, initial.value.type)
-        place = self.builder.gep(slot, [self.opaque(zero).value])  # the compiler cannot tell that this is the slot
-        self.builder.store(initial.value, place)
-        return lambda: Vector(self, self.builder.load(place), initial.kind), lambda x: self.builder.store(
-            x.value, place
-        )
 
     def prefetch(self, address: Vector) -> None:
         shape = ir.FunctionType(ir.VoidType(), [address.value.type])

@@ -60,9 +60,9 @@ def gemm(
     stays = device == "cuda" and gpu is not None and executor is None and progress is None
     stays = stays and not getattr(op, "sparse", False)  # checking a sparse A needs its values
     tensors = {name: x for name, x in operands.items() if stays and can_stand_in(x)}
-    whole = checked(**operands | {name: stand_in(x) for name, x in tensors.items()})
+    whole = checked(*(stand_in(x) if name in tensors else x for name, x in operands.items()))
     if stays and not suits_tensors(whole.blank):
-        stays, whole = False, checked(**operands)
+        stays, whole = False, checked(a, b, c)
     if out is not None:
         require_out(out, whole.shape, whole.output)
     op.warn_if_assumed(op.evidence.arithmetic)

@@ -111,7 +111,7 @@ def evaluated(formula: Formula, named: dict[str, Vector]) -> Vector:
 
 
 def multiplier(unit: Family, form: KernelForm) -> Emit:
-    """(A's buffer, B's, their flags, D, batch, M, N, K, declined or 0, k in a run, scales).
+    """(A's buffer, B's, A's flags and then B's, D, batch, M, N, K, declined or 0, k in a run, scales).
 
     The ordinary route marks in `declined`, one byte for each output and then one for all, what it left to the general.
     The last two arguments are a `Promotion`'s.
@@ -140,7 +140,7 @@ def multiplier(unit: Family, form: KernelForm) -> Emit:
         def multiplied(c: Vector) -> Vector:
             if promotion is None:
                 return chained(c, k.like(0), k)
-            get, put = emitter.parked(c.view("f32"), k.like(0))
+            get, put = carried(c.view("f32"))
             with loop(builder, WORD(0), divide(k + every - 1, every)[0].value) as index:
                 number = Vector(k.emitter, index, "i64")
                 run = chained(c.like(0), number * every, minimum(number * every + every, k)).view("f32")
