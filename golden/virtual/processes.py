@@ -4,6 +4,7 @@ The settings travel in the environment. Each process appends what it does to a f
 summary is whole however the process ends.
 """
 
+import atexit
 import json
 import os
 import signal
@@ -22,7 +23,6 @@ from golden.virtual.summary import LogEntry, RunSummary
 SETTINGS, LOG_FOLDER = "WAVEMU_VIRTUAL_GPU", "WAVEMU_VIRTUAL_GPU_LOGS"
 STARTUP = Path(__file__).with_name("startup")
 KILLED = 128  # a shell adds this to the number of the signal that ended a program
-_never_undone = ExitStack()
 
 
 class InheritedGPU(VirtualGPU):
@@ -49,12 +49,18 @@ def start_inherited() -> None:
         with suppress(FileNotFoundError), open(folder / f"{os.getpid()}.jsonl", "a") as log:
             log.write(line)
 
-    install(InheritedGPU(os.environ[SETTINGS], append), _never_undone)
+    _install_until_exit(InheritedGPU(os.environ[SETTINGS], append))
 
 
 def start_remote(settings: str, send: Callable[[str], None]) -> None:
     """In a worker on another machine."""
-    install(InheritedGPU(settings, send), _never_undone)
+    _install_until_exit(InheritedGPU(settings, send))
+
+
+def _install_until_exit(gpu: VirtualGPU) -> None:
+    undo = ExitStack()
+    install(gpu, undo)
+    atexit.register(undo.close)  # left to the collector, it would run when the libraries are half gone
 
 
 def run_python(words: list[str], settings: dict[str, Any]) -> tuple[int, RunSummary]:

@@ -19,6 +19,8 @@ tl = triton.language
 TensorDescriptor = pytest.importorskip("triton.tools.tensor_descriptor").TensorDescriptor
 
 TRANSFORMER = Path(__file__).parents[2] / "examples" / "triton_transformer.py"
+# docs/virtual-gpu.md says how each ran on an H100.
+RECORDED_DIGESTS = {"3.6": "24214fa861b4f6cc", "3.7": "24214fa861b4f6cc", "3.9": "860adf8e7b050c2d"}
 VENDORS = ["H100", "MI300X"]
 
 
@@ -32,6 +34,16 @@ def increment(x_ptr, n, BLOCK: tl.constexpr):
 def product(a, b, d, SIZE: tl.constexpr):
     offsets = tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE)[None, :]
     tl.store(d + offsets, tl.dot(tl.load(a + offsets), tl.load(b + offsets)))
+
+
+def test_the_transformer_has_the_digest_that_a_real_gpu_gave(gpu):
+    version = ".".join(triton.__version__.split(".")[:2])
+    if version not in RECORDED_DIGESTS:
+        pytest.skip(f"no GPU has run Triton {version}'s kernels for it")
+    model = runpy.run_path(str(TRANSFORMER))
+    with warnings.catch_warnings(action="ignore"):  # Triton 3.6 leaves out a fence
+        assert model["digest"](model["decode"]()) == RECORDED_DIGESTS[version]
+    assert gpu.caveats == () and {run.evidence for run in gpu.runs} == {"recorded"}
 
 
 def test_one_function_gives_each_targets_bits_in_turn():
@@ -68,6 +80,22 @@ def test_a_race_can_be_ignored_or_not_looked_for():
         with golden.virtual_gpu("H100", **settings) as gpu:
             racing[(2,)](torch.zeros(1, device="cuda"))
         assert caveat in gpu.runs[0].caveats[0] and gpu.caveats == gpu.runs[0].caveats
+
+
+@triton.jit
+def sum_of_squares(x, out):
+    values = tl.load(x + tl.arange(0, 128))
+    tl.store(out, tl.sum(values * values))
+
+
+def test_lanes_that_round_a_reduction_differently_are_no_fault(gpu):
+    x, out = torch.randn(128, generator=torch.Generator().manual_seed(0)).cuda(), torch.empty(1, device="cuda")
+    with warnings.catch_warnings(action="ignore"):
+        for row in (x, x * 1.1, x * 1.2):
+            sum_of_squares[(1,)](row, out)
+            torch.testing.assert_close(out[0], row.square().sum())
+    if triton.__version__.startswith("3.9"):  # before it, only one lane stores
+        assert any("a GPU may keep any" in caveat for caveat in gpu.caveats)
 
 
 def test_a_copy_of_a_kernel_is_reported_in_its_own_file(gpu, tmp_path):
