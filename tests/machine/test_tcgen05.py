@@ -125,6 +125,29 @@ def test_a_product_from_shared_memory(m, first_lane, width, transposed, negated)
     assert ["No B200 has checked" in each for each in run.caveats] == [True]
 
 
+def test_transposed_tf32_has_a_swizzle_of_its_own():
+    op, memory = emu.instruction("sm_100", inputs="tf32"), Memories()
+    a, b = memory.values((128, 8), op.a.format), memory.values((32, 8), op.b.format)
+    factors = memory.place(A_AT, a, 128, transposed=True), memory.place(B_AT, b, 32)
+    memory.run(kernel(mma("tf32", "[base]", *factors, descriptor(128, 32, a=2, b=2, rest=1 << 15), "no")))
+    assert_same_bits(memory.tensor[:, :32].view(np.float32), emu.gemm(op, a, b.T))
+
+
+def test_a_commit_signals_each_block_of_its_mask():
+    text = """.target sm_100a
+    .entry test(.param .b16 blocks) {
+        .shared .b64 done; .reg .pred ok, first; .reg .b32 rank; .reg .b16 mask;
+        ld.param.b16 mask, [blocks]; mov.u32 rank, %cluster_ctarank; setp.eq.u32 first, rank, 0;
+        mbarrier.init.shared.b64 [done], 1; barrier.cluster.arrive; barrier.cluster.wait;
+        @first tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 [done], mask;
+        poll: mbarrier.try_wait.parity.shared.b64 ok, [done], 0; @!ok bra poll;
+    }"""
+    program = machine.load(text)
+    assert not program.launch(grid=2, block=1, cluster=2, args=[0b11]).warnings
+    with pytest.raises(KernelError, match=r"(?s)deadlock.*workgroup \(1, 0, 0\)"):
+        program.launch(grid=2, block=1, cluster=2, args=[0b01])
+
+
 def test_a_is_copied_to_tensor_memory_and_multiplied_with_no_wait_between():
     memory = Memories()
     a, b = memory.values((128, 16), F16.a.format), memory.values((32, 16), F16.b.format)
