@@ -38,7 +38,7 @@ class Fused(NamedTuple):
     is_negated: bool
 
 
-class _Kind(NamedTuple):
+class _OpcodeRole(NamedTuple):
     role: int
     type: str
     flushes: bool
@@ -47,7 +47,7 @@ class _Kind(NamedTuple):
 @dataclass(eq=False)
 class _Multiplication:
     statement: Statement
-    kind: _Kind
+    kind: _OpcodeRole
     stretch: object
     can_travel: bool
     uses: set[Statement] = field(default_factory=set)
@@ -68,7 +68,7 @@ Held = dict[PtxRegister, Contents]
 
 
 @lru_cache(maxsize=4096)
-def _kind(opcode: str) -> _Kind:
+def _kind(opcode: str) -> _OpcodeRole:
     name, *modifiers = opcode.split(".")
     type = next((each for each in modifiers if each in FLOATS), "")
     if name == "mov" or opcode in ("cvt.f32.f32", "cvt.f64.f64"):
@@ -81,7 +81,7 @@ def _kind(opcode: str) -> _Kind:
         role = OTHER if type == "bf16x2" else NEGATION
     else:
         role = SUM if name in ("add", "sub") else OTHER
-    return _Kind(role, type, "ftz" in modifiers)
+    return _OpcodeRole(role, type, "ftz" in modifiers)
 
 
 def unit_factor(flow: DataFlow, statement: Statement) -> tuple[int, bool] | None:
@@ -192,7 +192,7 @@ class Fusion:
             held.pop(register, None)
         held.update((register, contents) for register, contents in results.items() if any(contents))
 
-    def _new_product(self, statement: Statement, kind: _Kind, stretch: object) -> Contents:
+    def _new_product(self, statement: Statement, kind: _OpcodeRole, stretch: object) -> Contents:
         flow, factors = self._flow, statement.operands[1:]
         if all(flow.is_constant(statement, each) for each in factors) and kind.type not in HALVES:
             return ()

@@ -9,7 +9,6 @@ import numpy as np
 import typer
 
 import emu
-from emu import machine
 from emu.formats import format_of
 from emu.internal import get_target
 from emu.workgroup import Fault, KernelError
@@ -106,7 +105,7 @@ def run(
     compiled = kernel_text(compiler.request(kernel, target))
     if compiled.log:
         err.print(compiled.log, style="dim")
-    program = machine.load(compiled.text, target, compiled.entry, compiler.fuse)
+    program = emu.machine.load(compiled.text, target, compiled.entry, compiler.fuse)
     _note_needless_doubles(arguments.inputs, compiled.text)
     keywords |= {"args": arguments.args, "names": arguments.names, "symbols": arguments.symbols}
     about = {"version": 1, "kernel": program.entry, "target": program.target}
@@ -175,7 +174,7 @@ def _print_failure(error: KernelError, outputs: list[Buffer]) -> None:
         note("no file was written")
 
 
-def _print_success(name: str, ran: machine.KernelRun, outputs: list[Buffer], launch: LaunchOptions) -> None:
+def _print_success(name: str, ran: "emu.machine.KernelRun", outputs: list[Buffer], launch: LaunchOptions) -> None:
     _print_output(ran.output)
     verdict = "with no fault" if launch.check else "unchecked"
     out.print(f"ran {name} on {ran.target}, {verdict} (evidence: {ran.evidence})")
@@ -196,7 +195,7 @@ def failure_to_json(error: KernelError) -> dict[str, Any]:
     return {"ok": False, "faults": faults, "warnings": warnings, "output": error.output, "written": []}
 
 
-def _success_to_json(ran: machine.KernelRun, outputs: list[Buffer]) -> dict[str, Any]:
+def _success_to_json(ran: "emu.machine.KernelRun", outputs: list[Buffer]) -> dict[str, Any]:
     return {
         "ok": True,
         "faults": [],

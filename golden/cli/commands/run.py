@@ -12,7 +12,6 @@ from typer.core import TyperCommand
 import emu
 from golden.atomic import replacing
 from golden.cli.console import err
-from golden.virtual.processes import run_python
 
 
 def run(
@@ -47,6 +46,8 @@ def run(
     kinds = [kind.strip().lower() for option in ignore or () for kind in option.split(",")]
     settings = {"check": check, "ignore": kinds, "autotune": autotune.lower(), "bank_conflicts": bank_conflicts}
     atexit.unregister(gc.freeze)  # Triton, imported to check it, prints a list of any objects that it cannot free
+    from golden.virtual.processes import run_python  # which imports Numba, as --help must not
+
     status, summary = run_python(program, {"target": target, **settings})
     err.print(str(summary))
     if json_file:
