@@ -242,6 +242,13 @@ def test_other_operators_are_a_caveat_unless_they_only_move_values(gpu):
     ]
 
 
+def test_layer_norm_sums_its_gradients_in_f32_as_a_gpu_does(gpu):
+    x, grad, bias = halves(4096, 8).cuda(), halves(4096, 8).cuda(), halves(8).cuda().requires_grad_()
+    y = F.layer_norm(x, [8], bias.detach(), bias)
+    y.backward(grad)
+    assert y.dtype == torch.float16 and torch.equal(bias.grad, grad.double().sum(0).half())
+
+
 def test_a_product_that_pytorch_refuses_is_still_refused(gpu):
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
         halves(4, 4).cuda() @ halves(8, 4).cuda()

@@ -20,11 +20,11 @@ def call(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if func in BACKWARD or not any(map(is_on_gpu, tensors_in(*args, *kwargs.values()))):
         return func(*args, **kwargs)
     if getattr(func, "__name__", None) in IN_F32.split() and kwargs.get("dtype") is None and kwargs.get("out") is None:
-        args, kwargs = tuple(map(_widened, args)), {name: _widened(each) for name, each in kwargs.items()}
+        args, kwargs = tuple(map(widened, args)), {name: widened(each) for name, each in kwargs.items()}
     with torch.autocast("cpu", torch.get_autocast_dtype("cuda")):
         return func(*args, **kwargs)
 
 
-def _widened(value: Any) -> Any:
+def widened(value: Any) -> Any:
     is_narrow = isinstance(value, torch.Tensor) and value.dtype in (torch.float16, torch.bfloat16)
     return value.float() if is_narrow else value

@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from golden.virtual.gpu import VirtualGPU
 from golden.virtual.pytorch import placement, products
+from golden.virtual.pytorch.autocast import widened
 from golden.virtual.pytorch.functions import DeviceMode
 from golden.virtual.pytorch.placement import is_on_gpu, place_storage, storage_of, tensors_in
 
@@ -21,6 +22,14 @@ EXACT = (
 )
 # Autograd takes these apart into products, but there is no autograd in inference mode.
 MADE_OF_PRODUCTS = frozenset(["einsum", "linalg_matmul", "linear", "matmul", "tensordot"])
+# A GPU keeps their statistics and sums in f32. The processor's kernels use 16 bits, which fails tests' tolerances.
+SUMMED_IN_F32 = frozenset(["native_layer_norm", "native_layer_norm_backward"])
+
+
+def _in_f32(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Only the first result is narrowed again. Autograd narrows the gradients of weights."""
+    first, *others = func(*map(widened, args), **kwargs)
+    return (first if first is None else first.to(args[0].dtype), *others)
 
 
 class OperatorMode(TorchDispatchMode):
@@ -72,7 +81,7 @@ class OperatorMode(TorchDispatchMode):
                 return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         result = products.emulated(self._gpu, name, func, args, kwargs)
         if result is None:
-            result = func(*args, **kwargs)
+            result = _in_f32(func, args, kwargs) if name in SUMMED_IN_F32 else func(*args, **kwargs)
             may_round = name not in EXACT.split() and not getattr(func, "is_view", False)
             if may_round and any(each.is_floating_point() for each in tensors_in(result)):
                 self._gpu.add_caveat(ON_THE_PROCESSOR, name.strip("_"))
