@@ -11,7 +11,7 @@ from recordings import ROOT
 import emu
 from golden.cli.commands.list import summary
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page):
@@ -32,6 +32,8 @@ def run_commands(text):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_examples(page, tmp_path, monkeypatch):
+    for library in re.findall(r"^import (torch|triton)\b", page.read_text(), re.MULTILINE):
+        pytest.importorskip(library)
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
     for number, (language, text) in enumerate(blocks(page)):
@@ -50,7 +52,7 @@ def test_links_lead_somewhere():
             r"\]\((?!http)([^)#]+)[^)]*\)", re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
         ):
             assert (page.parent / link).exists(), (page.name, link)
-    assert set(ROOT.glob("docs/*.md")) <= {ROOT / link for link in re.findall(r"\((docs/.*?)\)", PAGES[0].read_text())}
+    assert set(PAGES[1:]) <= {ROOT / link for link in re.findall(r"\((docs/.*?)\)", PAGES[0].read_text())}
 
 
 def table_of_targets():

@@ -40,7 +40,9 @@ class Fault:
     message: str
     events: tuple[WaveEvent, ...]
     memory: str | None = None
-    address: int | None = None  # a byte of shared memory, an element of a global array, or a slot of registers
+    # A byte of shared or local memory, an element of an array, a slot of registers, or in tensor memory
+    # lane << 16 | column.
+    address: int | None = None
     count: int = 1
 
     @property

@@ -290,4 +290,4 @@ def test_an_unsupported_or_missing_triton_gets_one_sentence(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
     with pytest.raises(emu.Error) as refusal, golden.virtual_gpu("H100"):
         pass
-    assert str(refusal.value) == "The virtual GPU needs Triton, which is not installed: pip install 'wavemu[triton]'."
+    assert str(refusal.value) == "The virtual GPU needs Triton, which is not installed: install wavemu's extra, as in pip install '.[triton]'."
