@@ -293,7 +293,7 @@ def fragment(
     lanes: int | None = None,
     convention: str | None = None,
 ) -> Fragment:
-    """Declare a fragment, as the vendor's library would. Its elements start as zero. See docs/fragments.md."""
+    """Declare a fragment, as the vendor's library would. Its elements start as zero. See docs/running/fragments.md."""
     arguments = (target, use, m, n, k, format, layout, lanes, convention)
     try:
         hash(arguments)

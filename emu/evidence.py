@@ -1,4 +1,4 @@
-"""How much stands behind a lane map or an arithmetic. See docs/evidence.md."""
+"""How much stands behind a lane map or an arithmetic. See docs/hardware/evidence.md."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self

@@ -1,4 +1,4 @@
-"""Files of whole kernels, each with its launch and the memory before and after it. See docs/evidence.md."""
+"""Files of whole kernels, each with its launch and the memory before and after it. See docs/hardware/evidence.md."""
 
 import json
 import re

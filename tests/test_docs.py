@@ -71,7 +71,7 @@ def table_of_targets():
 
 def test_the_table_of_targets_is_the_catalogue():
     """Run this with WAVEMU_NEW_DIGESTS=1 to write it anew."""
-    page = ROOT / "docs/targets.md"
+    page = ROOT / "docs/hardware/targets.md"
     current = re.sub(r"^\| Target \|.*\n(\|.*\n)*", table_of_targets(), page.read_text(), count=1, flags=re.MULTILINE)
     if os.environ.get("WAVEMU_NEW_DIGESTS"):
         page.write_text(current)

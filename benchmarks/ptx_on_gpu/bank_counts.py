@@ -1,4 +1,4 @@
-"""Count the bank conflicts of shared memory with Nsight Compute, and compare wavemu's counts. See docs/ptx.md.
+"""Count the bank conflicts of shared memory with Nsight Compute, and compare wavemu's counts. See docs/running/ptx.md.
 
 python benchmarks/ptx_on_gpu/bank_counts.py record banks.json [KERNELS.npz ...]     # needs the GPU, ptxas and ncu
 python benchmarks/ptx_on_gpu/bank_counts.py check banks.json [KERNELS.npz ...]      # anywhere

@@ -1,4 +1,4 @@
-"""Record the kernels that PyTorch's Inductor emits, and run them in wavemu. See docs/ptx.md.
+"""Record the kernels that PyTorch's Inductor emits, and run them in wavemu. See docs/running/ptx.md.
 
 python benchmarks/ptx_on_gpu/inductor_kernels.py record inductor.npz     # needs the GPU, PyTorch and Triton
 python benchmarks/ptx_on_gpu/inductor_kernels.py check inductor.npz      # anywhere

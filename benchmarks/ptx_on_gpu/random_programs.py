@@ -1,4 +1,4 @@
-"""Run seeded programs on an sm_90 GPU and in wavemu, and compare every bit. See docs/ptx.md.
+"""Run seeded programs on an sm_90 GPU and in wavemu, and compare every bit. See docs/running/ptx.md.
 
     python benchmarks/ptx_on_gpu/random_programs.py record programs.npz [FAMILY ...]     # needs the GPU and ptxas
     python benchmarks/ptx_on_gpu/random_programs.py check programs.npz [FAMILY ...]      # anywhere

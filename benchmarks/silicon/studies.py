@@ -1,4 +1,7 @@
-"""The GEMMs of the study, their operands, and the file that holds what a GPU made of them. See docs/evidence.md."""
+"""The GEMMs of the study, their operands, and the file that holds what a GPU made of them.
+
+See docs/hardware/evidence.md.
+"""
 
 import json
 import zlib

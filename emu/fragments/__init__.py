@@ -1,4 +1,4 @@
-"""Fragments: the vendor libraries' view of a tile in registers. See docs/fragments.md."""
+"""Fragments: the vendor libraries' view of a tile in registers. See docs/running/fragments.md."""
 
 # ruff: noqa: F401
 

@@ -40,7 +40,7 @@ class Product(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FragmentType:
-    """What a vendor's header fixes at compile time. Conventions build these; see docs/fragments.md."""
+    """What a vendor's header fixes at compile time. Conventions build these; see docs/running/fragments.md."""
 
     target: str
     convention: str

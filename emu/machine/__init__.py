@@ -1,4 +1,4 @@
-"""Runs a compiler's output on the processor, with a GPU's bits, and finds its races. See docs/machine.md."""
+"""Runs a compiler's output on the processor, with a GPU's bits, and finds its races. See docs/running/machine.md."""
 
 from emu.machine.arguments import Struct
 from emu.machine.launching.bank_conflicts import BankConflict

@@ -70,7 +70,7 @@ class Program:
         progress: Progress | None = None,
         names: Sequence[str] | None = None,
     ) -> KernelRun:
-        """Run the kernel on the arrays in `args`, in place. Faults raise `KernelError`. See docs/machine.md.
+        """Run the kernel on the arrays in `args`, in place. Faults raise `KernelError`. See docs/running/machine.md.
 
         `names` is what reports call the arguments, in the place of args[0] and so on.
         """

@@ -1,4 +1,4 @@
-"""Whole products. See docs/gemm.md."""
+"""Whole products. See docs/checking/gemm.md."""
 
 from emu.matmul.epilogue import Epilogue
 from emu.matmul.product import gemm

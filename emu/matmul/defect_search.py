@@ -14,7 +14,7 @@ from emu.values import to_bits
 def defects(op: Instruction, a: Any, b: Any, c: Any = None, **options: Any) -> dict[str, np.ndarray]:
     """For each known defect of this unit, a bool array of the outputs that would differ if it alone were mended.
 
-    The arguments are those of `emu.gemm`. A unit with no known defect gives an empty dict. See docs/vortex.md.
+    The arguments are those of `emu.gemm`. A unit with no known defect gives an empty dict. See docs/hardware/vortex.md.
     """
     unit = as_built_in(op.arithmetic)
     actual = to_bits(gemm(op, a, b, c, **options))

@@ -30,7 +30,8 @@ def multiply_add(what: str, x: np.ndarray, scale: np.ndarray | None, addend: np.
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Epilogue:
-    """D = output(activation((sum * scale_a) * scale_b + beta * C + bias)), rounding each step in f32. See docs/gemm.md.
+    """D = output(activation((sum * scale_a) * scale_b + beta * C + bias)), rounding each step in f32.
+    See docs/checking/gemm.md.
 
     `scale_a` is a number, [M] or [..., M, 1]; `scale_b` a number, [N] or [..., 1, N]. With [..., M, blocks] or
     [..., blocks, N], both apply instead to the sum of each block of k, as it is promoted.

@@ -19,7 +19,7 @@ LIMIT = 1 << 24  # on counts of k
 class Schedule:
     """K is cut into `split_k` parts, each part into runs of `promote_every`, and each run is one chain of instructions.
 
-    Runs, and then parts, are added in f32 (s32 for integers, f64 for f64), to nearest even. See docs/gemm.md.
+    Runs, and then parts, are added in f32 (s32 for integers, f64 for f64), to nearest even. See docs/checking/gemm.md.
     """
 
     k_order: Any = None  # one chunk's k, in the order in which the instructions consume them; repeats along K

@@ -1,1 +1,1 @@
-"""AMD's CDNA targets: MFMA instructions, their modifiers, and rocWMMA's fragments on them. See docs/amd.md."""
+"""AMD's CDNA targets: MFMA instructions, their modifiers, and rocWMMA's fragments on them. See docs/hardware/amd.md."""

@@ -1,4 +1,4 @@
-"""The order of `fragment.x[]` in rocWMMA on gfx9, which changed in version 2.0. See docs/fragments.md."""
+"""The order of `fragment.x[]` in rocWMMA on gfx9, which changed in version 2.0. See docs/running/fragments.md."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,7 @@
-"""The Vortex tensor core: instructions, dot-product units, micro-ops and fragment conventions. See docs/vortex.md."""
+"""The Vortex tensor core: instructions, dot-product units, micro-ops and fragment conventions.
+
+See docs/hardware/vortex.md.
+"""
 
 from emu.vortex.sequencer import MicroOp, MicroResult, instruction_words, micro_ops, register_binding, run_micro_ops
 

@@ -1,4 +1,7 @@
-"""The early hmma_844 interface. Its loads and stores were run; it never computed a product. See docs/vortex.md."""
+"""The early hmma_844 interface. Its loads and stores were run; it never computed a product.
+
+See docs/hardware/vortex.md.
+"""
 
 from collections.abc import Iterator
 from typing import Any

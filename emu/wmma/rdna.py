@@ -1,4 +1,4 @@
-"""WMMA and SWMMAC on RDNA3 and RDNA4. M = N = 16 throughout. See docs/amd.md.
+"""WMMA and SWMMAC on RDNA3 and RDNA4. M = N = 16 throughout. See docs/hardware/amd.md.
 
 A name is v_OPCODE_RESULT_16x16xK_INPUTS, so v_wmma_f32_16x16x16_f16 is Row(F32, "f16", 16).
 """

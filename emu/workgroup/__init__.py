@@ -1,4 +1,4 @@
-"""Kernels as Python functions of one wave, run over a grid of workgroups and checked. See docs/kernels.md."""
+"""Kernels as Python functions of one wave, run over a grid of workgroups and checked. See docs/running/kernels.md."""
 
 from emu.faults.fault import Fault, KernelError
 from emu.workgroup import bitblas, ck, rocwmma, tvm

@@ -1,4 +1,4 @@
-"""BitBLAS's index maps, from a tile in shared memory to the lanes of a 16x16 MFMA. See docs/libraries.md."""
+"""BitBLAS's index maps, from a tile in shared memory to the lanes of a 16x16 MFMA. See docs/running/libraries.md."""
 
 from dataclasses import dataclass
 from functools import cached_property

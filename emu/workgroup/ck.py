@@ -1,4 +1,4 @@
-"""Composable Kernel's warp GEMMs and its weight preshuffle. See docs/libraries.md."""
+"""Composable Kernel's warp GEMMs and its weight preshuffle. See docs/running/libraries.md."""
 
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property

@@ -51,7 +51,7 @@ def launch(
     """Run `kernel(wave, *args, **kwargs)` once for each wave, and raise `KernelError` if it has faults.
 
     `grid` counts workgroups and `block` threads (one wave by default), in x, y and z. Each array among the arguments
-    arrives as a `Pointer`, read-only unless it is wrapped in `output` or `inout`. See docs/kernels.md.
+    arrives as a `Pointer`, read-only unless it is wrapped in `output` or `inout`. See docs/running/kernels.md.
     """
     found = get_target(target)
     lanes = found.wave_sizes[0] if lanes is None else whole_number("lanes", lanes, 1)

@@ -1,4 +1,4 @@
-"""rocWMMA's cooperative fragments and its transforms, on gfx9. See docs/libraries.md."""
+"""rocWMMA's cooperative fragments and its transforms, on gfx9. See docs/running/libraries.md."""
 
 from dataclasses import replace
 from functools import cache, lru_cache

@@ -1,4 +1,4 @@
-"""Composable Kernel's `tile_distribution_encoding`. See docs/libraries.md.
+"""Composable Kernel's `tile_distribution_encoding`. See docs/running/libraries.md.
 
 An encoding writes each coordinate of a tile as a number of mixed radix, and says who sets each digit. This is the
 accumulator of a 32x32 MFMA:

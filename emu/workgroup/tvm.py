@@ -1,4 +1,4 @@
-"""TVM's cooperative fetch: a flat copy spread over the threads of a workgroup. See docs/libraries.md."""
+"""TVM's cooperative fetch: a flat copy spread over the threads of a workgroup. See docs/running/libraries.md."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Golden vectors for bringing up a matrix unit. See docs/bring-up.md."""
+"""Golden vectors for bringing up a matrix unit. See docs/bring-up/bring-up.md."""
 
 from golden.bringup.cases.campaign import write_vectors
 from golden.bringup.cases.generation import generate, generate_dots

@@ -1,4 +1,4 @@
-"""Whether a result is right, and if it is not, why. See docs/checking.md."""
+"""Whether a result is right, and if it is not, why. See docs/checking/checking.md."""
 
 from golden.checking.layouts import check_layouts
 from golden.checking.products import assert_matches, check

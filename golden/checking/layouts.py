@@ -1,4 +1,4 @@
-"""Checking a compiler's index maps against an instruction's lane maps. See docs/index-maps.md.
+"""Checking a compiler's index maps against an instruction's lane maps. See docs/checking/index-maps.md.
 
 A map that differs from the hardware's need not be wrong. If A's and B's maps both exchange k 4 and k 8, every product
 still meets its partner, and only the order of the sum changes. So each map is first read as a renumbering of each of

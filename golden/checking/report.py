@@ -42,7 +42,7 @@ class Difference:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Report:
-    """The fields are described in docs/checking.md."""
+    """The fields are described in docs/checking/checking.md."""
 
     ok: bool
     verdict: str

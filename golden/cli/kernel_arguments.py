@@ -1,4 +1,4 @@
-"""A kernel's arguments as they are typed, and saving those that it writes. See docs/machine.md.
+"""A kernel's arguments as they are typed, and saving those that it writes. See docs/running/machine.md.
 
 a.npy    inout=c.npy    out=d.npy:shape=64x64,format=f32    256    0.5    0.5:format=f16    null    bytes=params.bin
 """

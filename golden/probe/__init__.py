@@ -1,1 +1,1 @@
-"""Running generated vectors through a real GPU's registers. See docs/probe.md."""
+"""Running generated vectors through a real GPU's registers. See docs/hardware/probe.md."""

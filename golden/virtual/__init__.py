@@ -1,4 +1,4 @@
-"""Standing in for the GPU of Triton and PyTorch. See docs/virtual-gpu.md.
+"""Standing in for the GPU of Triton and PyTorch. See docs/running/virtual-gpu.md.
 
 `kernels/` is Triton's driver, and `pytorch/` makes "cuda" a place in the processor's memory. Only they import the two
 libraries. `startup/` is what `wavemu run` puts on the path of every Python process under it.

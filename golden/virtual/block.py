@@ -10,7 +10,7 @@ from emu.errors import Error
 from golden.virtual.gpu import VirtualGPU
 
 OLDEST_TRITON, NEWEST_TRITON = (3, 6), (3, 9)
-INSTALL = "install wavemu's extra, as in pip install '.[triton]'"
+INSTALL = "pip install '.[triton]' in wavemu's clone"
 
 
 @contextmanager

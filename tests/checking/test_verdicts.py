@@ -184,7 +184,7 @@ def test_json_is_strict_and_its_fields_are_documented():
     work = job("sm_90", "f16", (4, 4, 16))
     fields = json.loads(json.dumps(work.check(np.full((4, 4), np.nan, np.float32)).to_json(), allow_nan=False))
     assert (fields["max_ulps"], fields["differences"][0]["actual"], fields["causes"][0]["outputs"]) == (None, "nan", 16)
-    page = (ROOT / "docs/checking.md").read_text()
+    page = (ROOT / "docs/checking/checking.md").read_text()
     assert not [name for name in (*fields, *fields["differences"][0], *fields["causes"][0]) if f"`{name}`" not in page]
 
 

@@ -1,4 +1,7 @@
-"""A cut of what benchmarks/ptx_on_gpu recorded on an H100, and of the approximate functions. See docs/ptx.md."""
+"""A cut of what benchmarks/ptx_on_gpu recorded on an H100, and of the approximate functions.
+
+See docs/running/ptx.md.
+"""
 
 import importlib
 import json

@@ -54,7 +54,7 @@ ASYNCHRONOUS = {
     "product": Twins([64] * 128, "race pending pending", block=128),
 }
 KERNELS = ORDERING | ASYNCHRONOUS
-# docs/machine.md lists these among what the checker does not see.
+# docs/running/machine.md lists these among what the checker does not see.
 MISSED = pytest.mark.xfail(reason="a known limit of the checker")
 BUGS = [
     pytest.param(name, bug, kind, marks=[MISSED] if kind == "missed" else [])

@@ -19,7 +19,7 @@ tl = triton.language
 TensorDescriptor = pytest.importorskip("triton.tools.tensor_descriptor").TensorDescriptor
 
 TRANSFORMER = Path(__file__).parents[2] / "examples" / "triton_transformer.py"
-# docs/virtual-gpu.md says how each ran on an H100.
+# docs/running/virtual-gpu.md says how each ran on an H100.
 RECORDED_DIGESTS = {"3.6": "24214fa861b4f6cc", "3.7": "24214fa861b4f6cc", "3.9": "860adf8e7b050c2d"}
 VENDORS = ["H100", "MI300X"]
 
@@ -290,4 +290,7 @@ def test_an_unsupported_or_missing_triton_gets_one_sentence(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
     with pytest.raises(emu.Error) as refusal, golden.virtual_gpu("H100"):
         pass
-    assert str(refusal.value) == "The virtual GPU needs Triton, which is not installed: install wavemu's extra, as in pip install '.[triton]'."
+    assert (
+        str(refusal.value)
+        == "The virtual GPU needs Triton, which is not installed: pip install '.[triton]' in wavemu's clone."
+    )

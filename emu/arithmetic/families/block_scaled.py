@@ -1,4 +1,4 @@
-"""Truncating sums whose products have block scales, as in MXFP8, MXFP4 and NVFP4. See docs/nvidia.md.
+"""Truncating sums whose products have block scales, as in MXFP8, MXFP4 and NVFP4. See docs/hardware/nvidia.md.
 
 Both end as `TruncatingSum` does, and c is never scaled. They differ in what a term is, and so in its exponent. Take
 sixteen products of 6 * 6, under the scales 2**3 and 2**-1:

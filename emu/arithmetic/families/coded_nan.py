@@ -1,4 +1,7 @@
-"""Two families that keep more of c than of the products, and whose NaN says where it came from. See docs/amd.md."""
+"""Two families that keep more of c than of the products, and whose NaN says where it came from.
+
+See docs/hardware/amd.md.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

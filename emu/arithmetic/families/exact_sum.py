@@ -1,4 +1,4 @@
-"""The exact sum, rounded once. See docs/amd.md."""
+"""The exact sum, rounded once. See docs/hardware/amd.md."""
 
 from dataclasses import dataclass
 

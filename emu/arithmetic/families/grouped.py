@@ -1,4 +1,4 @@
-"""Groups of truncated products, then one addition of c that rounds down. See docs/amd.md.
+"""Groups of truncated products, then one addition of c that rounds down. See docs/hardware/amd.md.
 
     products --fraction_bits--> group sums --merge_bits--> products' sum --sum_bits--+
                                                                        c ---c_bits---+--> total --total_bits--> f32

@@ -1,4 +1,5 @@
-"""Units built from separate IEEE operations, in an order given as a formula. See docs/amd.md and docs/vortex.md.
+"""Units built from separate IEEE operations, in an order given as a formula.
+See docs/hardware/amd.md and docs/hardware/vortex.md.
 
 The order "c + (p0 + p1)" rounds a0 * b0 and a1 * b1, rounds their sum, adds that to c and rounds again. The plain
 definition and its twin each walk the formula's tree, with methods of the same names.

@@ -1,4 +1,4 @@
-"""Align to the largest exponent, truncate, add. See docs/nvidia.md.
+"""Align to the largest exponent, truncate, add. See docs/hardware/nvidia.md.
 
 With fraction_bits = 3, the terms 1.5 and 0.21875 are aligned to the exponent 0 and cut to multiples of 2**-3. That
 leaves 1.5 and 0.125, so their sum is 1.625. Only then is it rounded to the accumulator's format.

@@ -1,4 +1,4 @@
-"""A fused aligned adder with no room for its carries. See docs/vortex.md.
+"""A fused aligned adder with no room for its carries. See docs/hardware/vortex.md.
 
 A first stage may merge two or four narrow products into one addend. The adder aligns the addends and c to the largest
 exponent and keeps `sum_bits` of their sum. With fraction_bits = 24 and sum_bits = 28, it holds sums from -8 up to 8

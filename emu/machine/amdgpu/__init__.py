@@ -1,1 +1,1 @@
-"""The front end for AMD GPUs, which reads the LLVM IR that their compilers make. See docs/amdgpu.md."""
+"""The front end for AMD GPUs, which reads the LLVM IR that their compilers make. See docs/running/amdgpu.md."""

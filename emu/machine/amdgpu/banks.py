@@ -1,4 +1,4 @@
-"""How many passes an access to LDS takes, where AMD has published that. See docs/amdgpu.md."""
+"""How many passes an access to LDS takes, where AMD has published that. See docs/running/amdgpu.md."""
 
 from functools import partial
 from typing import NamedTuple

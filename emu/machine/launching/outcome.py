@@ -25,7 +25,7 @@ CAVEATS_OF_WARNINGS = {
 
 @dataclass(frozen=True, kw_only=True)
 class KernelRun:
-    """A launch that found no fault. See docs/machine.md."""
+    """A launch that found no fault. See docs/running/machine.md."""
 
     kernel: str
     target: str

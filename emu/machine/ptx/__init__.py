@@ -1,1 +1,1 @@
-"""The front end for PTX: `parser` reads the text, and `lowering` turns it into bytecode. See docs/ptx.md."""
+"""The front end for PTX: `parser` reads the text, and `lowering` turns it into bytecode. See docs/running/ptx.md."""

@@ -1,4 +1,4 @@
-"""How many passes an access to NVIDIA's shared memory takes. See docs/ptx.md."""
+"""How many passes an access to NVIDIA's shared memory takes. See docs/running/ptx.md."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Which multiplies ptxas fuses into the adds that use them. See docs/ptx.md.
+"""Which multiplies ptxas fuses into the adds that use them. See docs/running/ptx.md.
 
     mul.f32 p, a, b;  mul.f32 q, c, d;  add.f32 r, p, q;  sub.f32 s, p, e;
 

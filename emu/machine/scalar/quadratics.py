@@ -1,4 +1,4 @@
-"""A special function unit: f32 functions from tables of quadratics, with a truncated squarer. See docs/ptx.md.
+"""A special function unit: f32 functions from tables of quadratics, with a truncated squarer. See docs/running/ptx.md.
 
 The method is Oberman and Siu's (ARITH 2005). The coefficients were fitted to this project's own recordings. Subnormal
 inputs and results count as zero, and results are truncated. Below, an input is 1.f * 2**e.

@@ -1,4 +1,4 @@
-"""The order of `fragment.x[]` in CUDA's WMMA API, which NVIDIA does not document. See docs/fragments.md."""
+"""The order of `fragment.x[]` in CUDA's WMMA API, which NVIDIA does not document. See docs/running/fragments.md."""
 
 from emu.errors import Error, listing
 from emu.evidence import Evidence

@@ -1,4 +1,4 @@
-"""The evidence for each of NVIDIA's units. See docs/nvidia.md."""
+"""The evidence for each of NVIDIA's units. See docs/hardware/nvidia.md."""
 
 from emu.evidence import NAN_BITS, Evidence
 from emu.wmma.nvidia.kinds import DOUBLE, F8F6F4, FP8, HALF, MXF4, MXF4_AS_NVF4, MXF8F6F4, NVF4, NVF4_E8M0, Kind

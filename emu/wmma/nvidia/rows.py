@@ -1,4 +1,4 @@
-"""Which PTX matrix instructions each NVIDIA target has. See docs/nvidia.md.
+"""Which PTX matrix instructions each NVIDIA target has. See docs/hardware/nvidia.md.
 
 Names are PTX's own: mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 is a form of the row (HALF, 16, 16, 80) of
 MMA_SYNC. A sparse row stores its A as the dense row of half the k does.

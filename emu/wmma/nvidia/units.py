@@ -1,4 +1,4 @@
-"""The dot-product units of NVIDIA's tensor cores. See docs/nvidia.md."""
+"""The dot-product units of NVIDIA's tensor cores. See docs/hardware/nvidia.md."""
 
 from functools import cache
 from typing import Any, NamedTuple

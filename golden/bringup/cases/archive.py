@@ -1,4 +1,4 @@
-"""The .npz file of a saved case. See docs/case-format.md."""
+"""The .npz file of a saved case. See docs/bring-up/case-format.md."""
 
 import hashlib
 import json

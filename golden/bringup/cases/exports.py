@@ -1,4 +1,4 @@
-"""Vectors in the files that testbenches and bare-metal programs read. See docs/case-format.md."""
+"""Vectors in the files that testbenches and bare-metal programs read. See docs/bring-up/case-format.md."""
 
 import binascii
 import json

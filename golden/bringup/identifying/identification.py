@@ -1,4 +1,4 @@
-"""Which unit a black box is. See docs/identify.md.
+"""Which unit a black box is. See docs/bring-up/identify.md.
 
 A survey of short sums gives a first fit. Then each round tries to refute the fit: with the vectors that tell it from
 its rivals, which differ in one parameter and have given every answer too, and with fresh ones aimed at its corners.
@@ -43,7 +43,7 @@ TRIALS = 1500  # units tried in one search
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Identification:
-    """The fields are described in docs/identify.md."""
+    """The fields are described in docs/bring-up/identify.md."""
 
     instruction: Instruction
     exact: bool

@@ -65,7 +65,7 @@ class PartialFit(DeviceBehaviour):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Verification:
-    """The fields are described in docs/verifying.md."""
+    """The fields are described in docs/bring-up/verifying.md."""
 
     subject: str
     evidence: str

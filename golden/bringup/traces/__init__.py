@@ -1,1 +1,1 @@
-"""Logs of Vortex's RTL and simulator, which carry their own inputs. See docs/verifying.md."""
+"""Logs of Vortex's RTL and simulator, which carry their own inputs. See docs/bring-up/verifying.md."""

@@ -1,4 +1,4 @@
-"""A unit as a C function, with its header and a DPI-C package. See docs/c-model.md."""
+"""A unit as a C function, with its header and a DPI-C package. See docs/bring-up/c-model.md."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The lane maps in a unit's TOML file. See docs/your-unit.md.
+"""The lane maps in a unit's TOML file. See docs/bring-up/your-unit.md.
 
 [lane_maps]
 a = { lane = "m0 m1", slot = "k0 k1" }     # the index bit that each bit of lane and slot feeds, from bit 0 up

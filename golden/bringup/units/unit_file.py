@@ -1,4 +1,4 @@
-"""A user's own unit, from a TOML file of a built-in family's parameters. See docs/your-unit.md."""
+"""A user's own unit, from a TOML file of a built-in family's parameters. See docs/bring-up/your-unit.md."""
 
 import tomllib
 from dataclasses import fields, replace

@@ -1,4 +1,7 @@
-"""The special function unit, and the steps that the assembler wraps round it for subnormals. See docs/ptx.md."""
+"""The special function unit, and the steps that the assembler wraps round it for subnormals.
+
+See docs/running/ptx.md.
+"""
 
 import struct
 

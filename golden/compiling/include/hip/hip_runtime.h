@@ -1,4 +1,4 @@
-// The common part of HIP's device language, for a clang that has no ROCm beside it. See docs/amdgpu.md.
+// The common part of HIP's device language, for a clang that has no ROCm beside it. See docs/running/amdgpu.md.
 #pragma once
 #include <stddef.h>
 #include <stdint.h>

@@ -1,4 +1,4 @@
-"""tcgen05, but for its products: allocating tensor memory, moving data, and waiting. See docs/tcgen05.md.
+"""tcgen05, but for its products: allocating tensor memory, moving data, and waiting. See docs/running/tcgen05.md.
 
 An address has the lane in its upper 16 bits, and the column in its lower. The machine stores column after column.
 """
