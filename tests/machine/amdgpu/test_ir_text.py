@@ -26,7 +26,7 @@ def test_phis_change_together_and_outlive_a_loop_that_lanes_leave_at_different_t
         %x = phi i32 [ 1, %entry ], [ %y, %loop ]
         %y = phi i32 [ 2, %entry ], [ %x, %loop ]
         %turn = phi i32 [ 0, %entry ], [ %next, %loop ]
-        %next = add i32 %turn, 1
+        %next = add i32 %turn, /* (as LLVM notes some masks) */ 1
         %again = icmp ult i32 %turn, %tid
         br i1 %again, label %loop, label %after
         ".the end":"""

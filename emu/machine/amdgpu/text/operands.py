@@ -17,7 +17,7 @@ from emu.machine.amdgpu.text.types import IrType
 from emu.values import cast
 
 NAME = r'(?:"[^"]*"|[\w.$-]+)'
-_TOKEN = re.compile(r'[-+%@!#]?[\w.$-]+(?:\+\d+)?(?!")|[c%@!]?"[^"]*"|;.*|\S')
+_TOKEN = re.compile(r'[-+%@!#]?[\w.$-]+(?:\+\d+)?(?!")|[c%@!]?"[^"]*"|;.*|/\*[^*]*\*/|\S')
 _INTEGER_TYPE = re.compile(r"[ib]([1-9]\d{0,3})")
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|\\)")
 _NAN = re.compile(r"([-+])([qs]?)nan")
@@ -40,9 +40,7 @@ def unquoted(text: str) -> bytes:
 class OperandReader(ABC):
     def __init__(self, text: str, line: int, named_type: Callable[[str, int], IrType]) -> None:
         self.line, self._named_type = line, named_type
-        tokens = _TOKEN.findall(text)
-        if tokens and tokens[-1][0] == ";":
-            tokens.pop()
+        tokens = [each for each in _TOKEN.findall(text) if not each.startswith((";", "/*"))]
         self._rest = iter(tokens)
         self.token: str = next(self._rest, END)
         self.locals: list[str] = []  # that have been read as operands
