@@ -6,11 +6,17 @@ import pytest
 from paths import assert_routes_agree, assert_routes_agree_on_directed_vectors, catalogue_sample
 
 import emu
-from emu.arithmetic import ExactSum, TruncatingSum
+from emu.arithmetic import ExactSum, RoundedNetwork, TruncatingSum
 from golden.bringup.units.bare_unit import bare_instruction
 
 
-@pytest.mark.parametrize("op", [op for op in catalogue_sample() if not op.sparse or op.a_scale], ids=repr)
+def is_worth_its_time(op):
+    """A network that is deeper than 16 has the same nodes as one of fewer lanes, and takes seconds to compile."""
+    is_deep_network = isinstance(op.arithmetic, RoundedNetwork) and op.arithmetic.depth > 16
+    return (not op.sparse or op.a_scale) and not is_deep_network
+
+
+@pytest.mark.parametrize("op", list(filter(is_worth_its_time, catalogue_sample())), ids=repr)
 def test_catalogue(op):
     assert_routes_agree(op.arithmetic, seed=0)
     assert_routes_agree_on_directed_vectors(op, 135)  # three rounds of the recipes
@@ -21,6 +27,7 @@ def unit_of(target, inputs, **options):
 
 
 CHANGED = [
+    unit_of("vortex-simx", "nvfp4", lanes=32),  # one of the deep networks
     unit_of("gfx942", "bf16", fp16_ovfl=True),
     unit_of("gfx1100", "f16", accumulator="f16", fp16_ovfl=True),
     unit_of("gfx1100", "s8", clamp=True),

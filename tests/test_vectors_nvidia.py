@@ -18,6 +18,12 @@ def test_h100_registers(h100):
         op = emu.instruction("sm_90", name)
         a, b, c, d = (arrays[f"{operand}_regs"] for operand in "abcd")
         assert_same_bits(op.execute(a, b, c), d, name)
+
+
+def test_h100_registers_by_the_plain_definition():
+    for name, arrays in cases(OWN / "h100-registers.npz")[0].items():
+        op = emu.instruction("sm_90", name)
+        a, b, c, d = (arrays[f"{operand}_regs"] for operand in "abcd")
         tiles = slice(10) if op.m < 64 else slice(2, 5, 2)
         assert_same_bits(plain(op).execute(a[tiles], b[tiles], c[tiles]), d[tiles], name)
 
