@@ -1,8 +1,11 @@
 """Compilers' kernels, against what an H100 left in memory."""
 
+import numpy as np
 import pytest
 from kernel_cases import kernel_case, names
 from recordings import OWN, path
+
+from emu import machine
 
 KERNELS = OWN / "h100-kernels.npz"
 
@@ -32,3 +35,26 @@ def test_ending_without_a_wait_for_the_last_bulk_store_is_a_warning():
     case.text = case.text.replace("cp.async.bulk.wait_group.read \t0;", "")
     (warning,) = case.launch().warnings
     assert warning.kind == "pending" and "cp.async.bulk.tensor.3d.global" in str(warning)
+
+
+@pytest.mark.parametrize(
+    ("between", "is_fused"),
+    [
+        ("ld.global.f32 y, [at];", True),
+        ("@p ld.global.f32 y, [at];", False),
+        ("@!p st.global.f32 [at], x;", False),
+        ("@p mov.f32 y, x;", True),
+        ("mov.pred always, -1; @always ld.global.f32 y, [at];", True),
+    ],
+)
+def test_a_guarded_access_keeps_a_product_from_fusing_as_it_does_in_ptxas(between, is_fused):
+    text = f""".target sm_90
+    .entry k(.param .u64 value) {{
+        .reg .f32 x, y, square, result; .reg .u64 at; .reg .pred p, always;
+        ld.param.u64 at, [value]; ld.global.f32 x, [at]; setp.gt.f32 p, x, 0.0;
+        mul.f32 square, x, x; {between} sub.f32 result, square, 1.0;
+        st.global.f32 [at], result;
+    }}"""
+    value = np.float32([1 + 2**-12])
+    machine.load(text).launch(block=1, args=[value])
+    assert value[0] == 2**-11 + (2**-24 if is_fused else 0)

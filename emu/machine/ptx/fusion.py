@@ -23,6 +23,10 @@ from emu.machine.ptx.syntax import TYPE_BITS, Bracketed, PtxRegister, PtxVariabl
 SPLITS_A_BLOCK = re.compile(
     r"(div|rcp|sqrt)\.r[nzmp]\.|(div|rem)\.(?!u32)[su]|bfind.*64|rsqrt\.approx\.f64|(membar|fence)\.(?!proxy)|call\b"
 )
+# So it does with these if they have a guard, since they cannot be run and then thrown away.
+SPLITS_IF_GUARDED = re.compile(
+    r"(ld|ldu|ldmatrix|st|stmatrix|atom|red|cp|prefetch|mbarrier|bar|barrier|shfl|vote|match|redux|tensormap)\b"
+)
 MULTIPLIES_F32 = re.compile(r"(mul|div\.full|div\.approx)\b.*\.f32|rcp\.approx\.f32")
 SCALES = {ONES["f32"] + (power << 23) for power in (-3, -2, -1, 1, 2, 3)}
 HUGE = 0x7E800000  # past this divisor, div.full starts by taking a quarter of the dividend
@@ -151,7 +155,7 @@ class Fusion:
             stretch = stretches.get(before, block) if before and before.condition is None else block
             for statement in block.statements:
                 self._follow(statement, held, stretch)
-                stretch = statement if SPLITS_A_BLOCK.match(statement.opcode) else stretch
+                stretch = statement if self._splits(statement) else stretch
             stretches[block] = stretch
             written = {register for each in block.statements for register in flow.touched[each][0] if register in held}
             leaving[block] = {register: held[register] for register in written & block.outliving}
@@ -161,6 +165,13 @@ class Fusion:
                     for product in _products_in(held.pop(register)):
                         product.is_candidate &= register not in block.outliving
         return leaving
+
+    def _splits(self, statement: Statement) -> bool:
+        guards = [each for each in leaves(statement.guard) if each is not None]
+        is_guarded = any(not (self._flow.is_constant(statement, x) or self._flow.is_true(x)) for x in guards)
+        return bool(
+            SPLITS_A_BLOCK.match(statement.opcode) or (is_guarded and SPLITS_IF_GUARDED.match(statement.opcode))
+        )
 
     def _read_early(self) -> set[PtxRegister]:
         """Registers that are read, in the order of the text, before they are written."""
