@@ -58,3 +58,16 @@ def test_a_guarded_access_keeps_a_product_from_fusing_as_it_does_in_ptxas(betwee
     value = np.float32([1 + 2**-12])
     machine.load(text).launch(block=1, args=[value])
     assert value[0] == 2**-11 + (2**-24 if is_fused else 0)
+
+
+@pytest.mark.parametrize("options", [{"ignore": ["race"]}, {"check": False}])
+def test_of_lanes_that_store_to_one_shared_word_the_lowest_is_kept_as_on_an_h100(options):
+    text = """.target sm_90
+    .entry k(.param .u64 value) {
+        .shared .u32 word; .reg .u32 x; .reg .u64 at;
+        mov.u32 x, %laneid; add.u32 x, x, 5; st.shared.u32 [word], x; bar.sync 0;
+        ld.param.u64 at, [value]; ld.shared.u32 x, [word]; st.global.u32 [at], x;
+    }"""
+    value = np.zeros(1, np.uint32)
+    assert machine.load(text).launch(block=32, args=[value], **options).caveats
+    assert value[0] == 5

@@ -74,7 +74,7 @@ def _locate(m: Record, address: int, lane: int) -> tuple[int, int, int, int]:
 @inlined
 def _move_each(addresses: Any, first: int, end: int, to_host: int, data: int, size: int, is_store: bool) -> None:
     if is_store:
-        for at in range(first, end):
+        for at in range(end - 1, first - 1, -1):  # of lanes that store to one place, a GPU keeps the lowest
             copy_bytes(addresses[at] + to_host, data + at * size, size)
     else:
         for at in range(first, end):
