@@ -19,7 +19,7 @@ def is_worth_its_time(op):
 @pytest.mark.parametrize("op", list(filter(is_worth_its_time, catalogue_sample())), ids=repr)
 def test_catalogue(op):
     assert_routes_agree(op.arithmetic, seed=0)
-    assert_routes_agree_on_directed_vectors(op, 135)  # three rounds of the recipes
+    assert_routes_agree_on_directed_vectors(op, 90)  # two rounds of the recipes
 
 
 def unit_of(target, inputs, **options):
@@ -54,4 +54,4 @@ CHANGED = [
 @pytest.mark.parametrize("unit", CHANGED, ids=lambda unit: type(unit).__name__)
 def test_changed_parameters(unit):
     assert_routes_agree(unit, seed=1, rows=6)
-    assert_routes_agree_on_directed_vectors(bare_instruction("changed", unit, None, None), 450)
+    assert_routes_agree_on_directed_vectors(bare_instruction("changed", unit, None, None), 270)

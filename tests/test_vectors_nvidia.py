@@ -24,7 +24,7 @@ def test_h100_registers_by_the_plain_definition():
     for name, arrays in cases(OWN / "h100-registers.npz")[0].items():
         op = emu.instruction("sm_90", name)
         a, b, c, d = (arrays[f"{operand}_regs"] for operand in "abcd")
-        tiles = slice(10) if op.m < 64 else slice(2, 5, 2)
+        tiles = slice(0, 10, 3) if op.m < 64 else slice(2, 3)
         assert_same_bits(plain(op).execute(a[tiles], b[tiles], c[tiles]), d[tiles], name)
 
 

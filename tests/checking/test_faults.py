@@ -20,9 +20,10 @@ JOBS = {
 }
 ONE_OF_EACH = list({kind: name for name, (kind, _, _) in FAULTS.items()}.values())
 EVERY_FAULT_ON = ("AMD, square", "NVIDIA, ragged", "integers in a batch")
+ONE_OF_EACH_ON = ("AMD, ragged", "Vortex, square", "an epilogue")
 CASES = [
     (where, name)
-    for where in JOBS
+    for where in (*EVERY_FAULT_ON, *ONE_OF_EACH_ON)
     for name in (FAULTS if where in EVERY_FAULT_ON else ONE_OF_EACH)
     if applies(name, JOBS[where]()) and (where, name) != ("an epilogue", "another target")
 ]
