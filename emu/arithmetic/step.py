@@ -73,8 +73,10 @@ class Step:
         terms = [*self.aligned(ks, scale, rounding), floats.whole(c * scale, rounding)]
         return floats.wide_total(terms, bits) * floats.power(grid, self.real).to("f64")
 
-    def truncated_total(self, ks: Sequence[int], c: Vector, grid: Vector, bits: int) -> Vector:
-        """On the ordinary route: the same with every rounding toward zero, and the sum then truncated to f32."""
+    def truncated_total(self, ks: Sequence[int], c: Vector, fraction_bits: int) -> Vector:
+        """On the ordinary route: each term truncated so many bits below the top exponent, and their sum to f32."""
+        grid = maximum(self.top_exponent(ks), self.c_exponent(F32, c.bits)) - fraction_bits
+        bits = fraction_bits + 2  # of an aligned term, since a product of two significands is below 4
         scale = floats.power(-grid, "f32")
         products, addend = self.aligned(ks, scale, "toward_zero"), (c * scale).to("i32")
         count = floats.total(products)

@@ -83,6 +83,8 @@ class TruncatingSum(FloatFamily):
     def vector_add(self, step: Step, ks: list[int], c_bits: Vector) -> Vector:
         format = self.accumulator
         c = self.c_reading.adjusted(step.decode(format, c_bits)).to(step.real)
+        if step.ordinary and self.only_truncates:
+            return floats.cut(step.truncated_total(ks, c, self.fraction_bits), self.kept_bits, "toward_zero").bits
         if step.ordinary and format == F32:  # no term is as low as the floor, or as the exponent of a zero c
             top = maximum(step.top_exponent(ks), step.c_exponent(format, c_bits))
         else:
@@ -90,9 +92,6 @@ class TruncatingSum(FloatFamily):
         bits = self.fraction_bits + 2  # of an aligned term, since a product of two significands is below 4
         if self.alignment != "toward_zero":
             bits += 1  # it may be rounded up to 4
-        if step.ordinary and self.only_truncates:
-            total = step.truncated_total(ks, c, top - self.fraction_bits, bits)
-            return floats.cut(total, self.kept_bits, "toward_zero").bits
         total = step.aligned_total(ks, c, top - self.fraction_bits, self.alignment, bits)
         if step.ordinary and format == F16:
             total = where(c.is_finite, total, c.to("f64"))

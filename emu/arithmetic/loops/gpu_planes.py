@@ -26,7 +26,7 @@ PANEL = 64
 # - a power is the bf16 2**(POWER_STEP * exponent + POWER_OFFSET), or zero for a zero.
 OFFSETS = {"value": 0, "flip": 4, "exponent": 8, "power": 10, "scale": 10, "index": 12}
 POWER_STEP, POWER_OFFSET = 8, -7
-POWER_EXPONENTS = range(-7, 9)  # for which every sum of products of powers is a normal f32
+POWER_EXPONENTS = range(-6, 9)  # for which a sum of products of powers is a normal f32, and so is an eighth of its bits
 
 
 def numbers(builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> list[Vector]:

@@ -113,7 +113,7 @@ def evaluated(formula: Formula, named: dict[str, Vector]) -> Vector:
 def multiplier(unit: Family, form: KernelForm) -> Emit:
     """(A's buffer, B's, A's flags and then B's, D, batch, M, N, K, declined or 0, k in a run, scales).
 
-    The ordinary route marks in `declined`, one byte for each output and then one for all, what it left to the general.
+    The ordinary route marks in `declined`, one byte for each output, what it left to the general.
     The last two arguments are a `Promotion`'s.
     """
     tile, ordinary, sparsity, shortcuts, promotion = form
@@ -166,7 +166,6 @@ def multiplier(unit: Family, form: KernelForm) -> Emit:
                 with builder.if_else(declines) as (decline, accept):
                     with decline:
                         outputs.write(emitter.constant(1, "i8"), declined, everywhere)
-                        k.emitter.store(k.emitter.constant(1, "i8"), declined.value, (batch * m * n).value)
                     with accept:
                         outputs.write(result, d, everywhere)
             else:

@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from emu.arithmetic import floats
 from emu.arithmetic.family import Family
 from emu.arithmetic.loops.gpu_planes import POWER_OFFSET, POWER_STEP, Planes, divide
 from emu.arithmetic.loops.routines import WORD, carried, loop, wide_kinds
 from emu.arithmetic.reading import DEAD
 from emu.arithmetic.step import Step
-from emu.compiled.vector import Vector, maximum, where
+from emu.compiled.vector import Vector, fma, maximum
 from emu.formats import F32
 
 XOR = "lop3.b32 $0, $1, $2, $3, 0x96;"  # of three words
 ADD_MAX = "{ .reg .b32 t; add.s16x2 t, $1, $2; max.s16x2 $0, t, $3; }"  # the assembler makes one instruction of it
-MIDDLE = f"lop3.b32 $0, $1, {F32.exponent_mask}, {F32.quiet_bit}, 0xEA;"  # (x & mask) | bit
+ADD_FLOORED = "fma.rm.f32 $0, $1, $2, $3;"
+MIDDLE = f"lop3.b32 $0, $1, {F32.exponent_mask}, {F32.quiet_bit}, 0xEA;"  # of a binade: (x & mask) | bit
 UNROLL, AHEAD = 8, 1  # turns in the body of a loop, and how many turns early their operands are loaded
 MMA_DEPTH = 16
 MOST_POWERS = 64  # in one sum
@@ -92,9 +94,6 @@ class ThreadStep(Step):
                 planes.prefetch(exponents, (planes.first_row + self.start + depth) >> 1, further)
 
     def top_exponent(self, ks: Sequence[int]) -> Vector:
-        if "power" in self.shortcuts.extras:
-            self._prefetch("power")
-            return self._top_by_powers()
         if not (self.shortcuts.packs_halves and self._is_whole(ks)):
             return super().top_exponent(ks)
         self._prefetch("exponent")
@@ -103,12 +102,19 @@ class ThreadStep(Step):
         self._pipelined("exponent", 2, lambda a, b: put(self.emitter.each_lane(ADD_MAX, a, b, get())))
         return maximum(get(), get() << 16) >> 16
 
+    def _top_power(self, ks: Sequence[int]) -> Vector:
+        """A float that has the top exponent of the products, or is the least normal one."""
+        if "power" in self.shortcuts.extras:
+            return self._top_by_powers()
+        return floats.power(maximum(self.top_exponent(ks), F32.min_exponent), "f32")
+
     def _top_by_powers(self) -> Vector:
-        """The largest exponent, from a matrix product, which the tensor cores do at next to no cost.
+        """From a matrix product, which the tensor cores do at next to no cost.
 
         With each factor replaced by 256**exponent, a sum of up to 64 products lies between 256**top and 64 times that,
         however it is rounded. So its own exponent, divided by 8, is top.
         """
+        self._prefetch("power")
         # In mma's terms, a thread's group is its place down the warp, and its place in the group the one across.
         group, in_group = self.b.turn, self.a.turn & 3
         # We may say which lines mma's rows and columns are. In product (i, j), rows g and g + 8 are lines 2i and 2i + 1
@@ -125,28 +131,30 @@ class ThreadStep(Step):
                 sums[i, j] = self.emitter.warp_product(a, [b_low[j], b_high[j]], sums[i, j])
         cells = zip(self.a.places, self.b.places, strict=True)
         bits = self.emitter.join([sums[m // 2, n % 4][m % 2 * 2 + n // 4] for m, n in cells], "f32").bits
-        eighths = bits >> (F32.point + POWER_STEP.bit_length() - 1)
-        return where(bits == 0, 2 * DEAD, eighths - (F32.bias + 2 * POWER_OFFSET) // POWER_STEP)
+        root = (bits >> (POWER_STEP.bit_length() - 1)).view("f32")  # the shift divides the exponent's bias too
+        lost_bias = F32.bias - (F32.bias + 2 * POWER_OFFSET) // POWER_STEP
+        return fma(root, root.like(2.0**lost_bias), root.like(2.0**F32.min_exponent))
 
-    def truncated_total(self, ks: Sequence[int], c: Vector, grid: Vector, bits: int) -> Vector:
+    def truncated_total(self, ks: Sequence[int], c: Vector, fraction_bits: int) -> Vector:
         """The short sum: two instructions for each product.
 
-        It lives in the fraction of a float whose last bit is worth 2**grid. It starts from 1.5 * 2**(grid + 23), so
-        that there is room on either side. A multiply-add of magnitudes that rounds down then adds a truncated product;
+        It lives in the fraction of a float whose last bit is the last that a term keeps. It starts in the middle of its
+        binade, with room on either side. A multiply-add of magnitudes that rounds down then adds a truncated product;
         or if the float is negative, takes one from its magnitude. So the float is given each product's sign in turn.
         """
         if "flip" not in self.shortcuts.extras:
-            return super().truncated_total(ks, c, grid, bits)
+            return super().truncated_total(ks, c, fraction_bits)
         each_lane = self.emitter.each_lane
-        middle = (grid * (1 << F32.point) + (((F32.bias + F32.point) << F32.point) | F32.quiet_bit)).view("f32")
-        get, put = carried(abs(each_lane("add.rm.f32 $0, $1, $2;", abs(c), middle.with_sign_of(c))))
+        top = each_lane("max.f32 $0, $1, $2;", self._top_power(ks), abs(c))
+        middle = each_lane(MIDDLE, top.bits).view("f32").with_sign_of(c)
+        get, put = carried(abs(each_lane(ADD_FLOORED, middle, c.like(2.0 ** (F32.point - fraction_bits)), abs(c))))
 
         def add(a: Vector, b: Vector) -> None:
             a, b = a.view("f32"), b.view("f32")
             # Multiplying by zero leaves the sign bit, and spares the integer pipe, which is the busier.
-            signed = each_lane(XOR, get().bits, (a * 0).bits, (b * 0).bits).view("f32")
-            put(each_lane("fma.rm.f32 $0, $1, $2, $3;", abs(a), abs(b), signed))
+            signed = each_lane(XOR, get().bits, (b * 0).bits, (a * 0).bits).view("f32")
+            put(each_lane(ADD_FLOORED, abs(b), abs(a), signed))
 
         self._pipelined("flip", 1, add)
-        # The sum never leaves its binade, so `middle` is found again in it, and needs no registers meanwhile.
+        # The sum never leaves its binade, so its start is found again in it, and needs no registers meanwhile.
         return abs(get()) - each_lane(MIDDLE, get().bits).view("f32")

@@ -122,7 +122,10 @@ def accumulate(
     index: Strided | None = None,
     promotion: Promotion | None = None,
 ) -> None:
-    """Chain all of k into the contiguous accumulators at address `d`, one 32-bit or 64-bit word each."""
+    """Chain all of k into the contiguous accumulators at address `d`, one 32-bit or 64-bit word each.
+
+    Like `multiply_add`, it only queues the work on the default stream.
+    """
     cuda, (batch, m, k), n = gpu.runtime(), a.shape, b.shape[1]
     a_sources = {plane: x for plane, x in (("value", a), ("scale", a_scale), ("index", index)) if x}
     b_sources = {plane: x for plane, x in (("value", b), ("scale", b_scale)) if x}
@@ -134,9 +137,7 @@ def accumulate(
     with _lock:
         a_lines, b_lines = (batch * round_up(lines, PANEL) for lines in (m, n))
         buffer_bytes = [_buffer_bytes(sources, extras) for sources in (a_sources, b_sources)]
-        declined, flags, a_buffer, b_buffer, *_ = _workspace(
-            [outputs + 1, a_lines + b_lines, *buffer_bytes, READ_AHEAD]
-        )
+        declined, flags, a_buffer, b_buffer, *_ = _workspace([outputs, a_lines + b_lines, *buffer_bytes, READ_AHEAD])
         scratch = _scratch[cuda.get_current_device().id]
         cuda.driver.device_memset(scratch, 0, a_buffer - declined)
         _decode(unit, unit.readings[0], a_sources, extras, a_buffer, flags)
@@ -151,17 +152,13 @@ def accumulate(
 
         if tries_ordinary:
             launch(True, declined)
-            if scratch[outputs]:  # the mark after the last output's says that some were declined
-                launch(False, declined)
-        else:
-            launch(False, 0)
-        cuda.synchronize()
+        # Even if nothing was declined: asking would make the host wait, when it could be preparing the next launch.
+        launch(False, declined if tries_ordinary else 0)
 
 
 def multiply_add(kind: Kind, count: int, x: int, scale: int, addend: int) -> None:
     """addend = x * scale + addend, rounded once, for contiguous arrays at these addresses."""
     gpu.launch(f"fma {kind}", fused_multiply_add(kind), count, x, scale, addend)
-    gpu.runtime().synchronize()
 
 
 def _uploaded(bits: np.ndarray | None, line_axis: int, k_axis: int) -> Strided | None:
