@@ -17,7 +17,8 @@ from emu.values import as_array
 
 
 def is_on_gpu(x: Any) -> bool:
-    return is_torch(x) and x.is_cuda
+    """Its storage is asked too, since a virtual GPU's tensors say "cuda" but lie in the host's memory."""
+    return is_torch(x) and x.is_cuda and x.layout == torch_module().strided and x.untyped_storage().is_cuda
 
 
 def can_stand_in(x: Any) -> bool:

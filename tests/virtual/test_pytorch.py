@@ -212,6 +212,12 @@ def test_products_are_the_matrix_units(gpu):
     )
 
 
+def test_gemm_fills_a_tensor_of_the_virtual_gpu_on_the_processor(gpu):
+    op, a, b = emu.instruction("H100", inputs="f16"), halves(16, 32), halves(32, 8)
+    out = emu.gemm(op, a.cuda(), b.cuda(), out=torch.empty(16, 8, device="cuda"))
+    assert out.is_cuda and same_bits(out, emu.gemm(op, a, b))
+
+
 def test_the_products_of_a_backward_pass_are_too(gpu):
     a, b, grad = halves(16, 16).cuda().requires_grad_(), halves(16, 512).cuda(), halves(16, 512).cuda()
     (a @ b).backward(grad)

@@ -12,6 +12,7 @@ import pytest
 import emu
 import golden
 from emu.workgroup import KernelError
+from golden.virtual import progress
 
 torch = pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
@@ -96,6 +97,27 @@ def test_lanes_that_round_a_reduction_differently_are_no_fault(gpu):
             torch.testing.assert_close(out[0], row.square().sum())
     if triton.__version__.startswith("3.9"):  # before it, only one lane stores
         assert any("a GPU may keep any" in caveat for caveat in gpu.caveats)
+
+
+@triton.jit
+def doubled_in_place(x):
+    tl.store(x + tl.program_id(0), 2 * tl.load(x + tl.program_id(0)))
+
+
+def test_a_warning_is_given_once_and_counted_every_time(gpu):
+    with warnings.catch_warnings(record=True, action="always") as given:
+        for _ in range(3):
+            doubled_in_place[(1,)](torch.ones(1, device="cuda"))
+    assert [str(each.message).startswith("doubled_in_place: race") for each in given] == [True]
+    assert "in 3 launches" in str(gpu)
+
+
+def test_a_long_launch_shows_a_progress_bar_on_a_terminal(gpu, monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0)
+    increment[(2000,)](torch.zeros(2000 * 128, device="cuda"), 2000 * 128, 128)
+    assert "increment" in capsys.readouterr().err
 
 
 def test_a_copy_of_a_kernel_is_reported_in_its_own_file(gpu, tmp_path):

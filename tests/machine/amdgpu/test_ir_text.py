@@ -3,6 +3,7 @@
 import random
 import re
 
+import numpy as np
 import pytest
 from ir_kernels import launch, module, words
 from kernel_cases import kernel_case
@@ -54,6 +55,13 @@ def test_calls_switches_and_arguments_by_value():
         %r = add i32 %first, %second
         store i32 %r, ptr addrspace(1) %own"""
     assert words(body, before=before, block=4) == [57, 100, 57, 100]
+
+
+def test_a_hardware_register_that_assembly_reads_is_a_caveat():
+    body = """%r = call i32 asm "s_getreg_b32 $0, hwreg(4, 8, 8)", "=r"()
+        store i32 %r, ptr addrspace(1) %own"""
+    run = launch(module(body), np.zeros(64, np.uint32))
+    assert any("hardware register" in caveat for caveat in run.caveats)
 
 
 def test_a_failed_triton_assertion_is_a_trap_with_its_message():

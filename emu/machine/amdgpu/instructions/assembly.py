@@ -35,6 +35,8 @@ def inline_assembly(c: IrContext, op: IrInstruction, *operands: Typed) -> Value:
         _store_under_mask(c, STORED_BITS[store[1]], *operands[:5])
     elif re.fullmatch(r"v_mov_b32(_e32)? \$0, \$1", "\n".join(statements)) and operands:
         return c.sliced(joined(c.value(operands[0])))
+    elif re.fullmatch(r"s_getreg_b32 \$0, hwreg\(.*\)", "\n".join(statements)):
+        return runtime.hardware_register(c, op)
     else:
         for statement in statements:
             _statement(c, statement, [None] * outputs + list(operands))

@@ -81,7 +81,7 @@ def set_mode(c: IrContext, op: IrInstruction, field: Typed, value: Typed) -> Non
 
 
 @lowers("llvm.amdgcn.s.getreg")
-def hardware_register(c: IrContext, op: IrInstruction, field: Typed) -> Value:
+def hardware_register(c: IrContext, op: IrInstruction, field: Typed | None = None) -> Value:
     result = c.compute("move", ZERO)
     c.code.remark("The kernel reads a hardware register, such as the number of its compute unit, which is 0 here.")
     return c.result(result)
