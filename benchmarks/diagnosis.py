@@ -22,7 +22,7 @@ def outputs(op, a, b):
     """By name, functions that give what a kernel wrote."""
     gemm, size, rng = partial(emu.gemm, op), len(a), np.random.default_rng(1)
     right, index = gemm(a, b), np.arange(size)
-    kept = np.r_[:32, 64 : len(b)]
+    kept, in_two = np.r_[:32, 64 : len(b)], emu.Schedule(split_k=2)
     packed = np.arange(len(b)).reshape(-1, 4, 2, 4).swapaxes(1, 2).ravel()
     in_tile = (index[:, None] // 128 == 1) & (index // 128 == 2)
 
@@ -39,8 +39,9 @@ def outputs(op, a, b):
         "k paired wrongly": lambda: gemm(a[:, packed], b),
         "k missing": lambda: gemm(a[:, kept], b[kept]),
         "k missing in a tile": lambda: np.where(in_tile, gemm(a[:, kept], b[kept]), right),
-        "k missing and split K": lambda: gemm(a[:, kept], b[kept], schedule=emu.Schedule(split_k=2)),
+        "k missing and split K": lambda: gemm(a[:, kept], b[kept], schedule=in_two),
         "last rows unwritten": lambda: np.where(index[:, None] < size - 64, right, 0),
+        "the same, and split K": lambda: np.where(index[:, None] < size - 64, gemm(a, b, schedule=in_two), 0),
         "accumulator not cleared": carried,
         "rows' scales wrong": lambda: right * np.float32(1 + index[:, None] % 3),
         "A's stride wrong": lambda: gemm(a.ravel()[index[:, None] * (len(b) - 8) + np.arange(len(b))], b),

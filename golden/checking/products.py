@@ -16,6 +16,7 @@ from emu.internal import Gemm, as_array, bits_of
 from golden.checking import wording
 from golden.checking.emulation.kernel import EmulatedKernel
 from golden.checking.emulation.outcome import Outcome
+from golden.checking.emulation.tilewise import Recomputable
 from golden.checking.engine.investigation import Investigation
 from golden.checking.report import Report
 from golden.checking.schedules.search import Way
@@ -49,16 +50,20 @@ def check(
     whole = Gemm(op, a, b, c, **options)
     shape = (math.prod(whole.batch), whole.m, whole.n)
     bits = result_bits(actual, whole.output, whole.shape).reshape(shape)
-    expected = emu.gemm(op, a, b, c, **options, device=device, progress=progress)
+    reference = Recomputable(
+        lambda: whole.compute(device=device).reshape(shape),
+        emu.gemm(op, a, b, c, **options, device=device, progress=progress).reshape(shape),
+    )
     asked = whole.schedule
-    fields: dict[str, Any] = {"instruction": op, "schedule": asked, "epilogue": epilogue, "expected": expected}
-    if not expected.size:
+    fields: dict[str, Any] = {"instruction": op, "schedule": asked, "epilogue": epilogue}
+    if not bits.size:
+        fields["expected"] = reference.values.reshape(whole.shape)
         return Report(ok=True, verdict="exact", summary="there are no outputs.", outputs=0, **fields)
     outcome = Outcome.of(actual, bits, whole.output, _open_bits(op, asked, epilogue))
     case = Investigation(
         kernel=EmulatedKernel.of(whole),
         outcome=outcome,
-        expected=expected.reshape(shape),
+        reference=reference,
         batch=whole.batch,
         arguments={"a": a, "b": b, "c": c},
     )
@@ -82,8 +87,9 @@ def check(
     if wrong.any():
         fields["region"] = case.region(wrong)
         del case  # and its masks, before the errors are measured
-        fields |= tally(outcome, expected.reshape(shape), wrong, by_index(whole.batch))
+        fields |= tally(outcome, reference.values, wrong, by_index(whole.batch))
         fields["ulps"] = fields["ulps"].reshape(whole.shape)
+    fields["expected"] = reference.values.reshape(whole.shape)
     return Report(outputs=wrong.size, wrong=wrong.reshape(whole.shape), **fields, **verdict)
 
 

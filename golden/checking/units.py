@@ -12,6 +12,7 @@ from emu.internal import Gemm, as_array, bits_of
 from golden.checking import wording
 from golden.checking.emulation.kernel import EmulatedKernel
 from golden.checking.emulation.outcome import Outcome
+from golden.checking.emulation.tilewise import Recomputable
 from golden.checking.engine.investigation import Investigation
 from golden.checking.report import Report
 from golden.checking.tally import by_index, tally
@@ -54,7 +55,14 @@ def check_registers(
     )
     kernel = _tile_kernel(op, flat)
     values = as_matrices(expected).view(op.d.format.dtype)
-    case = Investigation(kernel=kernel, outcome=outcome, expected=values, batch=batch, unit="tile", may_reorder=False)
+    case = Investigation(
+        kernel=kernel,
+        outcome=outcome,
+        reference=Recomputable(lambda: values),
+        batch=batch,
+        unit="tile",
+        may_reorder=False,
+    )
     fields = judge(case, strict=True)[0]
     layout = op.d.storage
 
@@ -98,7 +106,14 @@ def check_dots(op: Instruction, a: Any, b: Any, c: Any, d: Any, *, a_scale: Any 
         matrices[name] = rows if name in ("a", "a_scale") else rows.swapaxes(1, 2)
     outcome = Outcome.of(d, bits.reshape(-1, 1, 1), op.d.format, op.evidence.arithmetic.unknown)
     kernel, values = EmulatedKernel.of(Gemm(_one_step(op), **matrices)), expected.reshape(-1, 1, 1)
-    case = Investigation(kernel=kernel, outcome=outcome, expected=values, batch=batch, unit="dot", may_reorder=False)
+    case = Investigation(
+        kernel=kernel,
+        outcome=outcome,
+        reference=Recomputable(lambda: values),
+        batch=batch,
+        unit="dot",
+        may_reorder=False,
+    )
     fields = judge(case, strict=True)[0]
     if case.wrong.any():
         fields |= tally(outcome, values, case.wrong, by_index(batch, 0)) | {"region": case.region(case.wrong)}

@@ -12,7 +12,7 @@ from golden.checking.blind_spots import blind_spots
 from golden.checking.emulation.float_estimate import product_tiles, summation_bound
 from golden.checking.emulation.kernel import EmulatedKernel
 from golden.checking.emulation.rounding_bound import RoundingBound
-from golden.checking.emulation.tilewise import Window
+from golden.checking.emulation.tilewise import Window, by_tiles
 from golden.checking.engine.diagnosis import Diagnosis
 from golden.checking.engine.focus import Focus
 from golden.checking.engine.investigation import Investigation
@@ -84,7 +84,8 @@ def _caveats(case: Investigation) -> list[str]:
     outcome, notes = case.outcome, blind_spots(case.kernel, case.expected)
     if outcome.low is None:
         return notes
-    printed_as_zero = outcome.agrees(np.zeros_like(outcome.bits)) & (case.ours[...] != 0)
+    zero = np.zeros((), outcome.bits.dtype)
+    printed_as_zero = by_tiles(case.shape, lambda tile: outcome[tile].agrees(zero) & (case.ours[tile] != 0))
     if printed_as_zero.mean() >= 0.5:
         notes.append(AS_ZERO)
     return [PRINTED, *notes]

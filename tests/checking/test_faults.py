@@ -4,9 +4,12 @@ from itertools import product
 import numpy as np
 import pytest
 from checking.planted import FAULTS, PACKED, applies, in_chunks, in_region, job, span, visiting, without
+from paths import assert_same_bits
 
 import emu
 import golden
+from golden.checking.engine import investigation
+from golden.checking.hypotheses.tiles import moved_sums
 
 JOBS = {
     "AMD, square": lambda: job("gfx942", "f16", (64, 64, 128), c=True),
@@ -43,11 +46,13 @@ def test_a_planted_fault_is_named(where, name):
 
 
 @pytest.mark.parametrize("name", ["B transposed", "row bits", "a block skipped", "zeros left", "B's k shuffled"])
-def test_a_fault_on_top_of_a_reordering(name):
+def test_a_fault_on_top_of_a_reordering(name, monkeypatch):
+    monkeypatch.setattr(investigation, "MOST_HELD_TWICE", 0)  # as for a huge result
     (kind, words, kernel), work = FAULTS[name], job("gfx942", "f16", (64, 48, 128), schedule=emu.Schedule(split_k=2))
     report = work.check(kernel(work))
     assert_names(report, kind, words)
     assert report.schedule.settings
+    assert_same_bits(report.expected, work.run(schedule=None))
 
 
 @pytest.mark.parametrize("where", list(JOBS)[3:])
@@ -85,7 +90,8 @@ def test_four_tiles_that_share_one_accumulator():
     assert_names(work.check(d), "accumulator", "4 tiles shared one accumulator")
 
 
-def test_sums_misplaced_before_the_epilogue():
+def test_sums_misplaced_before_the_epilogue(monkeypatch):
+    monkeypatch.setattr(moved_sums, "SMALL_RECTANGLE", 16)
     work = JOBS["an epilogue"]()
     assert_names(work.check(work.run(a=work.a[np.arange(70) ^ 1])), "permuted", "row bit 0 is inverted")
 

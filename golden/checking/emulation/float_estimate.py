@@ -12,7 +12,7 @@ from emu.formats import F64, S32
 from emu.internal import datapath_of
 from golden.checking.emulation.kernel import EmulatedKernel, every_value
 from golden.checking.emulation.outcome import spacing
-from golden.checking.emulation.tilewise import TILE, Window, tiles
+from golden.checking.emulation.tilewise import TILE, Derived, Window, tiles
 
 NOISE_MARGIN = 8
 NORM_LINES = 128  # rows or columns that are decoded at once
@@ -116,6 +116,12 @@ def gain(kernel: EmulatedKernel, name: str, where: Any = ...) -> Any:
 def last_scale(kernel: EmulatedKernel, where: Any = ...) -> Any:
     """What the epilogue multiplies these finished sums by."""
     return math.prod(np.broadcast_to(x, kernel.shape)[where] for x in kernel.final_scales() if x is not None)
+
+
+def before_epilogue(kernel: EmulatedKernel, values: Derived) -> Derived:
+    """Outputs with the bias and the scales undone, as far as they can be."""
+    bias = np.broadcast_to(kernel.arrays.get("bias", np.float32(0)), values.shape)
+    return Derived(values.shape, lambda where: (values[where] - bias[where]) / last_scale(kernel, where))
 
 
 def relative_noise(points: EmulatedKernel) -> float:

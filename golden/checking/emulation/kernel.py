@@ -268,11 +268,6 @@ def _loaded(load: Load) -> np.ndarray:
     return np.broadcast_to(by_tiles(shape, lambda window: load.values(*indices(window)), corner.dtype), load.shape)
 
 
-def moved(array: np.ndarray, move: Move) -> np.ndarray:
-    """At each place, the element of the place that `move` gives for it."""
-    return _loaded(_moving(array, move))
-
-
 def converted(bits: np.ndarray, source: Format, target: Format) -> np.ndarray:
     """The bits of the same values, rounded to another format."""
     if source == target:

@@ -45,4 +45,20 @@ class Derived:
         return np.asarray(self._compute(where))
 
 
+class Recomputable:
+    """A whole result that can be let go of, and is computed again when it is next asked for."""
+
+    def __init__(self, compute: Callable[[], np.ndarray], values: np.ndarray | None = None) -> None:
+        self._compute, self._values = compute, values
+
+    @property
+    def values(self) -> np.ndarray:
+        if self._values is None:
+            self._values = self._compute()
+        return self._values
+
+    def release(self) -> None:
+        self._values = None
+
+
 Values = np.ndarray | Derived

@@ -16,6 +16,7 @@ import numpy as np
 
 from emu import Error
 from golden.checking.emulation.kernel import EmulatedKernel, Points, inside
+from golden.checking.emulation.tilewise import Recomputable, tiles
 from golden.checking.engine.focus import PROBE, Focus, cell_sums, closure, spread
 from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import ChangedKernel, FaultyResult, Misplacement
@@ -53,15 +54,17 @@ class Diagnosis:
         self.near_misses: list[str] = []
         self.weak_fits: list[str] = []  # faults that give every bit, on too little evidence to be named
         self.other_readings: list[str] = []  # of the causes
-        self._budget = Budget(case.expected.size, case.kernel.k)
+        self._budget = Budget(case.wrong.size, case.kernel.k)
         self._tries = 0
 
     def run(self) -> None:
-        if self.case.may_reorder and self.left.any():
+        given = self.case
+        if given.may_reorder and self.left.any():
             self._find_schedule()
         for _ in range(MOST_ROUNDS):
             if not self.left.any() or not self.case.kernel.k or not self._round():
                 break
+        self.case = given  # so that the result under another way is no longer held
 
     def rivals(self, case: Investigation, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Faults that give every bit of a result for which a legal order has been found."""
@@ -74,7 +77,7 @@ class Diagnosis:
         sound = _sound_outputs(case) if case.gross.any() else None
         probe = Focus(case.wrong if sound is None else sound & case.wrong).probe
         for way in case.ways(probe, None if sound is None else Focus(sound)):
-            if not self._budget.affords(case.expected.size):
+            if not self._budget.affords(case.wrong.size):
                 return
             with suppress(Error):  # the user could not ask for it
                 if self._adopt_if_exact(way) if sound is None else self._adopt_if_only_gross_remain(way, sound):
@@ -88,7 +91,10 @@ class Diagnosis:
 
     def _adopt_if_only_gross_remain(self, way: Way, sound: np.ndarray) -> bool:
         reordered = self._under(way)
-        strays = np.count_nonzero(reordered.wrong & sound & ~reordered.gross)
+        strays = sum(
+            np.count_nonzero(reordered.wrong[tile] & sound[tile] & ~reordered.gross[tile])
+            for tile in tiles(sound.shape)
+        )
         if strays <= np.count_nonzero(reordered.gross) * STRAYS_PER_GROSS:
             self.case, self.way, self.left = reordered, way, reordered.wrong
         return self.way is not None
@@ -98,8 +104,9 @@ class Diagnosis:
 
     def _under(self, way: Way) -> Investigation:
         """The same result, beside what the kernel gives when it works in this way."""
-        expected = self._kernel_under(way).compute_all()
-        return replace(self.case, kernel=way.apply(self.case.kernel), expected=expected)
+        reference = Recomputable(self._kernel_under(way).compute_all)
+        self.case.make_room()
+        return replace(self.case, kernel=way.apply(self.case.kernel), reference=reference)
 
     def _round(self) -> bool:
         """Whether it named a cause."""
@@ -205,7 +212,7 @@ def _sound_outputs(case: Investigation) -> np.ndarray:
     clear_of_rows_or_columns = ~closure(case.gross)
     if (clear_of_rows_or_columns & case.wrong).any():
         return clear_of_rows_or_columns
-    in_clear_cells = ~spread(cell_sums(case.gross, case.cell) > 0, case.cell, case.wrong.shape)
+    in_clear_cells = ~spread(cell_sums(case.gross, case.cell) > 0, case.cell, case.shape)
     if (in_clear_cells & case.wrong).any():
         return in_clear_cells
     if np.count_nonzero(case.gross) < MOSTLY_GROSS * np.count_nonzero(case.wrong):
@@ -217,7 +224,7 @@ def _search_under(case: Investigation, miss: NearMiss, tries: int) -> Iterator[W
     fault, points = miss
     if not isinstance(fault, Misplacement):
         return case.ways(points, _where_it_must_hold(case, fault), fault, tries=tries)
-    usable = inside(fault.source(*points), case.wrong.shape)
+    usable = inside(fault.source(*points), case.shape)
     if not usable.any():
         return iter(())
     points = tuple(index[usable] for index in points)

@@ -24,18 +24,19 @@ from golden.checking.emulation.float_estimate import (
     relative_noise,
     values_of,
 )
-from golden.checking.emulation.kernel import EmulatedKernel, Points
+from golden.checking.emulation.kernel import EmulatedKernel, Points, gathered
 from golden.checking.emulation.memory import StoredArray
 from golden.checking.emulation.outcome import Outcome, spacing
-from golden.checking.emulation.tilewise import Derived, Window, by_tiles, tiles
+from golden.checking.emulation.tilewise import Derived, Recomputable, Window, by_tiles, tiles
 from golden.checking.engine.focus import PROBE, Everywhere, Focus
-from golden.checking.engine.proposals import ChangedKernel, Proposal
+from golden.checking.engine.proposals import ChangedKernel, Misplacement
 from golden.checking.schedules.search import Way, Witnesses, search
 
 SPARE_BITS = 10  # beyond those that single out one place, so that chance does it once in a thousand times
 ENTROPY_SAMPLE = 4096  # outputs
 LEAST_PRODUCT = 1 / 32  # as a share of the median one
 MOST_REFUSALS = 32  # of schedules that gave every witness, but not the patch
+MOST_HELD_TWICE = 1 << 20  # outputs; past this, memory matters more than the time of one more product
 NO_FAULT = ChangedKernel(kind="", message="")
 
 
@@ -45,11 +46,25 @@ class Investigation:
 
     kernel: EmulatedKernel
     outcome: Outcome
-    expected: np.ndarray
+    reference: Recomputable  # the result that `kernel` gives
     batch: tuple[int, ...]
     unit: str = "batch item"  # what the user calls an item
     may_reorder: bool = True  # false for a single instruction, which has no schedule
     arguments: Mapping[str, Any] = field(default_factory=dict)  # as the user gave them, which may be views
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.outcome.bits.shape
+
+    @property
+    def expected(self) -> np.ndarray:
+        return self.reference.values
+
+    def make_room(self) -> None:
+        """Before another whole result is computed. What is let go of here is computed again if it is asked for."""
+        if self.wrong.size > MOST_HELD_TWICE:
+            self.reference.release()
+            vars(self).pop("gross", None)
 
     @cached_property
     def wrong(self) -> np.ndarray:
@@ -58,7 +73,7 @@ class Investigation:
     def with_any_nan(self) -> "Investigation":
         """A schedule or a fault is never told by a NaN's payload."""
         lenient = replace(self, outcome=self.outcome.with_any_nan())
-        if not any(np.isnan(self.ours[tile]).any() for tile in tiles(self.wrong.shape) if self.wrong[tile].any()):
+        if not any(np.isnan(self.ours[tile]).any() for tile in tiles(self.shape) if self.wrong[tile].any()):
             vars(lenient)["wrong"] = self.wrong  # shares the cached mask, which would come out the same
         return lenient
 
@@ -73,20 +88,20 @@ class Investigation:
 
     @property
     def ours(self) -> Derived:
-        return Derived(self.expected.shape, lambda where: self.as_real(self.expected[where]))
+        return Derived(self.shape, lambda where: self.as_real(self.expected[where]))
 
     @property
     def theirs(self) -> Derived:
-        return Derived(self.expected.shape, lambda where: self.as_real(self.outcome.bits[where]))
+        return Derived(self.shape, lambda where: self.as_real(self.outcome.bits[where]))
 
     @property
     def residual(self) -> Derived:
-        return Derived(self.expected.shape, lambda where: self.theirs[where] - self.ours[where])
+        return Derived(self.shape, lambda where: self.theirs[where] - self.ours[where])
 
     @property
     def tolerance(self) -> Derived:
         """How far another order of summation is likely to move each output."""
-        return Derived(self.expected.shape, self._tolerance_at)
+        return Derived(self.shape, self._tolerance_at)
 
     def _tolerance_at(self, where: Any) -> np.ndarray:
         kernel, format, ours = self.kernel, self.outcome.format, self.ours[where]
@@ -104,7 +119,7 @@ class Investigation:
         """The relative noise, and a factor for each row and each column whose product is an output's noise."""
         noise, real = relative_noise(self.kernel.at(self.anywhere(PROBE))), real_type(self.kernel)
         rows, columns = norms(self.kernel)
-        rows, columns = (np.broadcast_to(x.astype(real), self.expected.shape) for x in (noise * rows, columns))
+        rows, columns = (np.broadcast_to(x.astype(real), self.shape) for x in (noise * rows, columns))
         return noise, rows, columns
 
     @cached_property
@@ -115,7 +130,7 @@ class Investigation:
             wrong = self.wrong[window]
             return wrong.any() and wrong & ~(np.abs(self.residual[window]) <= self.tolerance[window])
 
-        return by_tiles(self.expected.shape, in_tile)
+        return by_tiles(self.shape, in_tile)
 
     def could_be_products(self, points: Points) -> bool:
         """Whether these outputs' errors are large enough for a product or two to have gone astray."""
@@ -154,18 +169,20 @@ class Investigation:
 
     def anywhere(self, count: int) -> Points:
         """A sample of all the outputs, right or wrong: the same one each time."""
-        size = self.expected.size
-        return np.unravel_index(np.random.default_rng(0).choice(size, min(count, size), False), self.expected.shape)
+        size = self.wrong.size
+        return np.unravel_index(np.random.default_rng(0).choice(size, min(count, size), False), self.shape)
 
-    def values_under(self, fault: Proposal, points: Points) -> np.ndarray:
-        return fault.values_at(points, self.kernel, self.expected)
+    def values_under(self, fault: ChangedKernel | Misplacement, points: Points) -> np.ndarray:
+        if isinstance(fault, Misplacement):
+            return gathered(self.expected, fault.source(*points))
+        return fault.inject(self.kernel.at(points, fault.reads)).compute().ravel()
 
     def ways(
         self, points: Points, among: Focus | None, fault: ChangedKernel | None = None, **options: Any
     ) -> Iterator[Way]:
         """The schedule search from `points`, keeping the ways that also give a patch of `among`, or of all outputs."""
         fault = fault or NO_FAULT
-        among = among or Everywhere(np.broadcast_to(True, self.expected.shape))
+        among = among or Everywhere(np.broadcast_to(True, self.shape))
         witnesses = Witnesses(self.outcome, points, lambda some: fault.inject(self.kernel.at(some, fault.reads)))
         keeps_op = witnesses.kernel.op is self.kernel.op
         patches, refusals = None, 0
@@ -200,9 +217,9 @@ class Investigation:
     def place(self, points: Any) -> str:
         """'rows 0 to 15, column 3', for some items, rows and columns."""
         items, rows, columns = points
-        axes = zip(("row", "column"), (rows, columns), self.expected.shape[1:], strict=True)
+        axes = zip(("row", "column"), (rows, columns), self.shape[1:], strict=True)
         words = [wording.numbered(noun, index) for noun, index, size in axes if len(np.unique(index)) < size]
-        if len(self.expected) > 1:
+        if self.shape[0] > 1:
             words.insert(0, f"{self.unit} {wording.item_name(int(items[0]), self.batch)}")
         return ", ".join(words)
 

@@ -2,17 +2,15 @@
 
 There are three sorts. "C was dropped" is a `ChangedKernel`, which the engine runs. "D was written transposed" is a
 `Misplacement` of the right result, and needs no arithmetic. "Rows 32 to 47 were never written" is a `FaultyResult`,
-which the hypothesis has worked out for itself.
+which the hypothesis compares with the result itself.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from golden.checking.emulation.kernel import EmulatedKernel, Move, Points, Reads, gathered
-from golden.checking.emulation.tilewise import Values
+from golden.checking.emulation.kernel import EmulatedKernel, Move, Points, Reads
 from golden.checking.schedules.search import Way
 
 USUAL_EVIDENCE = 40  # bits
@@ -20,7 +18,7 @@ Injection = Callable[[EmulatedKernel], EmulatedKernel]  # from the right kernel 
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Proposal(ABC):
+class Proposal:
     kind: str  # that of the `Cause`
     message: str | Callable[[], str]  # no full stop, since a region may follow; a function if it is costly to word
     least_evidence: int = USUAL_EVIDENCE  # bits of agreement that rule out chance, when it fits only some outputs
@@ -32,10 +30,6 @@ class Proposal(ABC):
     @property
     def words(self) -> str:
         return self.message if isinstance(self.message, str) else self.message()
-
-    @abstractmethod
-    def values_at(self, points: Points, kernel: EmulatedKernel, expected: np.ndarray) -> np.ndarray:
-        """What these outputs would be under this fault, where the right `kernel` gives `expected`."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,9 +44,6 @@ class ChangedKernel(Proposal):
         """The same fault, in a kernel that works in this way."""
         return replace(self, inject=lambda kernel: self.inject(way.apply(kernel)))
 
-    def values_at(self, points: Points, kernel: EmulatedKernel, expected: np.ndarray) -> np.ndarray:
-        return self.inject(kernel.at(points, self.reads)).compute().ravel()
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Misplacement(Proposal):
@@ -61,15 +52,9 @@ class Misplacement(Proposal):
     source: Move  # where in the right result each output came from
     anchors: Points | None = None  # outputs whose source is certain, if not all are
 
-    def values_at(self, points: Points, kernel: EmulatedKernel, expected: np.ndarray) -> np.ndarray:
-        return gathered(expected, self.source(*points))
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FaultyResult(Proposal):
-    """A whole result, for a fault that ties outputs together or says for itself where it applies."""
+    """A fault that ties outputs together, or says for itself where it applies. Yield it only if a sample fits."""
 
-    result: Callable[[], Values]  # called more than once, so cache it if it is costly
-
-    def values_at(self, points: Points, kernel: EmulatedKernel, expected: np.ndarray) -> np.ndarray:
-        return np.asarray(self.result()[points])
+    refuted: Callable[[], np.ndarray]  # a new mask of all the outputs that it does not give

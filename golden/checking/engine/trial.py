@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emu import Error
-from golden.checking.emulation.kernel import EmulatedKernel, Points, gathered, inside
+from golden.checking.emulation.kernel import EmulatedKernel, Points, inside
 from golden.checking.emulation.tilewise import Derived, indices
 from golden.checking.engine.focus import PROBE, Focus
 from golden.checking.engine.investigation import Investigation
@@ -74,21 +74,26 @@ class Trial:
                     continue
                 self.tried += 1
                 with suppress(Error):  # no such kernel can be built from these operands
-                    if self._is_plausible(fault, few, at_few):
-                        self._try_on_probe(fault)
+                    self._try(fault, few, at_few)
 
-    def _is_plausible(self, fault: Proposal, few: Points, at_few: EmulatedKernel) -> bool:
+    def _try(self, fault: Proposal, few: Points, at_few: EmulatedKernel) -> None:
+        if isinstance(fault, FaultyResult):
+            refuted = fault.refuted()
+            if refuted[self.focus.probe].mean() <= 0.5:
+                self._weigh(fault, refuted)
+        elif isinstance(fault, ChangedKernel | Misplacement) and self._is_plausible(fault, few, at_few):
+            self._try_on_probe(fault)
+
+    def _is_plausible(self, fault: ChangedKernel | Misplacement, few: Points, at_few: EmulatedKernel) -> bool:
         """The quickest test, which most proposals fail."""
         if isinstance(fault, Misplacement):
             # With its sources outside D, it would only be putting padding where the outputs are zero.
             return bool(inside(fault.source(*self.focus.probe), self.left.shape).mean() >= 0.5)
-        if isinstance(fault, ChangedKernel):
-            seen = {name: self.case.kernel.read_at(few, name, how) for name, how in fault.reads.items()}
-            kernel = at_few.holding(**seen) if seen else at_few
-            return self._is_close(fault.inject(kernel).compute().ravel(), few)
-        return True
+        seen = {name: self.case.kernel.read_at(few, name, how) for name, how in fault.reads.items()}
+        kernel = at_few.holding(**seen) if seen else at_few
+        return self._is_close(fault.inject(kernel).compute().ravel(), few)
 
-    def _try_on_probe(self, fault: Proposal) -> None:
+    def _try_on_probe(self, fault: ChangedKernel | Misplacement) -> None:
         case, probe = self.case, self.focus.probe
         values = case.values_under(fault, probe)
         needed = 0.5  # but for a changed kernel, it is cheap to try on all
@@ -100,29 +105,32 @@ class Trial:
             anchors = fault.anchors if isinstance(fault, Misplacement) else None
             self._note_near_miss(fault, anchors or probe)
 
-    def _try_on_all(self, fault: Proposal) -> None:
-        case, refuted = self.case, self._refuted(fault)
-        if refuted is None:
-            return
+    def _weigh(self, fault: Proposal, refuted: np.ndarray) -> None:
         fit: Fit | None
         if refuted.any():
-            fit = partial_fit(case, fault, refuted, self.left)
+            fit = partial_fit(self.case, fault, refuted, self.left)
         else:
-            fit = whole_fit(case, fault, self.left, max(self.tried, USUAL_PROPOSALS))
+            fit = whole_fit(self.case, fault, self.left, max(self.tried, USUAL_PROPOSALS))
         if fit:
             (self.weak_fits if fit.is_weak else self.fits).append(fit)
             if fit.given == np.count_nonzero(self.left) and not fit.is_weak:
                 self.complete.append(fault)
-                return
+
+    def _try_on_all(self, fault: ChangedKernel | Misplacement) -> None:
+        case, refuted = self.case, self._refuted(fault)
+        if refuted is None:
+            return
+        self._weigh(fault, refuted)
+        if fault in self.complete:
+            return
         refuted &= self.left
         refuted &= case.gross
         missed = Focus(refuted)
         if missed.count and self._is_close(case.values_under(fault, missed.probe), missed.probe):
             self._note_near_miss(fault, missed.probe)
 
-    def _note_near_miss(self, fault: Proposal, points: Points) -> None:
-        # A finished result cannot be run under another schedule, and a few outputs come close by chance.
-        if isinstance(fault, ChangedKernel | Misplacement) and self.focus.count >= FEW:
+    def _note_near_miss(self, fault: ChangedKernel | Misplacement, points: Points) -> None:
+        if self.focus.count >= FEW:  # fewer come close by chance
             self.near_misses.append(NearMiss(fault, points))
 
     def _is_close(self, values: np.ndarray, points: Points) -> bool:
@@ -133,17 +141,11 @@ class Trial:
         is_mended = (is_small & case.gross[points]) | case.outcome[points].agrees(values)
         return bool(is_mended.mean() >= CLOSE_OUTPUTS)
 
-    def _refuted(self, fault: Proposal) -> np.ndarray | None:
+    def _refuted(self, fault: ChangedKernel | Misplacement) -> np.ndarray | None:
         """The outputs that the fault does not give. None if the budget is spent."""
         case, shape = self.case, self.left.shape
-        if isinstance(fault, FaultyResult):
-            return case.outcome.disagreeing(fault.result())
         if isinstance(fault, Misplacement):
-            source = fault.source
-            return case.outcome.disagreeing(
-                Derived(shape, lambda tile: gathered(case.expected, source(*indices(tile))))
-            )
-        assert isinstance(fault, ChangedKernel)
+            return case.outcome.disagreeing(Derived(shape, lambda tile: case.values_under(fault, indices(tile))))
         span, spoilt = None, self._spoilt(fault)
         if len(spoilt[0]):
             if fault.is_everywhere:

@@ -94,7 +94,7 @@ def propose_neighbours(case: Investigation, focus: Focus) -> Iterator[ChangedKer
     if unit is None or not focus.is_all or not _could_be_another_unit(case, focus):
         return
     gives_sample = _Screen(case, focus)
-    is_small = case.expected.size * case.kernel.k <= PYTHON_PRODUCTS
+    is_small = case.wrong.size * case.kernel.k <= PYTHON_PRODUCTS
     for suspect in _neighbours(unit)[: SCREENED_PRODUCTS // case.kernel.k]:
         with suppress(Error):  # the instruction cannot take this unit
             if (is_small or isinstance(suspect.unit, Family)) and gives_sample(suspect.unit):

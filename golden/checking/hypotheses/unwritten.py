@@ -6,8 +6,7 @@ many outputs come to be equal: overflow, saturation, constant inputs, and roundi
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any
+from functools import cache
 
 import numpy as np
 
@@ -39,7 +38,9 @@ def _holding_a_fill(case: Investigation, focus: Focus) -> Iterator[FaultyResult]
     format = case.outcome.format
     fills, counts = np.unique(case.outcome.bits[focus.probe], return_counts=True)
     fill = fills[counts.argmax()]
-    value = float(case.as_real(np.array([fill]))[0])
+    value, before = float(case.as_real(np.array([fill]))[0]), np.broadcast_to(fill, case.shape)
+    if case.outcome[focus.probe].agrees(before[focus.probe]).mean() < 0.5:
+        return
     if value != 0 and _differs_in_last_bits(case, focus, fill):
         return
     is_usual = _is_zero_or_fresh_nan(case, value)
@@ -48,7 +49,6 @@ def _holding_a_fill(case: Investigation, focus: Focus) -> Iterator[FaultyResult]
     held = "zero" if value == 0 else f"{decimal(fill, format)} ({hexadecimal(fill, format)})"
     # Constant inputs make any fault look like a fill.
     is_likely = is_usual or _is_memset(case, fill) or case.outputs_vary
-    before = np.broadcast_to(fill, case.outcome.bits.shape)
     fault = _keeping(case, before, held, USUAL_FILL_EVIDENCE if is_usual else USUAL_EVIDENCE, is_likely)
     yield replace(fault, note=_other_reading(case, focus, value))
 
@@ -88,7 +88,7 @@ def _differs_in_last_bits(case: Investigation, focus: Focus, fill: np.generic) -
 def _is_zero_or_fresh_nan(case: Investigation, value: float) -> bool:
     """A NaN beside infinities is more likely to have come from them."""
     return value == 0 or bool(
-        np.isnan(value) and not any(np.isinf(case.theirs[tile]).any() for tile in tiles(case.wrong.shape))
+        np.isnan(value) and not any(np.isinf(case.theirs[tile]).any() for tile in tiles(case.shape))
     )
 
 
@@ -116,9 +116,10 @@ def _is_overflow(case: Investigation, focus: Focus, value: float) -> bool:
 def _keeping(case: Investigation, before: Values, held: str, least_evidence: int, is_likely: bool) -> FaultyResult:
     """The expected result, but with `before` wherever that is what a wrong output holds."""
 
-    def result(where: Any) -> np.ndarray:
-        kept = case.outcome[where].agrees(before[where])
-        return np.where(kept, before[where], case.expected[where].view(case.outcome.bits.dtype))
+    def refuted() -> np.ndarray:
+        differs = case.outcome.disagreeing(before)
+        differs &= case.wrong
+        return differs
 
     def message() -> str:
         differs = case.outcome.disagreeing(before)
@@ -134,7 +135,7 @@ def _keeping(case: Investigation, before: Values, held: str, least_evidence: int
     return FaultyResult(
         kind="unwritten",
         message=cache(message),
-        result=partial(Derived, case.expected.shape, result),
+        refuted=refuted,
         least_evidence=least_evidence,
         is_fallback=not is_likely,
     )

@@ -1,7 +1,7 @@
 """An activation is applied that was not asked for, or left out, or applied before the bias."""
 
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from emu.internal import ACTIVATIONS, activated, activation_name
 from golden.checking.emulation.kernel import EmulatedKernel
 from golden.checking.emulation.rounding_bound import could_give
-from golden.checking.emulation.tilewise import Derived
+from golden.checking.emulation.tilewise import Window, by_tiles
 from golden.checking.engine.focus import Focus
 from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import ChangedKernel, FaultyResult, Proposal
@@ -40,12 +40,11 @@ def _smooth(case: Investigation, focus: Focus, instead: str) -> Iterator[FaultyR
     """No emulation has a library's own bits, so an output counts as given if it is within their spread."""
     kernel = case.kernel
     sums = kernel.at(focus.probe).unrounded().compute().ravel()
-    every_sum = cache(lambda: kernel.unrounded().compute_all())
     for name in (each for each in ACTIVATIONS if each not in ("relu", kernel.epilogue.activation)):
         other = kernel.finishing(activation=name, round_before_bias=False)
         if _is_given(case, other, sums, focus.probe).all():
-            result = partial(Derived, case.expected.shape, partial(_result, case, other, every_sum))
-            yield FaultyResult(kind=KIND, message=f"{name} was applied{instead}{LIBRARY}", result=result)
+            refuted = partial(by_tiles, case.shape, partial(_refuted_in, case, other))
+            yield FaultyResult(kind=KIND, message=f"{name} was applied{instead}{LIBRARY}", refuted=refuted)
 
 
 def _is_given(case: Investigation, kernel: EmulatedKernel, sums: np.ndarray, where: Any) -> np.ndarray:
@@ -55,9 +54,8 @@ def _is_given(case: Investigation, kernel: EmulatedKernel, sums: np.ndarray, whe
     return np.asarray(could_give(kernel, outcome, sums, exactly) | could_give(kernel, outcome, rounded, exactly))
 
 
-def _result(case: Investigation, kernel: EmulatedKernel, sums: Callable[[], np.ndarray], where: Any) -> np.ndarray:
-    theirs = case.outcome.bits[where]
-    return np.where(_is_given(case, kernel, sums()[where], where), theirs, theirs ^ 1)
+def _refuted_in(case: Investigation, kernel: EmulatedKernel, window: Window) -> np.ndarray:
+    return ~_is_given(case, kernel, case.kernel.cut(*window).unrounded().compute_all(), window)
 
 
 def _before_bias(kernel: EmulatedKernel) -> EmulatedKernel:

@@ -6,17 +6,17 @@ depths are [0, 1, 2], and they are emulated in that order. Two tiles that are ea
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import product
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from emu.integers import ceil_div
-from golden.checking.emulation.float_estimate import last_scale, values_of
+from golden.checking.emulation.float_estimate import before_epilogue, last_scale, values_of
 from golden.checking.emulation.kernel import EmulatedKernel, Points, gathered
 from golden.checking.emulation.outcome import spacing
-from golden.checking.emulation.tilewise import Derived
+from golden.checking.emulation.tilewise import TILE, Derived
 from golden.checking.engine.focus import Focus, cell_sums
 from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import FaultyResult
@@ -25,7 +25,7 @@ from golden.checking.hypotheses.tiles.pooled import Sharing, sharings
 
 # How the other tile's sum comes in: in the place of C, added to C, or added to the finished sum.
 Carry = Literal["start", "start and C", "last"]
-Emulation = Callable[[np.ndarray], np.ndarray]  # the whole result, if only these cells were faulty
+Emulation = Callable[[np.ndarray], np.ndarray]  # the outputs that are refuted, if only these cells are faulty
 SLACK_SAMPLE = 4096
 
 
@@ -66,36 +66,43 @@ def _screened(
     case: Investigation, emulate: Emulation, cells: np.ndarray, message: Callable[[], str]
 ) -> Iterator[FaultyResult]:
     """One cell first, since emulating all of them costs as much as the product."""
-    grid = tuple(map(ceil_div, case.wrong.shape, (1, *case.cell)))
-    where = np.ix_(*outputs_of(next(rectangles(cells[:1], grid)), case.cell, case.wrong.shape))
-    if case.outcome[where].agrees(emulate(cells[:1])[where]).all():
-        yield FaultyResult(kind="accumulator", message=message(), result=cache(partial(emulate, cells)))
+    grid = tuple(map(ceil_div, case.shape, (1, *case.cell)))
+    where = np.ix_(*outputs_of(next(rectangles(cells[:1], grid)), case.cell, case.shape))
+    if not emulate(cells[:1])[where].any():
+        yield FaultyResult(kind="accumulator", message=message(), refuted=partial(emulate, cells))
 
 
 def _sources(case: Investigation, focus: Focus) -> list[np.ndarray]:
     """For each cell, the one whose sums it has gained, or -1. The epilogue is undone, as far as it can be."""
-    kernel, shape = case.kernel, case.wrong.shape
+    kernel, shape = case.kernel, case.shape
     cells = cell_sums(focus.mask, case.cell) > 0
     if not case.identifies(mark_count(case), cells.size):
         return []
-    scale = marks(Derived(shape, lambda where: last_scale(kernel, where) + 0 * case.ours[where]), case.cell)
-    ours, theirs, slack = (marks(x, case.cell) for x in (case.ours, case.theirs, case.tolerance))
-    slack = 2 * (slack + spacing(theirs, kernel.output) + spacing(theirs, kernel.op.d.format)) / np.abs(scale)
+
+    def own_slack(where: Any) -> np.ndarray:
+        theirs = case.theirs[where]
+        slack = case.tolerance[where] + spacing(theirs, kernel.output) + spacing(theirs, kernel.op.d.format)
+        return np.asarray(2 * slack / np.abs(last_scale(kernel, where)))
+
+    slack = marks(Derived(shape, own_slack), case.cell)
     sample = slack.ravel()[:: 1 + slack.size // SLACK_SAMPLE]
     slack += np.median(np.nan_to_num(sample))  # for the source's own error, wherever it is
-    for values in (ours, theirs):
-        if "bias" in kernel.arrays:
-            values -= marks(kernel.arrays["bias"], case.cell)
-        values /= scale
-    gained = theirs - ours
-    lookups = [(gained, theirs), (gained, ours), (theirs, theirs)]  # what to look for, and among what
-    if "c" in kernel.arrays:  # which the carried sum may have displaced, or may lack
-        c = marks(
-            Derived(shape, lambda where: values_of(kernel.arrays["c"][where], kernel.c_format, ours.dtype)), case.cell
-        )
-        lookups += [(gained + c, theirs), (gained + c, ours), (gained, ours - c)]
-    found = (origins(wanted, known, slack, cells) for wanted, known in lookups)
+    found = (origins(wanted, known, slack, cells) for wanted, known in _lookups(case))
     return sorted((each for each in found if each is not None), key=lambda each: int((each < 0).sum()))
+
+
+def _lookups(case: Investigation) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The marks to look for, and those to look among."""
+    kernel, c = case.kernel, case.kernel.arrays.get("c")
+    ours, theirs = (marks(before_epilogue(kernel, x), case.cell) for x in (case.ours, case.theirs))
+    yield theirs - ours, theirs
+    yield theirs - ours, ours
+    yield theirs, theirs
+    if c is not None:  # which the carried sum may have displaced, or may lack
+        c_marks = partial(marks, Derived(c.shape, lambda where: values_of(c[where], kernel.c_format, ours.dtype)))
+        yield theirs - ours + c_marks(case.cell), theirs
+        yield theirs - ours + c_marks(case.cell), ours
+        yield theirs - ours, ours - c_marks(case.cell)
 
 
 def _depths(sources: np.ndarray) -> np.ndarray:
@@ -115,26 +122,56 @@ def _moves(case: Investigation, found: np.ndarray, cells: np.ndarray) -> Iterato
     keys = np.ravel_multi_index(tuple(offsets + np.array(found.shape)[:, None]), [2 * size for size in found.shape])
     for at in np.sort(np.unique(keys, return_index=True)[1]):
         for rectangle in rectangles(cells[keys == keys[at]], found.shape):
-            own = outputs_of(rectangle, case.cell, case.wrong.shape)
+            own = outputs_of(rectangle, case.cell, case.shape)
             yield own, tuple(x + by * size for x, by, size in zip(own, offsets[:, at], (1, *case.cell), strict=True))
 
 
+def _small_moves(case: Investigation, found: np.ndarray, cells: np.ndarray) -> Iterator[tuple[Points, Points]]:
+    """The same, cut into bands that take little memory."""
+    for own, source in _moves(case, found, cells):
+        height = max(1, TILE // len(own[2]))
+        for band in (slice(row, row + height) for row in range(0, len(own[1]), height)):
+            yield (own[0], own[1][band], own[2]), (source[0], source[1][band], source[2])
+
+
+class _CellSums:
+    """The sums of some cells, indexed by items, rows and columns of the result. Past its edges they are zero."""
+
+    def __init__(self, case: Investigation, grid: tuple[int, ...], cells: np.ndarray) -> None:
+        self._cell, self._grid, self._cells = case.cell, grid, np.sort(cells)
+        self._sums = np.zeros((len(cells), *case.cell), case.kernel.op.d.format.dtype)
+
+    def _places(self, lines: Points) -> Points:
+        items, rows, columns = np.ix_(*lines)
+        (down, row), (across, column) = divmod(rows, self._cell[0]), divmod(columns, self._cell[1])
+        return np.searchsorted(self._cells, np.ravel_multi_index((items, down, across), self._grid)), row, column
+
+    def __getitem__(self, lines: Points) -> np.ndarray:
+        return np.asarray(self._sums[self._places(lines)])
+
+    def __setitem__(self, lines: Points, sums: np.ndarray) -> None:
+        self._sums[self._places(lines)] = sums
+
+
 def _inside(case: Investigation, where: Points) -> Points:
-    return tuple(np.minimum(index, size - 1) for index, size in zip(where, case.wrong.shape, strict=True))
+    return tuple(np.minimum(index, size - 1) for index, size in zip(where, case.shape, strict=True))
 
 
 def _carried(case: Investigation, found: np.ndarray, depths: np.ndarray, carry: Carry, cells: np.ndarray) -> np.ndarray:
-    kernel = case.kernel
-    result, sums = case.expected.copy(), np.zeros(case.wrong.shape, kernel.op.d.format.dtype)
+    kernel, refuted = case.kernel, case.wrong.copy()
     cells = cells[np.argsort(depths[cells], kind="stable")]
-    for level in np.split(cells, np.flatnonzero(np.diff(depths[cells])) + 1):
-        for own, source in _moves(case, found, level):
-            start = gathered(sums, np.ix_(*source)) if depths[level[0]] > 1 else _right_sums(case, source)
-            tile = kernel.cut(*own)
-            total = _sums_after(tile, start, carry)
-            sums[np.ix_(*own)] = total
-            result[np.ix_(*own)] = tile.finish(total.astype(kernel.plain_sum_format.dtype))
-    return result
+    levels = np.split(cells, np.flatnonzero(np.diff(depths[cells])) + 1)
+    earlier: _CellSums | None = None
+    for level in levels:
+        sums = None if level is levels[-1] else _CellSums(case, found.shape, level)
+        for own, source in _small_moves(case, found, level):
+            tile, where = kernel.cut(*own), np.ix_(*own)
+            total = _sums_after(tile, _right_sums(case, source) if earlier is None else earlier[source], carry)
+            refuted[where] = ~case.outcome[where].agrees(tile.finish(total.astype(kernel.plain_sum_format.dtype)))
+            if sums is not None:
+                sums[own] = total
+        earlier = sums
+    return refuted
 
 
 def _right_sums(case: Investigation, where: Points) -> np.ndarray:
@@ -158,12 +195,13 @@ def _sums_after(tile: EmulatedKernel, carried: np.ndarray, carry: Carry) -> np.n
 
 
 def _shared(case: Investigation, found: np.ndarray, sharing: Sharing, cells: np.ndarray) -> np.ndarray:
-    result = case.expected.copy()
-    for own, source in _moves(case, found, cells):
+    refuted = case.wrong.copy()
+    for own, source in _small_moves(case, found, cells):
         pair = [case.kernel.cut(*own), case.kernel.cut(*_inside(case, source))]
         is_second = [index[0] for index in own] > [index[0] for index in source]
-        result[np.ix_(*own)] = pair[0].finish(sharing.total(pair[::-1] if is_second else pair))
-    return result
+        where, total = np.ix_(*own), sharing.total(pair[::-1] if is_second else pair)
+        refuted[where] = ~case.outcome[where].agrees(pair[0].finish(total))
+    return refuted
 
 
 def _words(case: Investigation, found: np.ndarray, cells: np.ndarray, is_shared: bool) -> str:

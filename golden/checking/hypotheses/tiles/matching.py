@@ -45,7 +45,7 @@ def nearest(wanted: np.ndarray, known: np.ndarray, slack: np.ndarray) -> np.ndar
 
 
 def mark_count(case: Investigation) -> int:
-    return min(MARKS, min(case.cell[0], case.wrong.shape[1]) * min(case.cell[1], case.wrong.shape[2]))
+    return min(MARKS, min(case.cell[0], case.shape[1]) * min(case.cell[1], case.shape[2]))
 
 
 def marks(values: Values, cell: tuple[int, int]) -> np.ndarray:
@@ -67,17 +67,17 @@ def origins(wanted: np.ndarray, known: np.ndarray, slack: np.ndarray, cells: np.
     Kernels move whole tiles, so each offset that is found is tried on all the cells that are left.
     """
     shape = cells.shape
-    wanted, known, slack = (x.reshape(MARKS, -1) for x in (wanted, np.nan_to_num(known), slack))
+    wanted, known, slack = (x.reshape(MARKS, -1) for x in (wanted, known, slack))
     left = np.flatnonzero(cells)
-    left = left[np.argsort(np.isnan(wanted[:, left]).sum(axis=0), kind="stable")]  # whole cells before ragged ones
+    left = left[np.argsort(np.isnan(wanted).sum(axis=0)[left], kind="stable")]  # whole cells before ragged ones
     found, failures = np.full(cells.size, -1), 0
 
     def fitting(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
         """Which of these pairs of cells agree in every mark."""
         alive = np.arange(len(theirs))
         for mark in range(MARKS):
-            at = ours[alive]
-            alive = alive[~(np.abs(wanted[mark, at] - known[mark, theirs[alive]]) > slack[mark, at])]
+            at, there = ours[alive], np.nan_to_num(known[mark, theirs[alive]], copy=False)
+            alive = alive[~(np.abs(wanted[mark, at] - there) > slack[mark, at])]
         return alive
 
     everywhere = np.arange(cells.size)
@@ -91,7 +91,7 @@ def origins(wanted: np.ndarray, known: np.ndarray, slack: np.ndarray, cells: np.
         if not len(candidates):
             left, failures = np.delete(left, pick), failures + 1
             continue
-        errors = np.nansum(np.abs(wanted[:, first, None] - known[:, candidates]), axis=0)
+        errors = np.nansum(np.abs(wanted[:, first, None] - np.nan_to_num(known[:, candidates])), axis=0)
         best = candidates[np.lexsort((np.abs(candidates - first), errors))[0]]
         offset = np.subtract(np.unravel_index(best, shape), np.unravel_index(first, shape))
         sources = np.array(np.unravel_index(left, shape)) + offset[:, None]

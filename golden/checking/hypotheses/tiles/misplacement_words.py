@@ -42,7 +42,7 @@ def _trial_places(case: Investigation, focus: Focus, anchors: Points | None) -> 
     if anchors and len(anchors[0]) >= FEWEST_ANCHORS:
         yield anchors
     # Past the last power of two, a rule may ask for an index that does not exist.
-    inside = [index % (1 << (size.bit_length() - 1)) for index, size in zip(anywhere, case.wrong.shape, strict=True)]
+    inside = [index % (1 << (size.bit_length() - 1)) for index, size in zip(anywhere, case.shape, strict=True)]
     for right in (anywhere, inside):
         yield tuple(np.r_[x, y] for x, y in zip(wrong, right, strict=True))
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from emu.integers import ceil_div
-from golden.checking.emulation.float_estimate import last_scale
-from golden.checking.emulation.kernel import Move, Points, gathered, moved
+from golden.checking.emulation.float_estimate import before_epilogue, last_scale
+from golden.checking.emulation.kernel import Move, Points, gathered
 from golden.checking.emulation.outcome import spacing
 from golden.checking.emulation.tilewise import Derived, tiles
 from golden.checking.engine.focus import Focus, cell_sums
@@ -17,6 +17,7 @@ from golden.checking.engine.investigation import Investigation
 from golden.checking.engine.proposals import USUAL_EVIDENCE, FaultyResult, Misplacement, Proposal
 from golden.checking.hypotheses.tiles.matching import mark_count, marks, nearest, origins
 from golden.checking.hypotheses.tiles.misplacement_words import misplacement_words
+from golden.checking.hypotheses.tiles.moved_sums import moved_sums
 
 WITNESSES = 16  # values that identify a row, or a place in a tile
 TRIAL_ROWS = 4  # whose largest and smallest values must be found before every row is sorted
@@ -47,15 +48,11 @@ class _Sums(Investigation):
 
     @property
     def ours(self) -> Derived:
-        return self._undone(super().ours)
+        return before_epilogue(self.kernel, super().ours)
 
     @property
     def theirs(self) -> Derived:
-        return self._undone(super().theirs)
-
-    def _undone(self, values: Derived) -> Derived:
-        kernel, bias = self.kernel, np.broadcast_to(self.kernel.arrays.get("bias", np.float32(0)), values.shape)
-        return Derived(values.shape, lambda where: (values[where] - bias[where]) / last_scale(kernel, where))
+        return before_epilogue(self.kernel, super().theirs)
 
 
 def _before_epilogue(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
@@ -68,18 +65,11 @@ def _before_epilogue(case: Investigation, focus: Focus) -> Iterator[FaultyResult
 
     at_source = np.median(own_slack(focus.probe))  # its own error, wherever it is
     slack = Derived(kernel.shape, lambda where: own_slack(where) + at_source)
-    sums = _Sums(kernel=kernel, outcome=case.outcome, expected=case.expected, batch=case.batch, slack=slack)
-    raw = cache(lambda: kernel.bare().compute_all().astype(kernel.plain_sum_format.dtype))
-
-    def result(move: Move) -> np.ndarray:
-        return kernel.finish(moved(raw(), move))
-
+    sums = _Sums(kernel=kernel, outcome=case.outcome, reference=case.reference, batch=case.batch, slack=slack)
     for infer in (_along_one_axis, _along_both_axes, _within_tiles, _whole_cells):
         for fault in infer(sums, focus):
-            message = f"{fault.words}, before the epilogue"
-            yield FaultyResult(
-                kind="permuted", message=message, result=cache(partial(result, fault.source)), is_fallback=True
-            )
+            fields = {"kind": "permuted", "message": f"{fault.words}, before the epilogue", "is_fallback": True}
+            yield from moved_sums(case, focus, lambda lines: kernel.bare().cut(*lines), fault.source, **fields)
 
 
 def _fault(
@@ -98,7 +88,7 @@ def _is_sure(case: Investigation, table: np.ndarray, witnesses: int) -> bool:
 
 def _along_one_axis(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
     """Whole items, rows or columns have moved."""
-    shape, probe = case.wrong.shape, focus.probe
+    shape, probe = case.shape, focus.probe
     for axis in (each for each in (1, 2, 0) if shape[each] > 1):
         # Each line along this axis is known by its values at a few places on the other two.
         others = np.unique(np.delete(probe, axis, axis=0), axis=1)[:, ::-1][:, :WITNESSES]
@@ -114,13 +104,13 @@ def _along_both_axes(case: Investigation, focus: Focus) -> Iterator[Misplacement
     if min(len(rows), len(columns)) < 2:
         return
     trial = rows[:: max(1, len(rows) // TRIAL_ROWS)][:TRIAL_ROWS]
-    bands = [lines for _, lines, some in tiles((1, *case.wrong.shape[1:])) if not some.start]
+    bands = [lines for _, lines, some in tiles((1, *case.shape[1:])) if not some.start]
     slack = 2 * case.tolerance[item, :, columns[:: max(1, len(columns) // WITNESSES)]].max(axis=0)[:, None]
     extremes = np.concatenate([_extremes(case.ours[item, lines]) for lines in bands])
     is_match = (np.abs(_extremes(case.theirs[item, trial])[:, None] - extremes) <= 2 * slack).all(axis=2)
     if not is_match.any(axis=1).all():
         return
-    ranks = np.unique(np.linspace(0, case.wrong.shape[2] - 1, 2 * WITNESSES).astype(int))
+    ranks = np.unique(np.linspace(0, case.shape[2] - 1, 2 * WITNESSES).astype(int))
     theirs, ours = (
         np.concatenate([np.sort(x[item, lines])[:, ranks] for lines in bands]) for x in (case.theirs, case.ours)
     )
@@ -143,7 +133,7 @@ def _by_tables(tables: dict[int, np.ndarray], *points: np.ndarray) -> Points:
 
 def _within_tiles(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
     """Every tile is shuffled alike, as a wrong lane map does."""
-    op, (_, rows, columns) = case.kernel.op, case.wrong.shape
+    op, (_, rows, columns) = case.kernel.op, case.shape
     item, row, column = focus.sample(4 * WITNESSES)
     for height, width in dict.fromkeys([(op.m, op.n), (16, 16), (32, 32), (64, 64)]):
         if height >= 2 * rows and width >= 2 * columns and (height, width) != (op.m, op.n):
@@ -181,7 +171,7 @@ def _by_cell(found: np.ndarray, cell: tuple[int, int], item: np.ndarray, row: np
 
 def _leading_dimension(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
     """Rows are stored further apart, or closer together, than they are read."""
-    item, (_, rows, columns) = focus.probe[0][0], case.wrong.shape
+    item, (_, rows, columns) = focus.probe[0][0], case.shape
     if rows < 2 or columns < 4:
         return
     # The stride is where in memory the first four values of row 1 turn up.
@@ -228,8 +218,8 @@ def _by_rank(case: Investigation, focus: Focus) -> Iterator[Misplacement]:
     alone = alone[np.argsort(-gaps[alone])[:MOST_ANCHORS]] if len(alone) else np.arange(1)
 
     def move(*points: np.ndarray) -> Points:
-        flat = np.ravel_multi_index(points, case.wrong.shape)
+        flat = np.ravel_multi_index(points, case.shape)
         at = np.searchsorted(wrong, flat).clip(max=len(wrong) - 1)
-        return np.unravel_index(np.where(wrong[at] == flat, sources[at], flat), case.wrong.shape)
+        return np.unravel_index(np.where(wrong[at] == flat, sources[at], flat), case.shape)
 
-    yield _fault(case, focus, move, np.unravel_index(places[alone], case.wrong.shape), least_evidence=RANK_EVIDENCE)
+    yield _fault(case, focus, move, np.unravel_index(places[alone], case.shape), least_evidence=RANK_EVIDENCE)

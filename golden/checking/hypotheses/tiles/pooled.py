@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -60,11 +60,11 @@ def propose(case: Investigation, focus: Focus) -> Iterator[FaultyResult]:
         return
     first = _cell_at(case, groups[0][0])
     for sharing, by_columns in product(sharings(case.kernel), (False, True)):
-        emulate = partial(_emulate, case, sharing, by_columns)
-        if case.outcome[first].agrees(emulate(groups[:1])[first]).all():
+        refuted = partial(_refuted, case, sharing, by_columns)
+        if not refuted(groups[:1])[first].any():
             places = listing((f"({case.place(corner[:, None])})" for corner in groups[0]), "and")
             message = f"{len(groups[0])} tiles shared one accumulator, so each holds the sum of all: those at {places}"
-            yield FaultyResult(kind="accumulator", message=message, result=cache(partial(emulate, groups)))
+            yield FaultyResult(kind="accumulator", message=message, refuted=partial(refuted, groups))
 
 
 def _groups_of_equal_cells(case: Investigation, focus: Focus) -> list[np.ndarray]:
@@ -79,7 +79,7 @@ def _groups_of_equal_cells(case: Investigation, focus: Focus) -> list[np.ndarray
     corners = np.argwhere(cells) * (1, *case.cell)
     shared = np.flatnonzero((counts >= FEWEST_TILES) & (counts <= MOST_TILES))[:MOST_GROUPS]
     groups = [corners[labels.ravel() == label] for label in shared]
-    whole = [group for group in groups if (group[:, 1:] + case.cell <= case.wrong.shape[1:]).all()]
+    whole = [group for group in groups if (group[:, 1:] + case.cell <= case.shape[1:]).all()]
     return sorted(whole, key=lambda group: group[0].tolist())
 
 
@@ -87,8 +87,8 @@ def _cell_at(case: Investigation, corner: np.ndarray) -> tuple[slice, ...]:
     return tuple(slice(at, at + size) for at, size in zip(corner, (1, *case.cell), strict=True))
 
 
-def _emulate(case: Investigation, sharing: Sharing, by_columns: bool, groups: list[np.ndarray]) -> np.ndarray:
-    result = case.expected.copy()
+def _refuted(case: Investigation, sharing: Sharing, by_columns: bool, groups: list[np.ndarray]) -> np.ndarray:
+    refuted = case.wrong.copy()
     for group in groups:
         items, rows, columns = group.T
         corners = group[np.lexsort((rows, columns, items))] if by_columns else group
@@ -96,5 +96,5 @@ def _emulate(case: Investigation, sharing: Sharing, by_columns: bool, groups: li
         tiles = [case.kernel.cut(*cut) for cut in cuts]
         total = sharing.total(tiles)
         for cut, tile in zip(cuts, tiles, strict=True):
-            result[cut] = tile.finish(total)
-    return result
+            refuted[cut] = ~case.outcome[cut].agrees(tile.finish(total))
+    return refuted

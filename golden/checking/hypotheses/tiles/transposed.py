@@ -1,15 +1,16 @@
 """A matrix, or each tile of it, is read or written in the other major order."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import product
 
 import numpy as np
 
-from golden.checking.emulation.kernel import EmulatedKernel, Move, Points, inside, moved
+from golden.checking.emulation.kernel import EmulatedKernel, Move, Points, gathered, inside
 from golden.checking.engine.focus import Focus
 from golden.checking.engine.investigation import Investigation
-from golden.checking.engine.proposals import ChangedKernel, FaultyResult, Misplacement, Proposal
+from golden.checking.engine.proposals import ChangedKernel, Misplacement, Proposal
+from golden.checking.hypotheses.tiles.moved_sums import moved_sums
 
 SQUARES = (4, 8, 16, 32, 64, 128)
 FACTORS = {"a", "b", "index", "a_scale", "b_scale"}
@@ -50,33 +51,33 @@ def _is_telling(case: Investigation, tile: tuple[int, int] | None, name: str) ->
 
 def _result_written(case: Investigation, focus: Focus) -> Iterator[Proposal]:
     op = case.kernel.op
-    for tile, move in _ways(case.expected.shape[1:], (op.m, op.n)):
+    for tile, move in _ways(case.shape[1:], (op.m, op.n)):
         hint = ""
         if tile == (op.m, op.n) and op.m == op.n:
             hint = ", as when A and B change places in the instruction"
         message = _words("D", "written", tile) + hint
         yield Misplacement(kind="transposed", message=message, source=move, least_evidence=D_EVIDENCE)
-        rows, columns = tile or case.expected.shape[1:]
+        rows, columns = tile or case.shape[1:]
         if rows == columns and case.kernel.arrays.keys() & OUTSIDE_THE_PRODUCT and _fits_product(case, focus, move):
             message = f"{_words('the product', 'taken', tile).capitalize()}{hint}, while C and the epilogue were not"
-            result = cache(partial(_product_moved, case.kernel, move))
-            yield FaultyResult(kind="transposed", message=message, result=result)
+            sums_of = partial(_with_c_moved, case.kernel.bare(), move)
+            yield from moved_sums(case, focus, sums_of, move, kind="transposed", message=message)
 
 
 def _fits_product(case: Investigation, focus: Focus, move: Move) -> bool:
     """Whether a few outputs have the factors of another place, but their own C, scales and bias."""
     points = tuple(index[:FEW] for index in focus.probe)
-    if case.kernel.scales_each_run or not inside(move(*points), case.wrong.shape).all():
+    if case.kernel.scales_each_run or not inside(move(*points), case.shape).all():
         return False
     factors = case.kernel.at(move(*points)).arrays
     kernel = case.kernel.at(points).holding(**{name: factors[name] for name in FACTORS & factors.keys()})
     return bool(case.outcome[points].agrees(kernel.compute().ravel()).all())
 
 
-def _product_moved(kernel: EmulatedKernel, move: Move) -> np.ndarray:
+def _with_c_moved(kernel: EmulatedKernel, move: Move, lines: Points) -> EmulatedKernel:
     """Transposing a square twice changes nothing, so C moves there first and comes back with the sums."""
-    sums = kernel.bare().reading({"c": move} if "c" in kernel.arrays else {}).compute_all()
-    return kernel.finish(moved(sums, move))
+    c = kernel.arrays.get("c")
+    return kernel.cut(*lines).holding(c=None if c is None else gathered(c, move(*np.ix_(*lines))))
 
 
 def _words(name: str, verb: str, tile: tuple[int, int] | None) -> str:
