@@ -116,7 +116,7 @@ class Fitter:
             before = unit = self.descend(unit)
             unit = self._first_gain(unit, _exchanged_widths(unit))
             if unit is before:
-                unit = self.best_of(unit, self._regrouped(unit))
+                unit = self.best_of(unit, self._refitted(unit))
             if unit is before:
                 unit = self._first_gain(unit, self._paired_changes(unit))
             if unit is before:
@@ -125,11 +125,15 @@ class Fitter:
             if unit is before:
                 return unit
 
-    def _regrouped(self, unit: Family) -> Iterator[Family]:
-        """Widths that were fitted to the wrong groups make the right ones look worse, so they are fitted again."""
+    def _refitted(self, unit: Family) -> Iterator[Family]:
+        """Widths that suit the wrong groups or rounding make the right ones look worse, so they are fitted again."""
         for changes in _with_depth(unit, unit.depth):
             if regrouped := with_changes(unit, changes):
                 yield self.descend(regrouped)
+        if isinstance(unit, FloatFamily) and _numbers(unit):
+            for changes in self.quick_changes(unit, "rounding"):
+                if rounded := with_changes(unit, changes):
+                    yield self.descend(rounded, _numbers(unit))
 
     def search(self, first: Family, known: Iterable[Family] = (), *, every_depth: bool = False) -> Family:
         """The best fit that is found from `first`, from these other units, or from any family's defaults."""
@@ -153,10 +157,21 @@ class Fitter:
                 fit = self.descend_thoroughly(fit)
             fits.append(fit)
             best = self.best_of(best, fits)
+        fits = [self._with_widths_of(best, fit) if self._goes_on(best) else fit for fit in fits]
+        best = self.best_of(best, fits)
         for fit in sorted(fits, key=self.misses)[:FINALISTS]:
             if self._goes_on(best):
                 best = self.best_of(best, [self.descend_thoroughly(fit)])
         return best
+
+    def _with_widths_of(self, other: Family, fit: Family) -> Family:
+        """Another family's fit often has the right depth and widths, which this one could not reach from afar."""
+        shared = {name: getattr(other, name) for name in _numbers(other) if name in _numbers(fit)}
+        if type(other) is type(fit) or not shared:
+            return fit
+        starts = [with_changes(fit, shared | _conventions(other) | each) for each in _with_depth(fit, other.depth)]
+        start = min(filter(None, starts), key=self.misses, default=fit)
+        return min(fit, self.descend(start), key=self.misses)
 
     def _best_start(self, units: list[Family], conventions: Changes) -> Family:
         """Of one family. Its own conventions get their turn too."""
@@ -228,6 +243,10 @@ def _conventions(unit: Family) -> Changes:
     return {name: getattr(unit, name) for name in CONVENTIONS} if isinstance(unit, FloatFamily) else {}
 
 
+def _numbers(unit: Family) -> list[str]:
+    return [name for name, parameter in declared_parameters(unit).items() if parameter.kind == "number"]
+
+
 def _with_depth(unit: Family, depth: int) -> list[Changes]:
     """This depth, cut up in each way that the family has."""
     names = [name for name, parameter in declared_parameters(unit).items() if parameter.kind == "divisor"]
@@ -237,8 +256,7 @@ def _with_depth(unit: Family, depth: int) -> list[Changes]:
 
 def _exchanged_widths(unit: Family) -> Iterator[Changes]:
     """Of two cuts in a row, only the narrower shows. A fit may have put it in the place of the other."""
-    numbers = [name for name, parameter in declared_parameters(unit).items() if parameter.kind == "number"]
-    widths = {name: value for name in numbers if (value := effective_value(unit, name)) is not None}
+    widths = {name: value for name in _numbers(unit) if (value := effective_value(unit, name)) is not None}
     for narrow, wide in permutations(widths, 2):
         if widths[narrow] < widths[wide]:
             yield from ({wide: widths[narrow], narrow: widths[narrow] + more} for more in (1, 3))
