@@ -89,17 +89,14 @@ class Program:
             raise Error(f"wavemu has no published rules for the banks of {self.target}, so it cannot count conflicts.")
         symbols = self._by_own_names({} if symbols is None else symbols)
         self._set_symbols(symbols)
-        space = self._address_space(arguments, shape, () if callable(memory) else memory)
-        try:
-            run = launched(Job(kernel=kernel, shape=shape, memory=space, **options), progress)
-        except KernelError as error:
-            if not callable(memory) or "out-of-bounds" not in error.kinds:
-                raise
-            space.restore()
-            run = None
-        if run is None:  # the other arrays may be many, so they are asked for only now that one may be needed
-            space = self._address_space(arguments, shape, memory())  # type: ignore[operator]
-            run = launched(Job(kernel=kernel, shape=shape, memory=space, **options), progress)
+
+        def job_with(others: Iterable[Any]) -> Job:
+            return Job(kernel=kernel, shape=shape, memory=self._address_space(arguments, shape, others), **options)
+
+        if callable(memory):  # the other arrays may be many, so they are asked for only if one may be needed
+            run = _launched_unless_it_strays(job_with(()), progress) or launched(job_with(memory()), progress)
+        else:
+            run = launched(job_with(memory), progress)
         self._return_symbols(symbols)
         if progress:
             progress(math.prod(shape.grid), math.prod(shape.grid))
@@ -154,6 +151,17 @@ class Program:
         for name, given in symbols.items():
             if is_array(given) and (array := as_array(given, name)).flags.writeable:
                 array[...] = self._variables[name][: array.nbytes].view(array.dtype).reshape(array.shape)
+
+
+def _launched_unless_it_strays(job: Job, progress: Progress | None) -> KernelRun | None:
+    """None, with the arrays as they were, if it goes out of bounds."""
+    try:
+        return launched(job, progress)
+    except KernelError as error:
+        if "out-of-bounds" not in error.kinds:
+            raise
+        job.memory.restore()
+        return None
 
 
 def _three_sizes(what: str, given: Any, limits: Sequence[int], target: str) -> tuple[int, int, int]:

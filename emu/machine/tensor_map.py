@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from emu.errors import Error, listing, whole_number
 from emu.machine.bytecode import codes
 
-LONGEST_SIDE, LONGEST_STEP = 256, 8
 NAN_FILL = 0x7FF7  # in every 16 bits, whatever the type
 
 
@@ -69,9 +68,9 @@ class TensorMap:
         self.dims = _numbers("dims", dims, range(1, codes.MOST_DIMENSIONS + 1), 1, (1 << 32) - 1)
         rank = len(self.dims)
         self.strides = _numbers("strides", strides, [rank - 1], 0, (1 << 40) - 1)
-        self.box = _numbers("box", box, [rank], 1, LONGEST_SIDE)
+        self.box = _numbers("box", box, [rank], 1, codes.LONGEST_SIDE)
         steps = [1] * rank if element_strides is None else element_strides
-        self.element_strides = _numbers("element_strides", steps, [rank], 1, LONGEST_STEP)
+        self.element_strides = _numbers("element_strides", steps, [rank], 1, codes.LONGEST_STEP)
         self.swizzle = _enumerated("swizzle", swizzle, _SWIZZLES, "swizzle")
         self.oob_fill = _enumerated("oob_fill", oob_fill, _FILLS, "float_oob_fill")
         if _enumerated("interleave", interleave, _INTERLEAVES, "interleave"):

@@ -71,6 +71,7 @@ def lower(text: str, target: Target | None, entry: str | None, fuse: bool | None
         required_block=(threads, 1, 1) if modes.is_triton and most else _required_block(module, attributes),
         hidden_arguments=plan.hidden_arguments,
         bank_rule=bank_rule(target.name, lanes),
+        compiler_owns_shared=modes.is_triton,
     )
 
 

@@ -7,6 +7,7 @@ reads.
 
 import numpy as np
 
+from emu.compiled.compiler import inlined
 from emu.compiled.pointers import record
 
 
@@ -134,11 +135,23 @@ def start_of(region: int) -> int:
     return ((FIRST_REGION + region) << REGION_SHIFT) + MARGIN
 
 
+@inlined
+def region_of(address: int) -> int:
+    """Negative for a host address."""
+    return (address >> REGION_SHIFT) - FIRST_REGION
+
+
+@inlined
+def is_global(address: int) -> bool:
+    return (region_of(address) < 0) | (region_of(address) >= CONSTANT_REGION)
+
+
 SHARED_WINDOW, LOCAL_WINDOW, CONSTANT_WINDOW = map(start_of, (SHARED_REGION, LOCAL_REGION, CONSTANT_REGION))
 TENSOR_WINDOW = start_of(TENSOR_REGION)  # like the shared window, it has the workgroup's rank from RANK_SHIFT
 
 # A box map is 128 bytes, and these are the offsets of its fields. Dimensions go innermost first.
 MAP_BYTES, MOST_DIMENSIONS = 128, 5
+LONGEST_SIDE, LONGEST_STEP = 256, 8  # of its box
 MAP_ADDRESS, MAP_STRIDES = 0, 8  # 64 bits each; the strides are in bytes, from the second dimension on
 MAP_SIZES, MAP_BOX, MAP_STEPS = 40, 60, 80  # 32 bits for each dimension, as are the rest
 MAP_LAST_DIMENSION = 100

@@ -139,6 +139,7 @@ class LoweredKernel:
     # What the runtime puts in constant memory besides the arguments, by offset.
     hidden_arguments: Callable[[LaunchShape], Mapping[int, bytes]] = field(default=lambda geometry: {})
     bank_rule: BankRule | None = None
+    compiler_owns_shared: bool = False  # the source does not say which lane stores where in shared memory
 
     @cached_property
     def _text_lines(self) -> list[str]:

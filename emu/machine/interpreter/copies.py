@@ -17,7 +17,6 @@ from emu.machine.interpreter.state import report
 
 # What a bulk or box copy reads. With a body, which reduces, it also writes old, given and type, and reads new last.
 SHARED_ADDRESS, OTHER_ADDRESS, BYTES, PHASE, RECEIVERS, COORDINATES = range(6)
-LONGEST_SIDE, LONGEST_STEP = 256, 8  # of a box
 BOX_ALIGN = 128
 RANK_MASK = 0xFF << codes.RANK_SHIFT
 
@@ -117,7 +116,7 @@ def bulk_copy(m: Record, wave: Record, step: Record, lane: int) -> None:
         report(m, state.BAD_COPY, step.site, total, 1 << lane, 0)
     elif step.flags & codes.FROM_SHARED:
         _collect(m, wave, source(wave, step, SHARED_ADDRESS)[lane], lane, total, 0)
-        if other % codes.PIECE and other >> codes.REGION_SHIFT >= codes.FIRST_REGION:
+        if other % codes.PIECE and codes.region_of(other) >= 0:
             report(m, state.MISALIGNED, step.site, other, 1 << lane, codes.PIECE)
         if total:
             _write_out(m, wave, step, other, lane, total, m.buffer, step.size)
@@ -149,7 +148,7 @@ def _count_rows(box_map: int, dimensions: int) -> int:
     rows = 1
     for dimension in range(dimensions):
         side, step = _field(box_map, codes.MAP_BOX, dimension), _field(box_map, codes.MAP_STEPS, dimension)
-        if not 0 < side <= LONGEST_SIDE or not 0 < step <= LONGEST_STEP:
+        if not 0 < side <= codes.LONGEST_SIDE or not 0 < step <= codes.LONGEST_STEP:
             return 0
         if dimension:
             rows *= _rows_along(box_map, dimension)

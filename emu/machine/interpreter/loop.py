@@ -11,7 +11,6 @@ from emu.compiled.pointers import Record, fill_bytes, int32s, int64s, uint8s
 from emu.machine.bytecode import codes
 from emu.machine.interpreter import clocks, lanes, state
 from emu.machine.interpreter.lanes import nonzero_lanes, source
-from emu.machine.interpreter.memory import is_global
 from emu.machine.interpreter.state import cell_count, is_stopped, machine_at, report, step_at, wave_at
 
 TURN = 1 << 16  # steps after which a wave gives way at its next backward jump
@@ -72,7 +71,7 @@ def _is_repeated_poll(m: Record, wave: Record, place: int) -> bool:
     polls[place % state.POLLS] = address
     if is_repeat:
         m.idle += 1
-        m.polled_global |= is_global(address)
+        m.polled_global |= codes.is_global(address)
     return is_repeat
 
 

@@ -15,24 +15,13 @@ NOWHERE = 1 << 62  # added to an address that its space cannot have
 
 
 @inlined
-def region_of(address: int) -> int:
-    """Negative for a host address."""
-    return (address >> codes.REGION_SHIFT) - codes.FIRST_REGION
-
-
-@inlined
-def is_global(address: int) -> bool:
-    return (region_of(address) < 0) | (region_of(address) >= codes.CONSTANT_REGION)
-
-
-@inlined
 def _generic(rank: int, space: int, address: int) -> int:
     """It only selects, so that a loop over lanes can be done in vectors."""
     offset, is_whole_address = address & OFFSET_MASK, (space == codes.GENERIC) | (space == codes.GLOBAL)
     own_rank = rank << codes.RANK_SHIFT if (space == codes.SHARED) & (offset >> codes.RANK_SHIFT == 0) else 0
     window = codes.LOCAL_WINDOW if space == codes.LOCAL else codes.SHARED_WINDOW
     window = codes.CONSTANT_WINDOW if space == codes.CONSTANT else window
-    astray = NOWHERE if (space == codes.GLOBAL) & ~is_global(address) else 0
+    astray = NOWHERE if (space == codes.GLOBAL) & ~codes.is_global(address) else 0
     return address + astray if is_whole_address else window + offset + own_rank
 
 
@@ -44,7 +33,7 @@ def generic(wave: Record, space: int, address: int) -> int:
 @subroutine
 def _locate(m: Record, address: int, lane: int) -> tuple[int, int, int, int]:
     """(its Region's place, the address of offset 0 there, the first address that may be reached, and the end)"""
-    number = region_of(address)
+    number = codes.region_of(address)
     if codes.CONSTANT_REGION <= number < m.region_count:
         region = region_at(m.regions, number)
         return m.regions + number * REGION_BYTES, region.start, region.start, region.start + region.size
@@ -145,9 +134,9 @@ def _reach_one_by_one(m: Record, count: int, size: int, align: int, kind: int, d
 @subroutine
 def _admit(m: Record, region: Record, kind: int, address: int, lane: int) -> bool:
     """Whether an access within a region may go ahead. Arrays are watched only from their first write."""
-    if not is_global(address):
+    if not codes.is_global(address):
         rank = (address - codes.SHARED_WINDOW) >> codes.RANK_SHIFT
-        if region_of(address) == codes.SHARED_REGION and not int64s(m.live_in_group)[rank]:
+        if codes.region_of(address) == codes.SHARED_REGION and not int64s(m.live_in_group)[rank]:
             report(m, state.OWNER_ENDED, step_at(m.step, 0).site, address, 1 << lane, 0)
         return True
     if kind < state.WRITE and kind != state.UPDATE:
@@ -172,7 +161,7 @@ def log_banks(m: Record, count: int, size: int) -> None:
     is_shared = False
     for at in range(count):
         address = int64s(m.addresses)[at]
-        if region_of(address) == codes.SHARED_REGION:
+        if codes.region_of(address) == codes.SHARED_REGION:
             row[state.BANK_LOG_HEAD + int32s(m.owners)[at]] = address & ((1 << codes.RANK_SHIFT) - 1)
             is_shared = True
     m.bank_log_count += is_shared

@@ -178,8 +178,7 @@ def transition(machine: int, head: int, kind: int, starts_blank: int, address: i
         call(m.host, (state.COLLECT,))
     first, clock = _node(m, head), int64s(wave.clock)
     writer = _node(m, first.writer)
-    region = (address >> codes.REGION_SHIFT) - codes.FIRST_REGION
-    is_global = not 0 <= region < codes.CONSTANT_REGION
+    is_global = codes.is_global(address)
     is_blank = starts_blank and not first.writer and not first.atomic_time
     if kind == REWRITE and (is_blank or first.atomic_time or not head):
         kind = WRITE

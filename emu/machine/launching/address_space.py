@@ -179,7 +179,7 @@ class AddressSpace:
 
     def near(self, address: int) -> tuple[Allocation, int] | None:
         """The allocation that an address lies in or has strayed from, and the offset from its start."""
-        region = (address >> codes.REGION_SHIFT) - codes.FIRST_REGION
+        region = codes.region_of(address)
         for each in self:
             if each.region == region:
                 return each, address - each.start

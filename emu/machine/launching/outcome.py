@@ -16,11 +16,6 @@ from emu.machine.launching.scheduler import Attempt, Progress, run_grid
 
 OTHER_FILLS = (0xFF, 0x7B)  # NaN in most formats, and a large number in all
 NOT_CHECKED = "The checks were off, so a race that would change the bits was not looked for."
-CAVEATS_OF_WARNINGS = {
-    state.STALE_LOAD: "One wave stores a value that others may not have loaded yet.",
-    state.OWNER_ENDED: "The shared memory of a workgroup was reached after it had ended.",
-    state.PARTIAL_WAVE: "An instruction that needs the whole wave was run by only some lanes.",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +34,8 @@ class KernelRun:
 
 def launched(job: Job, progress: Progress | None) -> KernelRun:
     attempt = run_grid(job, progress)
-    findings = [each for each in _findings(attempt) if each.is_looked_for(job)]
+    met = _findings(attempt)
+    findings = [each for each in met if each.is_looked_for(job)]
     if job.check and attempt.is_complete:
         findings += _unwritten(attempt)
     needs_proof = any(each.needs_proof for each in findings) and not any(each.fails(job) for each in findings)
@@ -51,9 +47,7 @@ def launched(job: Job, progress: Progress | None) -> KernelRun:
         raise KernelError(faults, warnings, output)
     remarks = _remarks(attempt)
     ignored = (f"A fault of the kind {each.fault.kind} was ignored." for each in findings if not each.is_warning)
-    kinds = {kind for worker in attempt.workers for _, kind in worker.findings}
-    caveats = [*(each.caveat for each in remarks), *ignored, *(CAVEATS_OF_WARNINGS.get(kind) for kind in sorted(kinds))]
-    caveats += [each.caveat for each in findings]
+    caveats = [*(each.caveat for each in remarks), *ignored, *(each.caveat for each in met)]
     if not job.check:
         caveats.append(NOT_CHECKED)
     return KernelRun(
@@ -86,9 +80,9 @@ def _findings(attempt: Attempt) -> list[LaunchFinding]:
 
 
 def _unwritten(attempt: Attempt) -> Iterator[LaunchFinding]:
-    for allocation in attempt.job.memory:
+    for allocation in (each for each in attempt.job.memory if each.outputs):
+        marks = reduce(np.bitwise_or, (worker.marks[allocation] for worker in attempt.workers))
         for view in allocation.outputs:
-            marks = reduce(np.bitwise_or, (worker.marks[allocation] for worker in attempt.workers))
             missed = view.must_write & (allocation.by_element(view, marks) < state.WAS_WRITTEN).any(axis=-1)
             if missed.any():
                 first = int(missed.argmax())

@@ -39,6 +39,7 @@ class Wording(NamedTuple):
     kind: str
     message: str  # with {place}, {address} and {number}, as the interpreter gave them
     is_warning: bool = False
+    caveat: str = ""  # of a warning that may change the bits
 
 
 # The findings that concern two accesses. `other` is the earlier one's node.
@@ -59,6 +60,7 @@ OF_TWO_ACCESSES = {
         "{place} is loaded by every wave and then stored by one, with no barrier between. A slow wave would load "
         "the new value.",
         is_warning=True,
+        caveat="One wave stores a value that others may not have loaded yet.",
     ),
     state.NO_PROXY_FENCE: Wording(
         "proxy-fence",
@@ -70,10 +72,11 @@ OF_TWO_ACCESSES = {
 # From 3.9, every lane stores Triton's partial sum. With a fused multiply-add in it, the lanes round it differently.
 LANES_OF_A_REDUCTION = Wording(
     "race",
-    "{place} is given different values by the lanes of one store of Triton's own, as when a sum of products is fused.",
+    "{place} is given different values by the lanes of one of the compiler's own stores, as when a sum of "
+    "products is fused.",
     is_warning=True,
+    caveat="Lanes store different values to one place in shared memory, and a GPU may keep any of them.",
 )
-LANES_DISAGREE = "Lanes store different values to one place in shared memory, and a GPU may keep any of them."
 # Those that concern a register. `other` is the site of the product.
 OF_REGISTERS = {
     state.PENDING_RESULT: Wording(
@@ -93,12 +96,16 @@ OF_ONE_STEP = {
     ),
     state.BLANK_READ: Wording("uninitialized", "{place} is read before it is written.", is_warning=True),
     state.PARTIAL_WAVE: Wording(
-        "early-exit", "An instruction that needs the whole wave is run by only some lanes.", is_warning=True
+        "early-exit",
+        "An instruction that needs the whole wave is run by only some lanes.",
+        is_warning=True,
+        caveat="An instruction that needs the whole wave was run by only some lanes.",
     ),
     state.OWNER_ENDED: Wording(
         "early-exit",
         "{place} is reached after that workgroup has ended. Put a cluster barrier before the kernel's end.",
         is_warning=True,
+        caveat="The shared memory of a workgroup was reached after it had ended.",
     ),
     state.STORE_LEFT_PENDING: Wording(
         "pending",
@@ -191,8 +198,9 @@ class Reporter:
             who, cure = "workgroup", "Give each workgroup its own, or use atomics."
         elif theirs.waves == mine.waves and node["agent"] % state.AGENTS_PER_WAVE == 0:
             who, cure = "lane", "Let only one lane store there."
-        if who == "lane" and both_wrote and place.memory == "shared" and _is_tritons_own_store(theirs, mine):
-            return self._worded(LANES_OF_A_REDUCTION, (theirs, mine), place)._replace(caveat=LANES_DISAGREE)
+        is_one_store = who == "lane" and both_wrote and theirs.lines == mine.lines
+        if is_one_store and place.memory == "shared" and self._kernel.compiler_owns_shared:
+            return self._worded(LANES_OF_A_REDUCTION, (theirs, mine), place)
         conflict = (
             f"given different values by two {who}s" if both_wrote else f"written by one {who} and read by another"
         )
@@ -205,7 +213,7 @@ class Reporter:
         message = wording.message.format(place=place and place.words, **words)
         memory, address = (place.memory, place.address) if place else (None, None)
         fault = Fault(kind=wording.kind, message=message, events=events, memory=memory, address=address)
-        return LaunchFinding(fault, self._cluster, wording.is_warning)
+        return LaunchFinding(fault, self._cluster, wording.is_warning, caveat=wording.caveat)
 
     def trap(self, message: str, site: int, lanes: int) -> LaunchFinding:
         event = self._event(self._cluster, self._resident.wave, site, lanes)._replace(action="trap")
@@ -257,7 +265,7 @@ class Reporter:
         return CompiledEvent(Dim3(*index), (wave,), chosen, action, self._kernel.lines_of(site))
 
     def _place(self, address: int) -> _Whereabouts:
-        kernel, region = self._kernel, (address >> codes.REGION_SHIFT) - codes.FIRST_REGION
+        kernel, region = self._kernel, codes.region_of(address)
         if region == codes.SHARED_REGION:
             rank, offset = divmod(address - codes.SHARED_WINDOW, 1 << codes.RANK_SHIFT)
             if rank >= math.prod(self._job.shape.cluster) == 1:  # an index gone wrong, not another workgroup
@@ -290,8 +298,3 @@ class Reporter:
         bounds = f"whose allocation covers bytes {first} to {first + allocation.size - 1}"
         bounds = bounds if first else f"which has {allocation.size} bytes"
         return _Whereabouts(view.name, byte // view.itemsize, words, bounds if allocation.size else "which is empty")
-
-
-def _is_tritons_own_store(first: WaveEvent, second: WaveEvent) -> bool:
-    """Whether both are one instruction from Python, where only the compiler places values in shared memory."""
-    return first.lines == second.lines and first.lines[0].file.endswith(".py")

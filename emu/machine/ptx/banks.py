@@ -3,8 +3,9 @@
 import numpy as np
 
 from emu.machine.launching.bank_conflicts import passes_in_groups
+from emu.machine.ptx.context import LANES
 
-BANKS, BANK_BYTES, LANES = 32, 4, 32
+BANKS, BANK_BYTES = 32, 4
 ROW_BYTES = BANKS * BANK_BYTES
 
 

@@ -3,6 +3,7 @@
 A register holds its value in its low bits, and zeros above them.
 """
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -57,9 +58,8 @@ class PtxContext:
         # The start of the frame; where the last call returns to, and where this function does; the carry flag.
         self.frame, self.link, self.own_link, self.carry = (self.code.variable() for _ in range(4))
         self.factors: dict[Statement, tuple[int, int]] = {}  # of products that a later add takes
-        self.recent: dict[
-            Any, Any
-        ] = {}  # what unguarded instructions with the present opcode, in a row, have worked out
+        # What unguarded instructions with the present opcode, in a row, have worked out.
+        self.recent: dict[Any, Any] = {}
         self.epilogue = BasicBlock()
         self._registers: dict[PtxRegister, int] = {}
         self._blocks: dict[PtxLabel | PtxFunction, BasicBlock] = {}
@@ -94,6 +94,10 @@ class PtxContext:
         if isinstance(operand, str) and (special := special_register(self, operand)) is not None:
             return special
         raise self._misfit(operand, f"a value of type {type}")
+
+    def real(self, value: float, type: str = "f32") -> int:
+        """A register that holds this f32 or f64."""
+        return self.constant(int.from_bytes(struct.pack("<d" if type == "f64" else "<f", value), "little"))
 
     def read_all(self, operands: Sequence[Any], type: str) -> list[int]:
         return [self.read(each, type) for each in operands]

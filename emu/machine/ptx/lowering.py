@@ -46,6 +46,7 @@ from emu.target import Target
 RECORDED = Evidence("recorded", "kernels and random programs over PTX's scalar instructions, run on an H100")
 DOCUMENTED = Evidence("documented", "the PTX ISA; scalar instructions are recorded only on an H100")
 MOST_THREADS, LARGEST_CLUSTER, FIRST_WITH_CLUSTERS = 1024, 16, 90
+TRITONS_SHARED_MEMORY = "global_smem"
 _ARCHITECTURE = re.compile(r"(?:sm|compute)_(\d{2,3})([af]?)")
 
 
@@ -78,6 +79,7 @@ def lower(text: str, target: Target | None, entry: str | None, fuse: bool | None
         required_block=_three(kernel, "reqntid"),
         required_cluster=_three(kernel, "reqnctapercluster"),
         bank_rule=bank_passes,
+        compiler_owns_shared=any(each.name == TRITONS_SHARED_MEMORY for each in module.variables),
     )
 
 

@@ -23,12 +23,8 @@ CORRECTIONS = {"rsqrt": ("multiply", 2.0**12), "sqrt": ("multiply", 2.0**-12), "
 F16_OVERFLOWS_FROM = 16.0  # of ex2
 
 
-def _f32(c: PtxContext, value: float) -> int:
-    return c.constant(int.from_bytes(struct.pack("<f", value), "little"))
-
-
 def _is(c: PtxContext, x: int, outcome: int, value: float) -> int:
-    return c.compute("compare.f32", x, _f32(c, value), c.constant(outcome))
+    return c.compute("compare.f32", x, c.real(value), c.constant(outcome))
 
 
 def _times(c: PtxContext, a: int, b: int) -> int:
@@ -44,11 +40,11 @@ def _unit(c: PtxContext, function: str, x: int) -> int:
 
 def _divisor_scale(c: PtxContext, x: int, *, lifts_tiny: bool, lowers_huge: bool) -> int:
     """What brings a number's reciprocal into the unit's range."""
-    size, scale = magnitude(c, "f32", x), _f32(c, 1)
+    size, scale = magnitude(c, "f32", x), c.real(1)
     if lifts_tiny:
-        scale = c.compute("select", _is(c, size, LESS, LEAST_NORMAL), _f32(c, 2.0**24), scale)
+        scale = c.compute("select", _is(c, size, LESS, LEAST_NORMAL), c.real(2.0**24), scale)
     if lowers_huge:
-        scale = c.compute("select", _is(c, size, GREATER, HUGE), _f32(c, 0.25), scale)
+        scale = c.compute("select", _is(c, size, GREATER, HUGE), c.real(0.25), scale)
     return scale
 
 
@@ -58,20 +54,20 @@ def _with_subnormals(c: PtxContext, function: str, x: int) -> int:
         return product(c, c.form, "f32", _unit(c, function, _times(c, x, scale)), scale)
     if function == "ex2":
         is_tiny = _is(c, x, LESS, -126)
-        result = _unit(c, function, c.compute("select", is_tiny, _times(c, x, _f32(c, 0.5)), x))
+        result = _unit(c, function, c.compute("select", is_tiny, _times(c, x, c.real(0.5)), x))
         return c.compute("select", is_tiny, _times(c, result, result), result)
     if function not in CORRECTIONS:
         return _unit(c, function, x)
     is_tiny, (operation, amount) = _is(c, magnitude(c, "f32", x), LESS, LEAST_NORMAL), CORRECTIONS[function]
-    result = _unit(c, function, c.compute("select", is_tiny, _times(c, x, _f32(c, 2.0**24)), x))
-    return c.compute("select", is_tiny, arithmetic(c, operation, "f32", result, _f32(c, amount)), result)
+    result = _unit(c, function, c.compute("select", is_tiny, _times(c, x, c.real(2.0**24)), x))
+    return c.compute("select", is_tiny, arithmetic(c, operation, "f32", result, c.real(amount)), result)
 
 
 def _in_half(c: PtxContext, function: str, type: str, x: int) -> int:
     wide = float_to_float(c, type, "f32", x)
     result = float_to_float(c, "f32", type, _unit(c, function, wide), rounding="toward_zero")
     if (function, type) == ("ex2", "f16"):
-        overflows = c.compute("compare.f32", wide, _f32(c, F16_OVERFLOWS_FROM), c.constant(GREATER | 1))
+        overflows = c.compute("compare.f32", wide, c.real(F16_OVERFLOWS_FROM), c.constant(GREATER | 1))
         return c.compute("select", overflows, c.constant(0x7C00), result)
     return result
 
@@ -137,7 +133,7 @@ def function(c: PtxContext, form: Opcode) -> None:
 
 
 def _rounded_reciprocal(c: PtxContext, x: int, flushes: bool) -> int:
-    return flushed(c, "f32", arithmetic(c, "divide", "f32", _f32(c, 1), flushed(c, "f32", x, flushes)))
+    return flushed(c, "f32", arithmetic(c, "divide", "f32", c.real(1), flushed(c, "f32", x, flushes)))
 
 
 @lowers("div.full", "div.approx")

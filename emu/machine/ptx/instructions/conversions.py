@@ -1,6 +1,5 @@
 """cvt, between every pair of types."""
 
-import struct
 from typing import Any
 
 from emu.formats import FORMATS
@@ -21,10 +20,6 @@ CARRY_NAN = ZERO  # in the place of a NaN's bits: keep its sign and payload
 INFINITY = float("inf")
 
 
-def _number(c: PtxContext, type: str, value: float) -> int:
-    return c.constant(int.from_bytes(struct.pack("<d" if type == "f64" else "<f", value), "little"))
-
-
 def _narrowed(c: PtxContext, source: str, target: str, x: int, rounding: str, saturates: bool) -> int:
     """From f32 or f64 to a format below f32. A rounding toward the finite values cannot overflow."""
     largest = FORMATS[target].largest
@@ -32,7 +27,7 @@ def _narrowed(c: PtxContext, source: str, target: str, x: int, rounding: str, sa
     high = largest if saturates or rounding in ("toward_zero", "down") else INFINITY
     if (low, high) != (-INFINITY, INFINITY):
         name = "clamp" if saturates else "clamp_finite"
-        x = c.compute(f"{name}.{source}", x, _number(c, source, low), _number(c, source, high))
+        x = c.compute(f"{name}.{source}", x, c.real(low, source), c.real(high, source))
     nan = CARRY_NAN if source == "f64" else c.constant(NARROW_NANS[target])
     return c.compute(f"from_{source}.{target}", x, nan, rounding=rounding)
 
