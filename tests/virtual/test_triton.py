@@ -11,6 +11,7 @@ import pytest
 
 import emu
 import golden
+from emu.machine.launching import scheduler
 from emu.workgroup import KernelError
 from golden.virtual import progress
 
@@ -116,6 +117,7 @@ def test_a_long_launch_shows_a_progress_bar_on_a_terminal(gpu, monkeypatch, caps
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(scheduler, "POLL_SECONDS", 0)
     increment[(2000,)](torch.zeros(2000 * 128, device="cuda"), 2000 * 128, 128)
     assert "increment" in capsys.readouterr().err
 
