@@ -44,6 +44,7 @@ CHANGED = [
     replace(unit_of("gfx1201", "bf16"), groups=1, fraction_bits=25, c_bits=25),
     replace(unit_of("vortex-tfr", "f16"), sticky="same_sign", sum_bits=40),
     replace(unit_of("vortex-tfr", "f16"), sticky="none", fraction_bits=25),
+    replace(unit_of("vortex-tfr", "e5m2"), sticky="same_sign", fraction_bits=12, sum_bits=16),
     replace(unit_of("vortex-tfr", "mxfp4"), exponents_wrap=False),
     replace(unit_of("vortex-tfr", "mxfp8"), exponents_wrap=False),
     replace(unit_of("vortex-dpi", "mxfp8"), scale_wraps=False),

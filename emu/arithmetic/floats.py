@@ -13,10 +13,15 @@ NO_MIN_EXPONENT = -900  # below every product, and yet far from where f64 underf
 _FORMATS = {"f32": F32, "f64": F64}
 
 
+def normal_power(exponent: Vector) -> Vector:
+    """2**exponent in f32, for an exponent that is known to be in range."""
+    return ((exponent + F32.bias) << F32.point).view("f32")
+
+
 def power(exponent: Vector, kind: Kind) -> Vector:
     """2**exponent, clamped to the range. In f32 the least power is zero; in f64 never, so that Inf survives scaling."""
     if kind == "f32":
-        return ((minimum(maximum(exponent, -127), 127) + 127) << 23).view("f32")
+        return normal_power(minimum(maximum(exponent, -127), 127))
     return ((minimum(maximum(exponent, -1022), 1023) + 1023).to("i64", unsigned=True) << 52).view("f64")
 
 

@@ -17,7 +17,7 @@ from emu.arithmetic.parameters import FRACTION_BITS, SUM_BITS, Datapath, choice,
 from emu.arithmetic.reading import DEAD, Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
-from emu.compiled.vector import Vector, maximum, minimum, where
+from emu.compiled.vector import Vector, maximum, where
 from emu.formats import E2M1, E4M3, E8M0, F32, Format
 
 EXPONENT_OFFSET = 230  # with sum_bits, what the adder adds to every exponent; a dead term has zero
@@ -200,7 +200,7 @@ class WrappingSum(FloatFamily):
     @property
     def has_ordinary_route(self) -> bool:
         fits_i32 = self.sum_bits <= 30 and self.fraction_bits <= 28
-        return self.products_fit_f32 and self.packing == "single" and fits_i32 and self.rounds_as_processors_do
+        return self.products_fit_f32 and not self.scales and fits_i32 and self.rounds_as_processors_do
 
     def vector_step(self, step: Step) -> Vector:
         c = self.c_reading.value(step.c).to(step.real)
@@ -229,12 +229,12 @@ class WrappingSum(FloatFamily):
             grid = maximum(step.top_exponent(step.ks), least_top) - self.fraction_bits
             scale = floats.power(-grid, step.real)
             return grid, [step.product(k) * scale for k in step.ks]
-        # A stage gives a count of 2**(exponent - PAIR_BITS), which an f32 holds exactly.
+        # A stage gives a count of 2**(exponent - PAIR_BITS), as an f32, which holds it exactly.
         stage = self._vector_pair if self.packing == "pair" else self._vector_quad
         merged = [stage(step, start) for start in step.ks[:: self.stage_size]]
         grid = maximum(*(exponent for _, exponent in merged), least_top) - self.fraction_bits
         shifts = [maximum(exponent - (grid + PAIR_BITS), ALL_LOST) for _, exponent in merged]
-        return grid, [count.to("f32") * floats.power(by, "f32") for (count, _), by in zip(merged, shifts, strict=True)]
+        return grid, [count * floats.normal_power(by) for (count, _), by in zip(merged, shifts, strict=True)]
 
     def _vector_plain_sum(self, step: Step) -> Vector:
         if self.packing == "single":
@@ -265,16 +265,16 @@ class WrappingSum(FloatFamily):
 
     def _vector_pair(self, step: Step, k: int) -> tuple[Vector, Vector]:
         (a0, b0), (a1, b1) = step.factors(k), step.factors(k + 1)
-        first, second = a0 * b0, a1 * b1  # products of 8-bit floats are exact in f32, and the stage fits i32
+        first, second = a0 * b0, a1 * b1  # products of 8-bit floats are exact in f32, and so is their sum below
         first_exponent, second_exponent = step.top_exponent([k]), step.top_exponent([k + 1])
         top = where(second != 0, maximum(first_exponent, second_exponent), first_exponent)
-        scale = floats.power(PAIR_BITS - top, "f32")
-        merged = _finite(first * scale).to("i32") + _finite(second * scale).to("i32")
-        halved = (merged - (merged >> 31)) >> 1  # toward zero
+        scale = floats.normal_power(PAIR_BITS - top)
+        merged = (first * scale).rounded("toward_zero") + (second * scale).rounded("toward_zero")
+        halved = (merged * 0.5).rounded("toward_zero")
         exponent = top + 1
         if self.scales:
             exponent = exponent + floats.total(step.scales(k - k % self.scale_span)) - 2 * E8M0.bias
-        if self.exponents_wrap:
+        if self.scales and self.exponents_wrap:
             exponent = where(exponent < self.floor, exponent + EXPONENT_MODULUS, exponent)
         dead = (first == -second) & ((first == 0) | (first_exponent == second_exponent))
         return halved, where(dead, DEAD, exponent)
@@ -288,23 +288,18 @@ class WrappingSum(FloatFamily):
         else:
             (a_field, a_significand), (b_field, b_significand) = _e4m3_fields(a_scale), _e4m3_fields(b_scale)
             shift, gain = a_field + b_field + offset, a_significand * b_significand
-        products, exponents = [], []
-        for k in range(start, start + 4):
-            (a, b), own = step.factors(k), step.top_exponent([k])
-            products.append(a * b * floats.power(2 + QUAD_BITS - own, "f32") * gain.to("f32"))
-            exponent = (own + shift) & (QUAD_MODULUS - 1) if self.exponents_wrap else own + shift
-            exponents.append(where(a * b == 0, DEAD, exponent))
-        top = maximum(*exponents)
-        aligned = (p * floats.power(exponent - top, "f32") for p, exponent in zip(products, exponents, strict=True))
-        merged = floats.total([p.to("i32") for p in aligned])
-        return merged, where(merged == 0, DEAD, top - restore)
+        ks = range(start, start + 4)
+        products, own = [a * b for a, b in map(step.factors, ks)], [step.top_exponent([k]) for k in ks]
+        # A shift that all four share changes nothing within the stage, unless it wraps some of them.
+        places = [(each + shift) & (QUAD_MODULUS - 1) for each in own] if self.exponents_wrap else own
+        top = maximum(*(where(p == 0, 0, place) for p, place in zip(products, places, strict=True)))
+        scale = gain.to("f32") * floats.normal_power(2 + QUAD_BITS - top)
+        moved = (p * floats.normal_power(new - old) for p, old, new in zip(products, own, places, strict=True))
+        merged = floats.total([(p * scale).to("i32") for p in moved])
+        exponent = top if self.exponents_wrap else top + shift
+        return merged.to("f32"), where(merged == 0, DEAD, exponent - restore)
 
 
 def _e4m3_fields(byte: Any) -> tuple[Any, Any]:
     """A scale's exponent field and significand. The sign is ignored, and there is always a hidden bit."""
     return (byte >> 3) & 0b1111, (byte & 0b111) | 0b1000
-
-
-def _finite(x: Vector) -> Vector:
-    """Converting Inf or NaN to an integer is undefined. Their lanes are overwritten later, so any number will do."""
-    return minimum(maximum(x, -(2.0**26)), 2.0**26)
