@@ -79,7 +79,10 @@ def compile_cuda(request: CompileRequest) -> KernelText:
 def _usual_options(request: CompileRequest) -> list[str]:
     number = request.target.removeprefix("sm_")
     if not number.isdigit():
-        raise Error(f"{request.path} is CUDA, for NVIDIA's GPUs, so it cannot run on {request.target}.")
+        raise Error(
+            f"{request.path} is CUDA, for NVIDIA's GPUs, so it cannot run on {request.target}. "
+            "For AMD's, give HIP in a .hip file."
+        )
     own_features = "a" if int(number) >= FIRST_WITH_OWN_FEATURES else ""
     options = [f"--gpu-architecture=compute_{number}{own_features}", "--generate-line-info", "--device-int128"]
     if request.fuse is False:

@@ -56,5 +56,6 @@ def _compiler() -> str:
     problem = f"WAVEMU_CLANG is {chosen!r}, which is no program" if chosen else "Neither hipcc nor clang is on the PATH"
     raise Error(
         f"{problem}, and compiling HIP needs one. Install clang 20 or later, as in apt install clang-20 or "
-        "conda install -c conda-forge clang, which needs no ROCm. Or compile elsewhere, and launch the .ll file."
+        "conda install -c conda-forge clang, which needs no ROCm, and name it in WAVEMU_CLANG if it is not on the "
+        "PATH. Or compile elsewhere, and launch the .ll file."
     )

@@ -6,6 +6,7 @@ summary is whole however the process ends.
 
 import atexit
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from golden.virtual.summary import LogEntry, RunSummary
 
 SETTINGS, LOG_FOLDER = "WAVEMU_VIRTUAL_GPU", "WAVEMU_VIRTUAL_GPU_LOGS"
 STARTUP = Path(__file__).with_name("startup")
+COMPILING = "compiling for this processor, which can take a minute; the result is cached"
 KILLED = 128  # a shell adds this to the number of the signal that ended a program
 
 
@@ -57,9 +60,18 @@ def start_remote(settings: str, send: Callable[[str], None]) -> None:
     _install_until_exit(InheritedGPU(settings, send))
 
 
+@cache
+def _say_once(message: str) -> bool:
+    print(f"wavemu: note: {message}", file=sys.stderr)
+    return False
+
+
 def _install_until_exit(gpu: VirtualGPU) -> None:
     undo = ExitStack()
     install(gpu, undo)
+    compiling = logging.getLogger("emu.compile")
+    compiling.setLevel(logging.INFO)
+    compiling.addFilter(lambda record: _say_once(COMPILING))  # which also keeps it from the program's own log
     atexit.register(undo.close)  # left to the collector, it would run when the libraries are half gone
 
 

@@ -208,7 +208,7 @@ def test_products_are_the_matrix_units(gpu):
     with torch.inference_mode():
         assert same_bits(F.linear(a[None], b.T, bias)[0], biased)
     assert gpu.caveats == (
-        "These products used the GPU's matrix unit in ascending k, but its library may add in another order.",
+        "PyTorch's products used the matrix unit in ascending k, but a GPU's library may add in another order.",
     )
 
 

@@ -68,6 +68,7 @@ def test_the_programs_status_passes_through(code, status):
     ("words", "message"),
     [
         (["H100"], "Say what to run"),
+        (["train.py"], "wavemu run H100 train.py"),
         (["H100", "pytest"], "put -m before its name"),
         (["H1OO", "-c", "pass"], "Unknown target"),
         (["H100", "--ignore", "races", "-c", "pass"], "Did you mean 'race'"),

@@ -71,6 +71,19 @@ def test_an_overrun_is_raised_at_the_launch_with_its_line_and_argument(target):
 
 
 @triton.jit
+def strays_on_one_line(x_ptr):
+    offsets = tl.arange(0, 512)
+    values = tl.load(x_ptr + offsets, mask=offsets < 516, other=1.0)  # this one
+    tl.store(x_ptr, tl.sum(values))
+
+
+@pytest.mark.parametrize("target", VENDORS)
+def test_a_load_of_several_instructions_is_reported_at_its_own_line(target):
+    with golden.virtual_gpu(target), pytest.raises(KernelError, match="# this one"):
+        strays_on_one_line[(1,)](torch.zeros(256, device="cuda"))
+
+
+@triton.jit
 def racing(x_ptr):
     tl.store(x_ptr, tl.program_id(0))
 
@@ -111,6 +124,22 @@ def test_a_warning_is_given_once_and_counted_every_time(gpu):
             doubled_in_place[(1,)](torch.ones(1, device="cuda"))
     assert [str(each.message).startswith("doubled_in_place: race") for each in given] == [True]
     assert "in 3 launches" in str(gpu)
+
+
+@triton.jit
+def first_sets_a_flag(flag, out):
+    is_first = tl.load(flag) == 0
+    if is_first:
+        tl.atomic_xchg(flag, 1, sem="relaxed")
+    tl.store(out + tl.arange(0, 256), is_first)
+
+
+@pytest.mark.parametrize("target", VENDORS)
+def test_every_wave_loads_a_flag_before_one_of_them_sets_it(target):
+    with golden.virtual_gpu(target), warnings.catch_warnings(action="ignore"):
+        flag, out = torch.zeros(1, dtype=torch.int32, device="cuda"), torch.zeros(256, device="cuda")
+        first_sets_a_flag[(1,)](flag, out)
+    assert flag.all() and out.all()
 
 
 def test_a_long_launch_shows_a_progress_bar_on_a_terminal(gpu, monkeypatch, capsys):
@@ -209,12 +238,32 @@ def talkative(x):
     tl.device_assert(x < 10, "x is too large")
 
 
-def test_printing_and_asserts(gpu, capsys):
-    talkative[(1,)](7, num_warps=1)
-    assert "pid (0, 0, 0) idx () value: 7\n" in capsys.readouterr().out
-    with pytest.raises(RuntimeError, match="x is too large") as error:
-        talkative[(1,)](11, num_warps=1)
+@pytest.mark.parametrize("target", VENDORS)
+def test_printing_and_asserts(target, capsys):
+    with golden.virtual_gpu(target):
+        talkative[(1,)](7, num_warps=1)
+        assert "pid (0, 0, 0) idx () value: 7\n" in capsys.readouterr().out
+        with pytest.raises(RuntimeError) as error:
+            talkative[(1,)](11, num_warps=1)
     assert error.value.kinds == {"trap"} and "value: 11" in capsys.readouterr().out
+    assert "x is too large" in f"{error.value} {error.value.output}"  # before Triton 3.8, AMD's kernels print it
+
+
+@triton.jit(debug=True)
+def bounded(x):
+    tl.device_assert(x > 2, "too small")
+    tl.device_assert(x < 9, "too large")
+
+
+def test_asserts_whose_messages_are_of_one_length():
+    with golden.virtual_gpu("MI300X"), pytest.raises(RuntimeError) as error:
+        bounded[(1,)](11)
+    said = f"{error.value} {error.value.output}"
+    assert "'too large'" in said and "'too small'" not in said
+
+
+def test_a_program_that_makes_the_vendors_driver_gets_the_virtual_one(gpu):
+    assert triton.backends.backends["nvidia"].driver() is triton.runtime.driver.active
 
 
 def tuned(*blocks):

@@ -122,14 +122,13 @@ def _run_lanes(m: Record, wave: Record, place: int, active: int, following: int,
             _perform(m, mask)
             if step.flags & codes.VOLATILE and _is_repeated_poll(m, wave, place):
                 waiting = _sit_out(wave, active)
+        elif op in (codes.STORE, codes.ATOMIC) and wave.has_loaded and step.space != codes.SHARED:
+            # The others load first, as they would on a GPU, in case they load what this wave is about to change.
+            wave.has_loaded, waiting = 0, ALL_LANES
+            place -= 1
         elif op == codes.STORE:
             wave.tries = 0
-            if wave.has_loaded and step.space != codes.SHARED:
-                # The others load first, as they would on a GPU, in case they load what this wave is about to store.
-                wave.has_loaded, waiting = 0, ALL_LANES
-                place -= 1
-            else:
-                _perform(m, mask)
+            _perform(m, mask)
         elif op == codes.JUMP:
             is_backward = step.immediate < place
             if mask == active and (active == wave.alive or not is_backward):

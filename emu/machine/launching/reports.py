@@ -87,7 +87,7 @@ OF_REGISTERS = {
     ),
 }
 OF_ONE_STEP = {
-    state.OUT_OF_BOUNDS: Wording("out-of-bounds", "{number} bytes are reached at {place}, {bounds}."),
+    state.OUT_OF_BOUNDS: Wording("out-of-bounds", "{number} bytes are accessed at {place}, {bounds}."),
     state.READ_ONLY: Wording("out-of-bounds", "{place} is written, but is read-only."),
     state.MISALIGNED: Wording("misaligned", "{place} is not at a multiple of {number} bytes, as this access needs."),
     state.UNINITIALIZED: Wording(
@@ -103,9 +103,9 @@ OF_ONE_STEP = {
     ),
     state.OWNER_ENDED: Wording(
         "early-exit",
-        "{place} is reached after that workgroup has ended. Put a cluster barrier before the kernel's end.",
+        "{place} is accessed after that workgroup has ended. Put a cluster barrier before the kernel's end.",
         is_warning=True,
-        caveat="The shared memory of a workgroup was reached after it had ended.",
+        caveat="The shared memory of a workgroup was accessed after it had ended.",
     ),
     state.STORE_LEFT_PENDING: Wording(
         "pending",
@@ -132,7 +132,7 @@ OF_ONE_STEP = {
     state.BAD_RELEASE: Wording(
         "trap", "{number} columns of tensor memory are freed from column {address}, but are not an allocation."
     ),
-    state.NOT_RESERVED: Wording("out-of-bounds", "{place} is reached, but is not allocated."),
+    state.NOT_RESERVED: Wording("out-of-bounds", "{place} is accessed, but is not allocated."),
     state.NOT_RELEASED: Wording("trap", "The workgroup ends without freeing all its tensor memory."),
     state.BAD_ORIGIN: Wording(
         "misaligned", "A tensor copy starts at element {address}, not at a multiple of 16 bytes."

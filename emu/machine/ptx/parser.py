@@ -17,7 +17,7 @@ from emu.machine.ptx.syntax import (
     Statement,
     refusal,
 )
-from emu.machine.ptx.tokens import END, PtxTokens
+from emu.machine.ptx.tokens import END, LOCATION, PtxTokens
 
 LINKAGES = (".visible", ".extern", ".weak", ".common")
 SPACES = (".reg", ".global", ".shared", ".const", ".local", ".param")
@@ -80,7 +80,7 @@ class _PtxParser:
 
     def _annotation(self) -> bool:
         """Take a directive that has no bearing on what the code computes, if one comes next."""
-        if self.tokens.peek().startswith((".loc ", ".loc\t")):
+        if self.tokens.peek().startswith(LOCATION):
             self._locate(self.tokens.take())
         elif self.tokens.accept(".pragma"):
             self.tokens.listed(self.tokens.take, ";")

@@ -12,8 +12,9 @@ from emu.machine.ptx.syntax import AddressByte, Bracketed, FloatLiteral, Negated
 _TOKEN = re.compile(
     r"""
     [ \t\r]*(?:
-      //[^\n]*
-    | ( \.loc[ \t][^\n;]*                                          # whole, since a comment may say who called
+      //(?![ ](?:begin|end)[ ]inline[ ]asm)[^\n]*
+    | ( //[^\n]*                                                   # the two that mark inline assembly
+      | \.loc[ \t][^\n;]*                                          # whole, since a comment may say who called
       | \.section\s[^{]{1,200}\{[^}]*\}? | /\*(?s:.*?)(?:\*/|\Z)   # debugging data and comments, for their line ends
       | \d+\.?\d*[eE][-+]\d+
       | [%$\w.]+(?:::[\w.]+)*
@@ -27,6 +28,7 @@ _NUMBER = re.compile(r"(0[xX][0-9a-fA-F]{1,32}|0[bB][01]{1,64}|0[0-7]{0,24}|[1-9
 _DECIMAL = re.compile(r"\d+\.?\d*([eE][-+]?\d+)?")
 _FLOAT_BITS = re.compile(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")
 _NAME = re.compile(r"[%$A-Za-z_][$\w.]*")
+LOCATION = (".loc ", ".loc\t")
 END = "the end of the text"
 # By falling precedence, as in C.
 _LEVELS: tuple[dict[str, Callable[[int, int], int]], ...] = (
@@ -44,15 +46,19 @@ class PtxTokens:
     def __init__(self, text: str) -> None:
         self._tokens: list[str] = []
         self._lines: list[int] = []
-        line = 1
+        line, is_inline = 1, False
         for token in _TOKEN.findall(text):
             if token == "\n":
                 line += 1
             elif token.startswith((".section", "/*")):
                 line += token.count("\n")
+            elif token.startswith("//"):
+                is_inline = token.startswith("// begin")
+            elif is_inline and token.startswith(LOCATION):
+                continue  # newer LLVM numbers each line of the assembly as if it were the next line of the source
             elif token:
                 # Directives may be run together, as in .param.u64
-                is_several = token[0] == "." and not token.startswith((".loc ", ".loc\t"))
+                is_several = token[0] == "." and not token.startswith(LOCATION)
                 for part in re.findall(r"\.[^.]*", token) if is_several else (token,):
                     self._tokens.append(part)
                     self._lines.append(line)

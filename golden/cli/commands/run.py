@@ -37,6 +37,8 @@ def run(
     ] = None,
 ) -> None:
     """Run a Triton program or test suite, unchanged, on a virtual GPU. Options go before the program."""
+    if target.endswith(".py") or target in ("-m", "-c"):
+        raise emu.Error(f"Name the GPU first, as in `wavemu run H100 {' '.join([target, *(program or ())])}`.")
     if not program:
         raise emu.Error(f"Say what to run, as in `wavemu run {target} script.py` or `wavemu run {target} -m pytest`.")
     if not program[0].startswith("-") and not Path(program[0]).exists():

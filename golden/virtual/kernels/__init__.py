@@ -3,9 +3,9 @@
 from contextlib import ExitStack
 
 from golden.virtual.gpu import VirtualGPU
-from golden.virtual.kernels import caches, driver, timing, tuning
+from golden.virtual.kernels import caches, driver, printing, timing, tuning
 
 
 def install(gpu: VirtualGPU, undo: ExitStack) -> None:
-    for part in (driver, caches, tuning, timing):
+    for part in (driver, caches, printing, tuning, timing):
         part.install(gpu, undo)

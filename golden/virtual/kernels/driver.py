@@ -127,6 +127,7 @@ def install(gpu: VirtualGPU, undo: ExitStack) -> None:
     patch(undo, triton.runtime.driver, _active=driver, _default=driver)  # reading `active` raises if there is no GPU
     for name, backend in backends.items():
         patch(undo, backend.driver, is_active=staticmethod(returning(name == vendor)))
+    patch(undo, backends[vendor].driver, __new__=staticmethod(returning(driver)))  # for a program that makes its own
     wrap(undo, CompiledKernel, "_init_handles", _load_once)
     for library, handle in (("nvidia", "cublas.CublasLt"), ("amd", "hipblas.HipblasLt")):
         module, name = handle.split(".")

@@ -13,7 +13,7 @@ from emu.internal import as_array
 from golden.virtual.gpu import VirtualGPU
 from golden.virtual.progress import progress_if_long
 
-OWN_SCHEDULE = "These products used the GPU's matrix unit in ascending k, but its library may add in another order."
+OWN_SCHEDULE = "PyTorch's products used the matrix unit in ascending k, but a GPU's library may add in another order."
 PROMOTION = 128  # the k after which cuBLAS moves an fp8 sum out of the matrix unit
 
 

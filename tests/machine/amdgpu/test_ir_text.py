@@ -64,12 +64,13 @@ def test_a_hardware_register_that_assembly_reads_is_a_caveat():
     assert any("hardware register" in caveat for caveat in run.caveats)
 
 
-def test_a_failed_triton_assertion_is_a_trap_with_its_message():
-    text = module(
-        "call void @__triton_assert_fail(ptr @message, i64 5)", "", '@message = private constant [6 x i8] c"x < 3\\00"'
-    )
-    with pytest.raises(KernelError, match="trap: x < 3"):
-        launch(text)
+@pytest.mark.parametrize("operands", ["ptr @message, i64 31", "ptr @message", ""])
+def test_a_failed_triton_assertion_is_a_trap_with_its_message(operands):
+    """LLVM drops an operand that is the same in every call."""
+    message = '@message = private constant [31 x i8] c"device assertion failed: x < 3\\0A"'
+    body = f"%first = load i8, ptr @message\ncall void @__triton_assert_fail({operands})"
+    with pytest.raises(KernelError, match="trap: device assertion failed: x < 3"):
+        launch(module(body, "", message))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from emu.machine.amdgpu.values import Value, literal
 from emu.machine.bytecode import codes
 from emu.machine.bytecode.codes import ZERO
 from emu.machine.bytecode.kernel import WaveView
-from emu.machine.printing import LONGEST_STRING, c_string, formatted
+from emu.machine.printing import c_string, formatted
 
 IDS = {
     "llvm.amdgcn.wave.id": codes.WAVE,
@@ -26,6 +26,7 @@ BY_AXIS = {  # the register of x, and the value past z
 OVERFLOW_MODE_FIELD = 1473  # hwreg(MODE, 23, 1), which is FP16_OVFL
 CLOCKS = ("llvm.readcyclecounter", "llvm.readsteadycounter", "llvm.amdgcn.s.memtime", "llvm.amdgcn.s.memrealtime")
 REAL_TIME_MESSAGE = 0x83
+TRITON_ASSERTION = b"device assertion failed"
 _unfinished: dict[int, list[int]] = {}  # the format's address and the arguments of each printf, by its descriptor
 _descriptors = count(1)
 
@@ -122,14 +123,20 @@ def trap(c: IrContext, op: IrInstruction, *reason: Typed) -> None:
 
 
 def _fail_triton_assertion(wave: WaveView) -> None:
+    """Its message ends with a new line, and no zero."""
     lane = wave.lanes[0]
-    message = wave.read(wave.argument(0, lane), min(wave.argument(1, lane), LONGEST_STRING), lane)
-    wave.trap(message.partition(b"\0")[0].decode(errors="replace").strip())
+    wave.trap(c_string(wave, lane, wave.argument(0, lane)).partition("\n")[0])
 
 
 @lowers("__triton_assert_fail")
-def triton_assertion(c: IrContext, op: IrInstruction, message: Typed, length: Typed) -> None:
-    c.code.call_host(_fail_triton_assertion, (c.read(message), c.read(length)))
+def triton_assertion(c: IrContext, op: IrInstruction, *operands: Typed) -> None:
+    """It takes a message and a length, but LLVM drops either if every call gives the same."""
+    if operands and operands[0].type.kind == "pointer":
+        c.code.call_host(_fail_triton_assertion, (c.read(operands[0]),))
+    else:
+        texts = (each.initial.value for each in c.plan.variables.values())
+        only = next((x for x in texts if isinstance(x, bytes) and x.startswith(TRITON_ASSERTION)), TRITON_ASSERTION)
+        c.code.call_host(lambda wave: wave.trap(only.decode(errors="replace").strip()))
     end(c, op)
 
 
