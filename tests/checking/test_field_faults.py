@@ -46,6 +46,8 @@ EPILOGUES = {
     "tiles transposed": ({"scale_b": TILES}, {"scale_b": TILES.reshape(3, 4).T}, "scale", "its scale for"),
     "bias by tile": ({"bias": BIAS}, {"bias": np.tile(BIAS[:16], 3)}, "address", "without the tile's offset"),
     "bias by row": ({"bias": BIAS}, {"bias": BIAS[:32, None]}, "address", "along the wrong axis"),
+    "an undeclared bias": ({"scale_a": 0.5}, {"bias": BIAS}, "accumulator", "added to each column"),
+    "one for each row": ({}, {"bias": BIAS[:32, None]}, "accumulator", "added to each row"),
     "relu": ({"bias": BIAS}, {"activation": "relu"}, "activation", "A ReLU was applied"),
     "no gelu": ({"activation": "gelu"}, {"activation": None}, "activation", "gelu, was left out"),
     "silu": ({}, {"activation": lambda x: x / (1 + np.exp(-x))}, "activation", "silu was applied"),
@@ -57,6 +59,20 @@ def test_a_fault_in_the_epilogue(name, output):
     asked, changes, kind, words = EPILOGUES[name]
     work = job("sm_90", "f16", (32, 48, 128), epilogue=emu.Epilogue(output=output, **asked))
     assert_blames(work.check(work.run(epilogue=replace(work.epilogue, **changes))), kind, words)
+
+
+def test_a_factor_on_one_block_of_k_where_there_are_no_scales():
+    work = job("sm_90", "f16", (32, 48, 128))
+    halved = work.a * np.where(np.arange(128) // 32 == 1, 0.5, 1).astype("f2")
+    assert_blames(work.check(work.run(a=halved)), "scale", "k 32 to 63 were multiplied by 0.5")
+
+
+def test_weights_dequantized_with_a_stale_scale_give_a_lead():
+    work, groups = job("sm_90", "f16", (32, 48, 256)), scales(2, 48)
+    whole = np.rint(work.b.astype("f4") * 3)
+    right, wrong = (emu.cast(whole * each.repeat(128, axis=0), "f16") for each in (groups, groups[[0, 0]]))
+    report = replace(work, b=right).check(work.run(b=wrong))
+    assert not report.causes and "only a lead: In column 0, k 128 to 255 were multiplied by" in " ".join(report.notes)
 
 
 def test_a_factor_of_two_on_an_h100_is_no_encoding():

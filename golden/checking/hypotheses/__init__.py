@@ -2,7 +2,7 @@
 
 from golden.checking.hypotheses import accumulator, encoding, other_target, precision, registers, unwritten
 from golden.checking.hypotheses.addresses import inferred, likely, overrun
-from golden.checking.hypotheses.epilogue import activation, output_rounding, scale, scale_fit
+from golden.checking.hypotheses.epilogue import activation, extra_bias, output_rounding, scale, scale_fit
 from golden.checking.hypotheses.k_order import k_mismatch, missing_k, stalled
 from golden.checking.hypotheses.tiles import carried, permuted, pooled, transposed
 
@@ -37,6 +37,7 @@ LAST_RESORTS = (
     registers.propose,
     likely.propose,
     scale_fit.propose,
+    extra_bias.propose,
     inferred.propose,
     other_target.propose_reordered,
     other_target.propose_neighbours,

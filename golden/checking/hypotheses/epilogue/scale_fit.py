@@ -6,13 +6,16 @@ could have had, such as the row's scale for the block before, since only the exa
 """
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emu import Format, cast
+from emu.integers import ceil_div
 from golden.checking import wording
-from golden.checking.emulation.float_estimate import estimate
+from golden.checking.emulation.float_estimate import estimate, values_of
 from golden.checking.emulation.kernel import EmulatedKernel, Load
 from golden.checking.engine.focus import Focus
 from golden.checking.engine.investigation import Investigation
@@ -25,6 +28,7 @@ TRIAL_LINES, LINES_AT_ONCE = 4, 64
 LEFT_OVER = 0.01  # the share of a line's squared error that its weights may leave
 DEVIATIONS = 5
 BITS_A_SCALE = 16
+BLOCK_LENGTHS, MOST_BLOCKS = (512, 256, 128, 64, 32, 16), 128  # that are tried where the kernel has no block scales
 SIMPLE_FACTORS = (0, 2, 0.5, -1, 4, 0.25)
 
 
@@ -37,6 +41,11 @@ class ScaleSide(NamedTuple):
     values: np.ndarray  # float64 [items, lines, blocks]
     length: int  # the k under one
 
+    @property
+    def is_operand(self) -> bool:
+        """The kernel has no such scales: they stand for factors on blocks of A or B itself."""
+        return self.name in ("a", "b")
+
     def turned(self, array: np.ndarray) -> np.ndarray:
         """From [items, rows, columns] to [items, lines, the other axis], or back."""
         return array if self.noun == "row" else array.swapaxes(1, 2)
@@ -46,11 +55,9 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     if not case.kernel.working.is_float or not case.outputs_vary or not case.gross[focus.probe].any():
         return
     sides = list(_sides(case.kernel))
-    for side in sides:
+    fitting = [side for side in sides if _fits_some_lines(case, focus, side)]
+    for side in fitting or islice(filter(partial(_fits_some_lines, case, focus), _operand_sides(case.kernel)), 1):
         lines = focus.span[1 if side.noun == "row" else 2]
-        item, line = focus.probe[0][0], focus.probe[1 if side.noun == "row" else 2][:TRIAL_LINES]
-        if np.isnan(_weights(case, focus, side, item, np.unique(line))[0]).all():
-            continue
         known = np.unique(np.concatenate([each.values.ravel() for each in sides]))
         seen = side.values.copy()
         for item in focus.span[0]:
@@ -58,8 +65,14 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
                 own = side.values[item, some]
                 weights, slack = _weights(case, focus, side, item, some)
                 seen[item, some] = _looked_up(own * weights, np.abs(own) * slack, own, known, side)
-        if (seen != side.values).any():
+        changed = seen[seen != side.values]
+        if len(changed) and (changed.any() or not side.is_operand):  # or else those k are missing
             yield _fault(case, side, seen)
+
+
+def _fits_some_lines(case: Investigation, focus: Focus, side: ScaleSide) -> bool:
+    lines = np.unique(focus.probe[1 if side.noun == "row" else 2][:TRIAL_LINES])
+    return not np.isnan(_weights(case, focus, side, focus.probe[0][0], lines)[0]).all()
 
 
 def _sides(kernel: EmulatedKernel) -> Iterator[ScaleSide]:
@@ -76,6 +89,17 @@ def _sides(kernel: EmulatedKernel) -> Iterator[ScaleSide]:
         for name, format, array, length in found:
             values = array.view(format.dtype).astype(np.float64)
             yield ScaleSide(name, noun, format, values.swapaxes(1, 2) if at else values, length or kernel.k)
+
+
+def _operand_sides(kernel: EmulatedKernel) -> Iterator[ScaleSide]:
+    """As when weights are dequantized with the wrong group's scale. The longest blocks come first."""
+    if kernel.op.sparsity or not kernel.op.a.format.is_float:
+        return
+    items, m, n = kernel.shape
+    for length, (operand, noun, lines, outputs) in product(BLOCK_LENGTHS, (("a", "row", m, n), ("b", "column", n, m))):
+        blocks = ceil_div(kernel.k, length)
+        if 1 < blocks <= min(MOST_BLOCKS, outputs // 2):
+            yield ScaleSide(operand, noun, kernel.working, np.ones((items, lines, blocks)), length)
 
 
 def _weights(
@@ -150,6 +174,8 @@ def _nearest(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 def _fault(case: Investigation, side: ScaleSide, seen: np.ndarray) -> ChangedKernel:
     changed = seen != side.values
     held = side.turned(seen).astype(side.format.dtype)
+    if side.is_operand:
+        held = _scaled_operand(case.kernel, side, held)
     if side.name in case.kernel.arrays:
         held = held.view(case.kernel.arrays[side.name].dtype)
     distinct = len(np.unique(seen[changed]))
@@ -157,6 +183,12 @@ def _fault(case: Investigation, side: ScaleSide, seen: np.ndarray) -> ChangedKer
     return ChangedKernel(
         kind="scale", message=_words(case, side, seen), reads={side.name: Load.of(held)}, freedom=float(freedom)
     )
+
+
+def _scaled_operand(kernel: EmulatedKernel, side: ScaleSide, factors: np.ndarray) -> np.ndarray:
+    format = kernel.op.operands[side.name].format
+    each_k = factors.take(np.arange(kernel.k) // side.length, 2 if side.noun == "row" else 1)
+    return cast(values_of(kernel.arrays[side.name], format, each_k.dtype) * each_k, format, saturate=True)
 
 
 def _words(case: Investigation, side: ScaleSide, seen: np.ndarray) -> str:
@@ -171,7 +203,7 @@ def _words(case: Investigation, side: ScaleSide, seen: np.ndarray) -> str:
     what = "the sums"
     if seen.shape[2] > 1:
         what = f"k {block * side.length} to {min((block + 1) * side.length, case.kernel.k) - 1}"
-    if side.name not in case.kernel.arrays:
+    if side.is_operand or side.name not in case.kernel.arrays:
         words = f"In {where}, {what} were multiplied by {used:.7g}"
     else:
         words = f"In {where}, {what} were scaled by {used:.7g}, where {side.name} has {right:.7g}"
