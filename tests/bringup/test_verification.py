@@ -55,6 +55,12 @@ def test_another_back_end_is_named_from_tiles():
     assert "(lane " in report.failures[0].place
 
 
+def test_a_stuck_bit_of_the_result_is_pointed_out():
+    dots = golden.generate_dots(OP, 100)
+    report = golden.verify(dots, emu.to_bits(dots.d) | 1 << 8)
+    assert report.notes[0] == "The failures differ only in bit 8 of the result, which is always 1 in them."
+
+
 def test_two_changes_at_once_are_found():
     report = verified(TFR, changed(TFR, sum_bits=40, sticky="none"), 500)
     assert [each.changes for each in report.explanations] == [{"sticky": "none", "sum_bits": 30}]

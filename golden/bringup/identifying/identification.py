@@ -8,6 +8,7 @@ Whatever it misses joins the vectors that the next fit is made on.
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ LEAST_BUDGET = 2000
 SURVEY = 2000  # vectors, and at most a quarter of the budget
 LEAST_FRESH_SHARE = 16  # half of the budget that is left confirms a fit, if that is at least 1/16 of all of it
 RIVAL_SEARCH = 1500  # vectors aimed at each, on which a rival and the fit are compared, without asking the device
+LONG_SEARCH = 400_000  # products, in the vectors that are tried if those do not tell two widths apart
 RIVAL_QUESTIONS = 12  # of those on which they differ, how many the device is asked
 KEPT_MISSES = 300  # of one round, that join the vectors to fit
 SHALLOW = 4  # half of the survey keeps its terms within so many products, and the rest spreads them over K
@@ -181,14 +183,15 @@ class _UnitSearch:
         telling, told = [], []
         aimed_at_unit = self.questions.aimed_at(unit, RIVAL_SEARCH)
         for rival in _rivals(unit, fitter):
-            inputs = aimed_at_unit
-            if rival.datapath != unit.datapath:
-                inputs = joined([inputs, self.questions.aimed_at(rival, RIVAL_SEARCH)])
-            runner = ArrayRunner(*of_dots(inputs))
-            differing = np.flatnonzero(self.differ(runner.through(unit), runner.through(rival)))
-            if len(differing):
-                telling.append(selected(inputs, differing[:RIVAL_QUESTIONS]))
-                told.append(rival)
+            # Where one cut follows another, its width may show in one vector of tens of thousands.
+            counts = (RIVAL_SEARCH, LONG_SEARCH // self.profile.k) if rival.datapath != unit.datapath else ()
+            for inputs in chain([aimed_at_unit], (self.questions.aimed_at(rival, count) for count in counts)):
+                runner = ArrayRunner(*of_dots(inputs))
+                differing = np.flatnonzero(self.differ(runner.through(unit), runner.through(rival)))
+                if len(differing):
+                    telling.append(selected(inputs, differing[:RIVAL_QUESTIONS]))
+                    told.append(rival)
+                    break
         return telling, told
 
 

@@ -26,6 +26,7 @@ SCREEN = 24  # of each, that a suspect must get right before it is compiled
 SHOWN = 6
 SHRUNK = 8  # failures that are shrunk against an explanation, those with the fewest terms first
 MOST_LEFT = 0.9  # a fit that leaves a greater share of the failures says nothing
+FEWEST_ALIKE = 4  # failures, for what they share to be worth a note
 MAX_LAG = 16  # vectors by which a pipeline's results may be out of step
 CHECKED_OUTPUTS = 1 << 12  # given to `check_registers`
 
@@ -72,10 +73,21 @@ def diagnose(device: Device, *, search: bool = True) -> dict[str, Any]:
                 smallest_failures=wording.as_examples(case, left.smallest),
             )
     searched = "No neighbouring arithmetic gives every result." if built_in else "A Python unit has no neighbours."
-    notes = [f"{searched} The bins show what the failures have in common.", SHRINK]
+    notes = [*_one_bit(surveyed), f"{searched} The bins show what the failures have in common."]
+    if "followed_up" not in case.header:
+        notes.append(SHRINK)
     if isinstance(case, Case) and device.op.lanes:
         notes += _register_faults(case, results, failing)
     return found | {"notes": notes}
+
+
+def _one_bit(surveyed: triage.FailureSurvey) -> list[str]:
+    """A fault after the arithmetic, such as a stuck bit of the result's bus."""
+    mask = surveyed.raised | surveyed.lowered
+    if mask.bit_count() != 1 or surveyed.total < FEWEST_ALIKE:
+        return []
+    stuck = "" if surveyed.raised and surveyed.lowered else f", which is always {int(bool(surveyed.raised))} in them"
+    return [f"The failures differ only in bit {mask.bit_length() - 1} of the result{stuck}."]
 
 
 def _samples(device: Device, failing: np.ndarray) -> tuple[list[SeenOutput], list[SeenOutput]]:

@@ -25,6 +25,8 @@ LEAST_GAIN = 0.03  # of the sampled failures: a change that mends fewer is taken
 class FailureSurvey(NamedTuple):
     classes: dict[str, int]
     smallest: list[tuple[str, SeenOutput]]  # with their classes, fewest terms first
+    raised: int  # a mask of the bits that some failure has as 1 in the place of 0
+    lowered: int  # and the reverse
 
     @property
     def total(self) -> int:
@@ -36,6 +38,7 @@ def survey(device: Device, unit: Family | None = None, each: int = 1) -> Failure
     names, case = (*CLASSES, UNKNOWN), device.case
     counts: Counter[int] = Counter()
     kept: dict[int, list[tuple[int, SeenOutput]]] = {}
+    raised = lowered = 0
     for vectors in device.chunks(None if unit else device.failing):
         outputs, seen = case.outputs(vectors), device.outputs(vectors)
         if unit:
@@ -43,6 +46,8 @@ def survey(device: Device, unit: Family | None = None, each: int = 1) -> Failure
         wrong = np.flatnonzero(device.differ(seen.expected, seen.actual) if unit else seen.is_wrong)
         expected, actual, unknown = (x.ravel()[wrong] for x in (seen.expected, seen.actual, seen.unknown))
         classes = np.where(unknown, names.index(UNKNOWN), classes_of(expected, actual, device.format))
+        raised |= int(np.bitwise_or.reduce(actual & ~expected))
+        lowered |= int(np.bitwise_or.reduce(expected & ~actual))
         sizes = _sizes(device.op, outputs).ravel()[wrong]
         counts.update(classes.tolist())
         for number in np.unique(classes).tolist():
@@ -51,7 +56,8 @@ def survey(device: Device, unit: Family | None = None, each: int = 1) -> Failure
             found = zip(sizes[least].tolist(), seen.at(wrong[least], outputs), strict=True)
             kept[number] = sorted([*kept.get(number, []), *found], key=lambda pair: pair[0])[:each]
     ranked = sorted(((size, names[x], seen) for x in kept for size, seen in kept[x]), key=lambda found: found[0])
-    return FailureSurvey({names[x]: counts[x] for x in sorted(counts)}, [(name, seen) for _, name, seen in ranked])
+    classes_found = {names[x]: counts[x] for x in sorted(counts)}
+    return FailureSurvey(classes_found, [(name, seen) for _, name, seen in ranked], raised, lowered)
 
 
 def _sizes(op: Instruction, outputs: DotBatch) -> np.ndarray:
