@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from emu import Error, Instruction
-from emu.arithmetic import FAMILIES, Family
+from emu.arithmetic import FAMILIES, Family, RoundedNetwork
 from emu.integers import divisors
 from emu.internal import ArrayRunner, Factors, FloatFamily
 from golden.comparison import is_nan
@@ -120,10 +120,24 @@ class Fitter:
             if unit is before:
                 unit = self._first_gain(unit, self._paired_changes(unit))
             if unit is before:
-                for name in declared_parameters(unit):
-                    unit = self._best_change(unit, _slow_changes(unit, name))
+                unit = self._swept(unit)
             if unit is before:
                 return unit
+
+    def _swept(self, unit: Family) -> Family:
+        for name in declared_parameters(unit):
+            unit = self._best_change(unit, _slow_changes(unit, name))
+        return unit
+
+    def _far_neighbours(self, unit: Family, others: list[Family]) -> Iterator[Family | None]:
+        """The last resort: another unit's order, or a change that mends nothing until some width moves far too."""
+        for other in (each for each in others if isinstance(each, RoundedNetwork) and type(unit) is type(each)):
+            yield with_changes(unit, {"depth": other.depth, "order": other.order})
+        for name, parameter in declared_parameters(unit).items():
+            if parameter.kind in ("divisor", "choice", "switch"):
+                for other in filter(None, (with_changes(unit, each) for each in self.quick_changes(unit, name))):
+                    if parameter.kind == "divisor" or self.misses(other) <= self.misses(unit):
+                        yield self._swept(other)
 
     def _refitted(self, unit: Family) -> Iterator[Family]:
         """Widths that suit the wrong groups or rounding make the right ones look worse, so they are fitted again."""
@@ -162,7 +176,8 @@ class Fitter:
         for fit in sorted(fits, key=self.misses)[:FINALISTS]:
             if self._goes_on(best):
                 best = self.best_of(best, [self.descend_thoroughly(fit)])
-        return best
+        farther = self.best_of(best, self._far_neighbours(best, by_family.get(type(best), [])))
+        return best if farther is best else self.descend_thoroughly(farther)
 
     def _with_widths_of(self, other: Family, fit: Family) -> Family:
         """Another family's fit often has the right depth and widths, which this one could not reach from afar."""

@@ -40,7 +40,7 @@ KEPT_MISSES = 300  # of one round, that join the vectors to fit
 SHALLOW = 4  # half of the survey keeps its terms within so many products, and the rest spreads them over K
 ROUNDS = 10
 FAILED_SEARCHES = 1  # after which the device is taken to be of no family
-TRIALS = 1500  # units tried in one search
+LEAST_TRIALS, TRIAL_WORK = 1500, 40_000  # units tried in one search; and those times K, since a short K allows more
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -129,7 +129,8 @@ class _UnitSearch:
 
     def fitter(self) -> Fitter:
         batch = of_dots(selected(self.interview.inputs, self.kept))
-        return Fitter(*batch, self.interview.answers[self.kept], self.differ, TRIALS, self.op)
+        trials = max(LEAST_TRIALS, TRIAL_WORK // self.profile.k)
+        return Fitter(*batch, self.interview.answers[self.kept], self.differ, trials, self.op)
 
     def ask_and_keep(self, inputs: Bits) -> None:
         first = len(self.interview.answers)
