@@ -26,6 +26,8 @@ Differ = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from a model's bits a
 
 LONGEST_STRIDE = 32  # by which a number is moved at once
 SWEEP_POINTS = 90  # the most values of one number that are tried when no stride helps
+EVERY_VALUE = 1000  # more points than any number has
+SHAPES = 20  # of one family's datapath, to which its widths are fitted anew
 NEARLY_RIGHT = 0.04  # a fit that misses no greater share gets the slower changes at once
 FINALISTS = 3  # fits that get the slower changes
 NANS_TRIED = 2  # the commonest of the device's
@@ -124,9 +126,9 @@ class Fitter:
             if unit is before:
                 return unit
 
-    def _swept(self, unit: Family) -> Family:
+    def _swept(self, unit: Family, points: int = SWEEP_POINTS) -> Family:
         for name in declared_parameters(unit):
-            unit = self._best_change(unit, _slow_changes(unit, name))
+            unit = self._best_change(unit, _slow_changes(unit, name, points))
         return unit
 
     def _far_neighbours(self, unit: Family, others: list[Family]) -> Iterator[Family | None]:
@@ -139,6 +141,23 @@ class Fitter:
                     if parameter.kind == "divisor" or self.misses(other) <= self.misses(unit):
                         yield self._swept(other)
 
+    def _reshaped(self, unit: Family) -> Iterator[Family]:
+        """A wrong shape of datapath bends the widths and the rounding to suit it, so they are fitted to each shape."""
+        if not isinstance(unit, FloatFamily) or not (numbers := _numbers(unit)):
+            return
+        settings: list[Changes] = [{}]
+        for name, parameter in declared_parameters(unit).items():
+            if parameter.kind in ("choice", "switch") and name not in CONVENTIONS:
+                settings += self.quick_changes(unit, name)
+        shapes = [cut | setting for cut in self.quick_changes(unit, "depth") for setting in settings]
+        defaults = {each.name: each.default for each in fields(unit) if each.name in numbers}
+        turned_off = {name: None for name in numbers if defaults[name] is None}
+        usual = {name: FIRST_GUESSES[name] if defaults[name] is MISSING else defaults[name] for name in numbers}
+        for widths in (turned_off, usual):
+            starts = dict.fromkeys(filter(None, (with_changes(unit, widths | shape) for shape in shapes)))
+            for start in sorted(starts, key=self.misses)[:SHAPES]:
+                yield self.descend(start, [*numbers, "rounding"])
+
     def _refitted(self, unit: Family) -> Iterator[Family]:
         """Widths that suit the wrong groups or rounding make the right ones look worse, so they are fitted again."""
         for changes in _with_depth(unit, unit.depth):
@@ -149,7 +168,7 @@ class Fitter:
                 if rounded := with_changes(unit, changes):
                     yield self.descend(rounded, _numbers(unit))
 
-    def search(self, first: Family, known: Iterable[Family] = (), *, every_depth: bool = False) -> Family:
+    def search(self, first: Family, known: Iterable[Family] = (), *, exhaustive: bool = False) -> Family:
         """The best fit that is found from `first`, from these other units, or from any family's defaults."""
         if not self._goes_on(first):
             return first
@@ -157,7 +176,7 @@ class Fitter:
         # Rounding, flushing and depth show even in a unit of the wrong family.
         plain = self.best_of(first, islice(usual_starts(formats, [self.k]), 1))
         rough = self.descend(plain, [*_conventions(plain), "depth"])
-        depths = divisors(self.k) if every_depth else sorted({rough.depth, self.k})
+        depths = divisors(self.k) if exhaustive else sorted({rough.depth, self.k})
         by_family: dict[type, list[Family]] = {}
         for start in (first, rough, *known, *usual_starts(formats, depths)):
             by_family.setdefault(type(start), []).append(start)
@@ -177,7 +196,16 @@ class Fitter:
             if self._goes_on(best):
                 best = self.best_of(best, [self.descend_thoroughly(fit)])
         farther = self.best_of(best, self._far_neighbours(best, by_family.get(type(best), [])))
-        return best if farther is best else self.descend_thoroughly(farther)
+        best = best if farther is best else self.descend_thoroughly(farther)
+        return self._farther_afield(best, fits) if exhaustive else best
+
+    def _farther_afield(self, best: Family, fits: list[Family]) -> Family:
+        """Every value of each number, and then every family's fit in its other shapes."""
+        best = self.descend(self._swept(best, EVERY_VALUE))
+        for fit in sorted({type(each): each for each in (*fits, best)}.values(), key=self.misses):
+            if self._goes_on(best) and (reshaped := self.best_of(fit, self._reshaped(fit))) is not fit:
+                best = self.best_of(best, [self.descend_thoroughly(reshaped)])
+        return self.descend(self._swept(best, EVERY_VALUE))
 
     def _with_widths_of(self, other: Family, fit: Family) -> Family:
         """Another family's fit often has the right depth and widths, which this one could not reach from afar."""
@@ -277,12 +305,12 @@ def _exchanged_widths(unit: Family) -> Iterator[Changes]:
             yield from ({wide: widths[narrow], narrow: widths[narrow] + more} for more in (1, 3))
 
 
-def _slow_changes(unit: Family, name: str) -> list[Changes]:
+def _slow_changes(unit: Family, name: str, points: int) -> list[Changes]:
     parameter = declared_parameters(unit)[name]
     values: Iterable[Any] = ()
     if parameter.kind == "number":
         low, high = parameter.limits
-        values = range(low, high + 1, 1 + (high - low) // SWEEP_POINTS)
+        values = range(low, high + 1, 1 + (high - low) // points)
     elif parameter.kind == "order":
         values = [*orders.nearby_orders(getattr(unit, name)), *orders.respelt_orders(getattr(unit, name))]
     return [{name: value} for value in values]

@@ -40,6 +40,7 @@ KEPT_MISSES = 300  # of one round, that join the vectors to fit
 SHALLOW = 4  # half of the survey keeps its terms within so many products, and the rest spreads them over K
 ROUNDS = 10
 FAILED_SEARCHES = 1  # after which the device is taken to be of no family
+SECOND_EFFORT = 3  # so many times the trials, once a search has failed
 LEAST_TRIALS, TRIAL_WORK = 1500, 40_000  # units tried in one search; and those times K, since a short K allows more
 
 
@@ -127,9 +128,9 @@ class _UnitSearch:
         model = ArrayRunner(*of_dots(self.interview.inputs)).through(unit).ravel()
         return np.flatnonzero(self.differ(model, self.interview.answers))
 
-    def fitter(self) -> Fitter:
+    def fitter(self, effort: int) -> Fitter:
         batch = of_dots(selected(self.interview.inputs, self.kept))
-        trials = max(LEAST_TRIALS, TRIAL_WORK // self.profile.k)
+        trials = effort * max(LEAST_TRIALS, TRIAL_WORK // self.profile.k)
         return Fitter(*batch, self.interview.answers[self.kept], self.differ, trials, self.op)
 
     def ask_and_keep(self, inputs: Bits) -> None:
@@ -149,8 +150,8 @@ class _UnitSearch:
         self.ask_and_keep(joined([self.questions.survey(half, unit) for unit in (shallow, deep)]))
         unit, failed_searches = possible[0], 0
         for _ in range(ROUNDS):
-            fitter = self.fitter()
-            unit = fitter.simplified(fitter.search(unit, known, every_depth=failed_searches > 0), possible[0])
+            fitter = self.fitter(SECOND_EFFORT if failed_searches else 1)
+            unit = fitter.simplified(fitter.search(unit, known, exhaustive=failed_searches > 0), possible[0])
             if fitter.misses(unit):
                 failed_searches += 1
                 if failed_searches > FAILED_SEARCHES:
