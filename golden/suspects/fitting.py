@@ -1,37 +1,31 @@
 """Fitting a unit to a device's results, one parameter at a time.
 
-Most vectors test one or two parameters, so a unit that has one more of them right misses fewer results. From each
-family's best start, every parameter in turn takes whichever value misses fewest, until none is missed or none helps.
-Units run on arrays and are never compiled.
+Most vectors test one or two parameters, so a unit that has one more of them right misses fewer results. Every
+parameter in turn takes whichever value misses fewest, until none is missed or none helps. Units run on arrays and are
+never compiled.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import MISSING, fields, replace
-from itertools import combinations, cycle, islice, permutations, product
+from itertools import combinations, cycle, permutations, product
 from typing import Any
 
 import numpy as np
 
 from emu import Error, Instruction
-from emu.arithmetic import FAMILIES, Family, RoundedNetwork
+from emu.arithmetic import Family
 from emu.integers import divisors
 from emu.internal import ArrayRunner, Factors, FloatFamily
 from golden.comparison import is_nan
 from golden.suspects import orders
 from golden.suspects.neighbours import declared_parameters, effective_value, with_changes
-from golden.suspects.other_targets import formats_of
 
 Changes = dict[str, Any]
 Differ = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from a model's bits and the device's, which are wrong
 
 LONGEST_STRIDE = 32  # by which a number is moved at once
 SWEEP_POINTS = 90  # the most values of one number that are tried when no stride helps
-EVERY_VALUE = 1000  # more points than any number has
-SHAPES = 20  # of one family's datapath, to which its widths are fitted anew
-NEARLY_RIGHT = 0.04  # a fit that misses no greater share gets the slower changes at once
-FINALISTS = 3  # fits that get the slower changes
 NANS_TRIED = 2  # the commonest of the device's
-FIRST_GUESSES = {"fraction_bits": 24, "sum_bits": 40}  # for parameters that have no default
 # These mean the same in every family, so what one family's fit has found is a good start for the next.
 CONVENTIONS = ("rounding", "overflow", "zero_sign", "flush_inputs", "flush_result", "nan")
 
@@ -58,24 +52,24 @@ class Fitter:
             self._misses[unit] = int(self.wrong(unit).sum()) if can_have(self._op, unit) else len(self.actual) + 1
         return self._misses[unit]
 
-    def _goes_on(self, best: Family) -> bool:
+    def goes_on(self, best: Family) -> bool:
         return self.misses(best) > 0 and len(self._misses) < self.trials
 
     def best_of(self, first: Family, others: Iterable[Family | None]) -> Family:
         """The earliest of those that miss fewest."""
         best = first
         for unit in others:
-            if not self._goes_on(best):
+            if not self.goes_on(best):
                 break
             if unit and self.misses(unit) < self.misses(best):
                 best = unit
         return best
 
-    def _best_change(self, unit: Family, changes: Iterable[Changes]) -> Family:
+    def best_change(self, unit: Family, changes: Iterable[Changes]) -> Family:
         return self.best_of(unit, (with_changes(unit, each) for each in changes))
 
     def _first_gain(self, unit: Family, changes: Iterable[Changes]) -> Family:
-        better = (found for each in changes if (found := self._best_change(unit, [each])) is not unit)
+        better = (found for each in changes if (found := self.best_change(unit, [each])) is not unit)
         return next(better, unit)
 
     def descend(self, unit: Family, names: Iterable[str] = ()) -> Family:
@@ -87,7 +81,7 @@ class Fitter:
             if declared[name].kind == "number":
                 unit = self._best_number(unit, name)
             else:
-                unit = self._best_change(unit, self.quick_changes(unit, name))
+                unit = self.best_change(unit, self.quick_changes(unit, name))
             unchanged = unchanged + 1 if unit is before else 1
             if unchanged >= len(names) or not self.misses(unit):
                 break
@@ -98,10 +92,10 @@ class Fitter:
         parameter = declared_parameters(unit)[name]
         if parameter.turns_on_near:
             near = getattr(unit, parameter.turns_on_near)
-            unit = self._best_change(unit, [{name: value} for value in (None, near, near + 4)])
+            unit = self.best_change(unit, [{name: value} for value in (None, near, near + 4)])
         for direction in (-1, 1):
             stride = 1
-            while (old := effective_value(unit, name)) is not None and stride <= LONGEST_STRIDE and self._goes_on(unit):
+            while (old := effective_value(unit, name)) is not None and stride <= LONGEST_STRIDE and self.goes_on(unit):
                 moved = with_changes(unit, {name: old + direction * stride})
                 if moved is None or self.misses(moved) > self.misses(unit):
                     break
@@ -122,106 +116,24 @@ class Fitter:
             if unit is before:
                 unit = self._first_gain(unit, self._paired_changes(unit))
             if unit is before:
-                unit = self._swept(unit)
+                unit = self.swept(unit)
             if unit is before:
                 return unit
 
-    def _swept(self, unit: Family, points: int = SWEEP_POINTS) -> Family:
+    def swept(self, unit: Family, points: int = SWEEP_POINTS) -> Family:
         for name in declared_parameters(unit):
-            unit = self._best_change(unit, _slow_changes(unit, name, points))
+            unit = self.best_change(unit, _slow_changes(unit, name, points))
         return unit
-
-    def _far_neighbours(self, unit: Family, others: list[Family]) -> Iterator[Family | None]:
-        """The last resort: another unit's order, or a change that mends nothing until some width moves far too."""
-        for other in (each for each in others if isinstance(each, RoundedNetwork) and type(unit) is type(each)):
-            yield with_changes(unit, {"depth": other.depth, "order": other.order})
-        for name, parameter in declared_parameters(unit).items():
-            if parameter.kind in ("divisor", "choice", "switch"):
-                for other in filter(None, (with_changes(unit, each) for each in self.quick_changes(unit, name))):
-                    if parameter.kind == "divisor" or self.misses(other) <= self.misses(unit):
-                        yield self._swept(other)
-
-    def _reshaped(self, unit: Family) -> Iterator[Family]:
-        """A wrong shape of datapath bends the widths and the rounding to suit it, so they are fitted to each shape."""
-        if not isinstance(unit, FloatFamily) or not (numbers := _numbers(unit)):
-            return
-        settings: list[Changes] = [{}]
-        for name, parameter in declared_parameters(unit).items():
-            if parameter.kind in ("choice", "switch") and name not in CONVENTIONS:
-                settings += self.quick_changes(unit, name)
-        shapes = [cut | setting for cut in self.quick_changes(unit, "depth") for setting in settings]
-        defaults = {each.name: each.default for each in fields(unit) if each.name in numbers}
-        turned_off = {name: None for name in numbers if defaults[name] is None}
-        usual = {name: FIRST_GUESSES[name] if defaults[name] is MISSING else defaults[name] for name in numbers}
-        for widths in (turned_off, usual):
-            starts = dict.fromkeys(filter(None, (with_changes(unit, widths | shape) for shape in shapes)))
-            for start in sorted(starts, key=self.misses)[:SHAPES]:
-                yield self.descend(start, [*numbers, "rounding"])
 
     def _refitted(self, unit: Family) -> Iterator[Family]:
         """Widths that suit the wrong groups or rounding make the right ones look worse, so they are fitted again."""
-        for changes in _with_depth(unit, unit.depth):
+        for changes in with_depth(unit, unit.depth):
             if regrouped := with_changes(unit, changes):
                 yield self.descend(regrouped)
-        if isinstance(unit, FloatFamily) and _numbers(unit):
+        if isinstance(unit, FloatFamily) and numbers_of(unit):
             for changes in self.quick_changes(unit, "rounding"):
                 if rounded := with_changes(unit, changes):
-                    yield self.descend(rounded, _numbers(unit))
-
-    def search(self, first: Family, known: Iterable[Family] = (), *, exhaustive: bool = False) -> Family:
-        """The best fit that is found from `first`, from these other units, or from any family's defaults."""
-        if not self._goes_on(first):
-            return first
-        formats = formats_of(first)
-        # Rounding, flushing and depth show even in a unit of the wrong family.
-        plain = self.best_of(first, islice(usual_starts(formats, [self.k]), 1))
-        rough = self.descend(plain, [*_conventions(plain), "depth"])
-        depths = divisors(self.k) if exhaustive else sorted({rough.depth, self.k})
-        by_family: dict[type, list[Family]] = {}
-        for start in (first, rough, *known, *usual_starts(formats, depths)):
-            by_family.setdefault(type(start), []).append(start)
-        starts = [self._best_start(own, _conventions(rough)) for own in by_family.values()]
-        best, fits = self.best_of(first, starts), []
-        for start in sorted(starts, key=self.misses):
-            if not self._goes_on(best):
-                return best
-            fit = self.descend(self._best_change(start, [_conventions(best)]))
-            if self.misses(fit) <= NEARLY_RIGHT * len(self.actual) and self.misses(fit) <= self.misses(best):
-                fit = self.descend_thoroughly(fit)
-            fits.append(fit)
-            best = self.best_of(best, fits)
-        fits = [self._with_widths_of(best, fit) if self._goes_on(best) else fit for fit in fits]
-        best = self.best_of(best, fits)
-        for fit in sorted(fits, key=self.misses)[:FINALISTS]:
-            if self._goes_on(best):
-                best = self.best_of(best, [self.descend_thoroughly(fit)])
-        farther = self.best_of(best, self._far_neighbours(best, by_family.get(type(best), [])))
-        best = best if farther is best else self.descend_thoroughly(farther)
-        return self._farther_afield(best, fits) if exhaustive else best
-
-    def _farther_afield(self, best: Family, fits: list[Family]) -> Family:
-        """Every value of each number, and then every family's fit in its other shapes."""
-        best = self.descend(self._swept(best, EVERY_VALUE))
-        for fit in sorted({type(each): each for each in (*fits, best)}.values(), key=self.misses):
-            if self._goes_on(best) and (reshaped := self.best_of(fit, self._reshaped(fit))) is not fit:
-                best = self.best_of(best, [self.descend_thoroughly(reshaped)])
-        return self.descend(self._swept(best, EVERY_VALUE))
-
-    def _with_widths_of(self, other: Family, fit: Family) -> Family:
-        """Another family's fit often has the right depth and widths, which this one could not reach from afar."""
-        shared = {name: getattr(other, name) for name in _numbers(other) if name in _numbers(fit)}
-        if type(other) is type(fit) or not shared:
-            return fit
-        starts = [with_changes(fit, shared | _conventions(other) | each) for each in _with_depth(fit, other.depth)]
-        start = min(filter(None, starts), key=self.misses, default=fit)
-        return min(fit, self.descend(start), key=self.misses)
-
-    def _best_start(self, units: list[Family], conventions: Changes) -> Family:
-        """Of one family. Its own conventions get their turn too."""
-        changed = {with_changes(unit, conventions) or unit: unit for unit in reversed(units)}
-        in_order = list(reversed(changed))
-        best = self.best_of(in_order[0], in_order)
-        return self.best_of(changed[best], [best])
+                    yield self.descend(rounded, numbers_of(unit))
 
     def simplified(self, unit: Family, usual: Family, slack: int = 0) -> Family:
         """With each parameter as in `usual`, or else its default, if that misses at most `slack` more results."""
@@ -240,9 +152,9 @@ class Fitter:
             case "number" if old is not None:
                 values = [old - 1, old + 1]
             case "depth":
-                return [changes for depth in divisors(self.k) for changes in _with_depth(unit, depth)]
+                return [changes for depth in divisors(self.k) for changes in with_depth(unit, depth)]
             case "divisor":
-                return _with_depth(unit, unit.depth)
+                return with_depth(unit, unit.depth)
             case "nan":
                 return self._nan_changes(unit, name)
             case "choice":
@@ -282,15 +194,11 @@ def can_have(op: Instruction, unit: Family) -> bool:
     return True
 
 
-def _conventions(unit: Family) -> Changes:
-    return {name: getattr(unit, name) for name in CONVENTIONS} if isinstance(unit, FloatFamily) else {}
-
-
-def _numbers(unit: Family) -> list[str]:
+def numbers_of(unit: Family) -> list[str]:
     return [name for name, parameter in declared_parameters(unit).items() if parameter.kind == "number"]
 
 
-def _with_depth(unit: Family, depth: int) -> list[Changes]:
+def with_depth(unit: Family, depth: int) -> list[Changes]:
     """This depth, cut up in each way that the family has."""
     names = [name for name, parameter in declared_parameters(unit).items() if parameter.kind == "divisor"]
     choices = [dict.fromkeys([getattr(unit, name), *divisors(depth)]) for name in names]
@@ -299,7 +207,7 @@ def _with_depth(unit: Family, depth: int) -> list[Changes]:
 
 def _exchanged_widths(unit: Family) -> Iterator[Changes]:
     """Of two cuts in a row, only the narrower shows. A fit may have put it in the place of the other."""
-    widths = {name: value for name in _numbers(unit) if (value := effective_value(unit, name)) is not None}
+    widths = {name: value for name in numbers_of(unit) if (value := effective_value(unit, name)) is not None}
     for narrow, wide in permutations(widths, 2):
         if widths[narrow] < widths[wide]:
             yield from ({wide: widths[narrow], narrow: widths[narrow] + more} for more in (1, 3))
@@ -314,21 +222,3 @@ def _slow_changes(unit: Family, name: str, points: int) -> list[Changes]:
     elif parameter.kind == "order":
         values = [*orders.nearby_orders(getattr(unit, name)), *orders.respelt_orders(getattr(unit, name))]
     return [{name: value} for value in values]
-
-
-def usual_starts(formats: dict[str, Any], depths: Iterable[int]) -> Iterator[Family]:
-    """A unit of each family that takes these formats (a, b, accumulator and any scales), at each of these depths."""
-    for family, depth in product(FAMILIES.values(), depths):
-        names = {declared.name: declared for declared in fields(family)}
-        if not formats.keys() <= names.keys():
-            continue
-        guesses = {x: value for x, value in FIRST_GUESSES.items() if x in names and names[x].default is MISSING}
-        variants = [{"order": each} for each in orders.usual_orders(depth)] if "order" in names else [{}]
-        for variant in variants:
-            parameters: dict[str, Any] = {**formats, "depth": depth, **guesses, **variant}
-            try:
-                unit = family(**parameters)
-            except Error:
-                continue
-            if unit.scale_format == formats.get("scales"):
-                yield unit

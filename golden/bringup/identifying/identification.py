@@ -27,7 +27,8 @@ from golden.bringup.stimulus.unit_profile import UnitProfile, products_per_scale
 from golden.bringup.units.identity import parameters_of
 from golden.comparison import classes_to_ignore, is_wrong
 from golden.suspects import neighbours
-from golden.suspects.fitting import Fitter, can_have, usual_starts
+from golden.suspects.family_search import search_families, usual_starts
+from golden.suspects.fitting import Fitter, can_have
 from golden.suspects.other_targets import units_for
 
 LEAST_BUDGET = 2000
@@ -151,7 +152,8 @@ class _UnitSearch:
         unit, failed_searches = possible[0], 0
         for _ in range(ROUNDS):
             fitter = self.fitter(SECOND_EFFORT if failed_searches else 1)
-            unit = fitter.simplified(fitter.search(unit, known, exhaustive=failed_searches > 0), possible[0])
+            fit = search_families(fitter, unit, known, exhaustive=failed_searches > 0)
+            unit = fitter.simplified(fit, possible[0])
             if fitter.misses(unit):
                 failed_searches += 1
                 if failed_searches > FAILED_SEARCHES:

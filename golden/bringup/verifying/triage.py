@@ -11,6 +11,7 @@ from emu.internal import ArrayRunner
 from golden.bringup.stimulus.outputs import DotBatch, bits_of_dots, of_dots
 from golden.bringup.verifying.device import Device, SeenOutput
 from golden.comparison import CLASSES, classes_of
+from golden.suspects.family_search import search_families
 from golden.suspects.fitting import Fitter
 from golden.suspects.other_targets import formats_of, units_for
 
@@ -93,7 +94,7 @@ def closest_unit(
         batch = of_dots(bits_of_dots(device.op, [seen.dot for seen in sample]))
         fitter = Fitter(*batch, actual, device.differ, max(LEAST_TRIALS, FIT_WORK // k), device.op)
         own = fitter.descend(fit)
-        other = fitter.search(own, starts)
+        other = search_families(fitter, own, starts)
         fit = other if 2 * fitter.misses(other) < fitter.misses(own) else own  # another design must be far better
         fit = fitter.simplified(fit, unit, int(LEAST_GAIN * len(failures)) if fitter.misses(fit) else 0)
         if fit == unit:

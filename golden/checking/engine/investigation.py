@@ -137,7 +137,7 @@ class Investigation:
         least = np.median(np.abs(self.estimate(points).terms())) * LEAST_PRODUCT
         return bool(self.gross[points].any() and not np.median(np.abs(self.residual[points])) < least)
 
-    def is_linear(self, points: Points) -> np.ndarray:
+    def is_linear(self, points: Points | Window) -> np.ndarray:
         """Whether each of these outputs is its sum and nothing else: finite, and not changed by an activation."""
         is_finite, activation = np.isfinite(self.residual[points]), self.kernel.epilogue.activation
         if activation == "relu":
