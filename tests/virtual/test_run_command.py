@@ -29,7 +29,9 @@ def in_a_folder(tmp_path, monkeypatch):
 def test_a_script_runs_unchanged_and_a_fault_ends_it(capfd):
     Path("golden.py").write_text("MINE = True")
     Path("script.py").write_text(
-        f"import os, sys\nos.environ['TRITON_INTERPRET'] = '1'{KERNEL}"
+        "import importlib.machinery, os, sys\n"
+        "sys.meta_path.insert(0, importlib.machinery.PathFinder)\n"  # stands for an import hook
+        f"os.environ['TRITON_INTERPRET'] = '1'{KERNEL}"
         "import golden\n"
         "fill[(1,)](x := torch.zeros(32, device='cuda'))\n"
         "print(__name__, sys.argv, golden.MINE, x.sum().item(), torch.cuda.get_device_name())\n"
@@ -41,7 +43,7 @@ def test_a_script_runs_unchanged_and_a_fault_ends_it(capfd):
     assert "KernelError" in printed.err and "tl.store(out_ptr + tl.arange(0, 32), 1)" in printed.err
     assert ran.status == summary["exit_status"] == 1
     assert "(gfx942): 2 launches of 1 kernel, 1 fault, 0 warnings" in ran.err
-    assert [(each["kind"], each["lines"][0]["line"]) for each in summary["faults"]] == [("out-of-bounds", 7)]
+    assert [(each["kind"], each["lines"][0]["line"]) for each in summary["faults"]] == [("out-of-bounds", 8)]
 
 
 def test_xdist_workers_inherit_it_here_and_on_other_machines(capfd):

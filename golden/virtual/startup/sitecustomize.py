@@ -8,7 +8,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from typing import Any
+from typing import Any, SupportsIndex
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 PROJECT = os.path.dirname(os.path.dirname(os.path.dirname(HERE)))
@@ -37,6 +37,13 @@ class StartAfterImport:
 
         spec.loader.exec_module = execute_and_start  # type: ignore[method-assign]
         return spec
+
+
+class FindersBehindOurs(list[Any]):
+    """A finder ahead of ours could take either library unseen, as pytest's does under `python_files = *.py`."""
+
+    def insert(self, index: SupportsIndex, finder: Any) -> None:
+        super().insert(1 if index == 0 and isinstance(self[0], StartAfterImport) else index, finder)
 
 
 def start() -> None:
@@ -75,4 +82,4 @@ def _run_the_hidden_one() -> None:
 if __name__ == "sitecustomize":
     _run_the_hidden_one()
     if "WAVEMU_VIRTUAL_GPU" in os.environ:
-        sys.meta_path.insert(0, StartAfterImport())
+        sys.meta_path = FindersBehindOurs([StartAfterImport(), *sys.meta_path])
