@@ -13,6 +13,7 @@ import golden
 torch = pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
 F = torch.nn.functional
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 
 ON_THE_GPU = {
     "factory": lambda: torch.zeros(4, device="cuda"),
@@ -151,6 +152,30 @@ def test_backward_functions_see_the_gpu_and_gradients_move_back(gpu):
     Doubled.apply(host.cuda() + there)[0].cpu().sum().cuda().backward()
     assert host.grad.tolist() == there.grad.tolist() == [2] * 4
     assert there.grad.is_cuda and not host.grad.is_cuda
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_gives_the_same_gradient(gpu, reentrant):
+    model = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.Dropout(), torch.nn.GELU()).cuda()
+    x, gradients = torch.randn(4, 16, device="cuda", requires_grad=True), []
+    for forward in (model, lambda x: checkpoint(model, x, use_reentrant=reentrant)):
+        torch.manual_seed(0)
+        x.grad = None
+        forward(x).sum().backward()
+        gradients.append(x.grad)
+    assert gradients[1].is_cuda and torch.equal(*gradients)
+
+
+def test_attention_by_a_gpus_library_is_computed_the_plain_way(gpu):
+    q = torch.ones(1, 1, 4, 8, device="cuda")
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+        assert torch.equal(F.scaled_dot_product_attention(q, q, q), q)
+
+
+def test_the_profiler_times_the_processor(gpu, capfd):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        torch.ones(4, device="cuda").sum()
+    assert "aten::sum" in profile.key_averages().table() and "Failed" not in capfd.readouterr().err
 
 
 def test_custom_operators_for_cuda_run_and_see_the_gpu(gpu):

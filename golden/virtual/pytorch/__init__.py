@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,17 @@ def _backward(gpu: VirtualGPU, run: Callable[..., Any], /, *args: Any, **kwargs:
         return run(*args, **kwargs)
 
 
+def _push_hooks(gpu: VirtualGPU, push: Callable[..., None], *hooks: Callable[[Any], Any]) -> None:
+    """Hooks on saved tensors, which checkpointing has too, are called from inside the mode's handler as well."""
+
+    def seeing_the_gpu(hook: Callable[[Any], Any], saved: Any) -> Any:
+        is_on = any(isinstance(mode, DeviceMode) for mode in torch.overrides._get_current_function_mode_stack())
+        with nullcontext() if is_on else DeviceMode(gpu):
+            return hook(saved)
+
+    push(*(partial(seeing_the_gpu, hook) for hook in hooks))
+
+
 def _in_thread(gpu: VirtualGPU, run: Callable[..., Any], thread: threading.Thread) -> None:
     """Modes belong to a thread."""
     with _modes(gpu):
@@ -49,6 +60,7 @@ def install(gpu: VirtualGPU, undo: ExitStack) -> None:
     for part in (queries, streams, randomness, inductor):
         part.install(gpu, undo)
     wrap(undo, torch.autograd, "_engine_run_backward", partial(_backward, gpu))
+    wrap(undo, torch._C._autograd, "_push_saved_tensors_default_hooks", partial(_push_hooks, gpu))
     wrap(undo, threading.Thread, "_bootstrap_inner", partial(_in_thread, gpu))
     wrap(undo, torch.serialization, "default_restore_location", _restored)
     default = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)

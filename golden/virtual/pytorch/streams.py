@@ -1,13 +1,14 @@
 """Streams and events. All work is done by the time that its call returns, so there is never anything to wait for."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from typing import Any, Self
 
 import torch
 
 from golden.virtual.gpu import VirtualGPU
-from golden.virtual.patching import each_returning, lacking, patch, returning
+from golden.virtual.patching import each_returning, lacking, patch, returning, wrap
 from golden.virtual.pytorch.placement import GPU
 
 NOT_A_GPUS_TIME = "Times are the emulation's, and say nothing of a GPU's."
@@ -54,6 +55,10 @@ class VirtualStream(torch.Stream):
     __exit__ = synchronize = wait_event = wait_stream = returning(None)
 
 
+def _profile_the_processor(start: Callable[..., None], profile: Any, *args: Any, **kwargs: Any) -> None:
+    start(profile, *args, **kwargs | {"use_cpu": True, "use_cuda": False, "use_device": None})
+
+
 def install(gpu: VirtualGPU, undo: ExitStack) -> None:
     default = VirtualStream()
     no_graphs = lacking("CUDA graphs, so call the function that the graph would capture")
@@ -70,4 +75,5 @@ def install(gpu: VirtualGPU, undo: ExitStack) -> None:
         CUDAGraph=type("CUDAGraph", (), {"__init__": no_graphs}),
         make_graphed_callables=no_graphs,
     )
+    wrap(undo, torch.autograd.profiler.profile, "__init__", _profile_the_processor)
     patch(undo, torch.accelerator, current_stream=returning(default), set_stream=returning(None))
