@@ -127,6 +127,11 @@ def test_rows_that_run_on_past_k():
     assert_blames(work.check(work.run(a=a, b=w.T)), "address", "past K, as far as k 47")
 
 
+def test_an_index_that_is_clamped_at_k_and_not_masked():
+    work, k = job("sm_90", "f16", (24, 24, 37)), np.minimum(np.arange(64), 36)
+    assert_blames(work.check(work.run(a=work.a[:, k], b=work.b[k])), "address", "read again past K, as far as k 63")
+
+
 def test_a_nan_in_the_padding_has_two_readings():
     whole = job("sm_90", "f16", (16, 16, 48))
     whole.a[:, 37:], whole.b[40] = 0, np.nan

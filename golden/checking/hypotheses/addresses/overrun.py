@@ -1,8 +1,9 @@
-"""The last block of K is not masked, so the loop goes on into whatever follows each operand in memory."""
+"""The last block of K is not masked, so the loop goes on into whatever follows in memory, or stays at the last k."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,19 @@ LONGEST = 256  # k past the end
 SCREEN = 16  # outputs
 MOST_NEAR = 0.7  # the share of those that an end must give; the last row reads memory of which nothing is known
 
+Padding = Literal["zeros", "next", "last"]  # what an operand holds past K
+
+
+class Tail(NamedTuple):
+    a: Padding
+    b: Padding
+    words: str
+
+
+TAILS = (Tail("next", "next", "A and B were read"), Tail("last", "last", "The last k of A and B was read again"))
+# A masked operand hides all of the other but its NaNs and Infs.
+HALF_MASKED = (Tail("next", "zeros", "A was read"), Tail("zeros", "next", "B was read"))
+
 
 def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     kernel = case.kernel
@@ -26,18 +40,16 @@ def propose(case: Investigation, focus: Focus) -> Iterator[ChangedKernel]:
     a, b = case.stored("a"), case.stored("b")
     few = tuple(index[:SCREEN] for index in focus.probe)
 
-    def reads(names: str, end: int) -> dict[str, Load]:
-        return {"a": _longer(a, 2, end, "a" in names), "b": _longer(b, 1, end, "b" in names)}
+    def reads(tail: Tail, end: int) -> dict[str, Load]:
+        return {"a": _longer(a, 2, end, tail.a), "b": _longer(b, 1, end, tail.b)}
 
-    # A masked operand is zero there, which hides all of the other but its NaNs and Infs.
-    for names in ("ab",) if np.isfinite(case.theirs[few]).all() else ("a", "b", "ab"):
-        longest = _with_k(kernel.k + LONGEST, kernel.at(few, reads(names, kernel.k + LONGEST)))
+    for tail in TAILS if np.isfinite(case.theirs[few]).all() else (*HALF_MASKED, *TAILS):
+        longest = _with_k(kernel.k + LONGEST, kernel.at(few, reads(tail, kernel.k + LONGEST)))
         end = _likeliest_end(case, few, estimate(longest).terms()[:, kernel.k :].cumsum(axis=1))
         if end:
-            who = "A and B were" if names == "ab" else f"{names.upper()} was"
-            message = f"{who} read past K, as far as k {end - 1}, where the padding should have been zeros"
+            message = f"{tail.words} past K, as far as k {end - 1}, where the padding should have been zeros"
             inject = partial(_with_k, end)
-            yield ChangedKernel(kind="address", message=message, reads=reads(names, end), inject=inject, freedom=8)
+            yield ChangedKernel(kind="address", message=message, reads=reads(tail, end), inject=inject, freedom=8)
             return
 
 
@@ -53,10 +65,14 @@ def _likeliest_end(case: Investigation, few: tuple[np.ndarray, ...], gained: np.
     return int(whole if whole in ends else ends[0])
 
 
-def _longer(stored: StoredArray, axis: int, end: int, is_read: bool) -> Load:
+def _longer(stored: StoredArray, axis: int, end: int, padding: Padding) -> Load:
+    last = stored.shape[axis] - 1
+
     def values(*points: np.ndarray) -> np.ndarray:
+        if padding == "last":
+            points = (*points[:axis], np.minimum(points[axis], last), *points[axis + 1 :])
         addresses = stored.addressing(*points)
-        return stored.load(addresses if is_read else np.where(points[axis] < stored.shape[axis], addresses, -1))
+        return stored.load(np.where(points[axis] > last, -1, addresses) if padding == "zeros" else addresses)
 
     return Load((*stored.shape[:axis], end, *stored.shape[axis + 1 :]), values)
 
