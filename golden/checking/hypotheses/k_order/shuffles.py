@@ -64,9 +64,11 @@ def _solved(equations: Equations, period: int) -> np.ndarray | None:
 
 def _whitening(rows: np.ndarray) -> np.ndarray:
     """What turns these rows into orthonormal ones, less any that the others repeat."""
-    powers, directions = np.linalg.eigh(rows @ rows.T)
+    is_tall = rows.shape[0] > rows.shape[1]  # both products have the same powers, and the smaller is far cheaper
+    powers, directions = np.linalg.eigh(rows.T @ rows if is_tall else rows @ rows.T)
     kept = powers > 1e-4 * powers[-1]
-    return np.asarray((directions[:, kept] / np.sqrt(powers[kept])).T)
+    powers, directions = powers[kept], directions[:, kept]
+    return np.asarray((rows @ directions / powers if is_tall else directions / np.sqrt(powers)).T)
 
 
 def _of_one_product(a: np.ndarray, b: np.ndarray, errors: np.ndarray) -> Equations | None:
