@@ -11,6 +11,7 @@ from emu.formats import F32, F64, Format
 INF = float("inf")
 NO_MIN_EXPONENT = -900  # below every product, and yet far from where f64 underflows
 _FORMATS = {"f32": F32, "f64": F64}
+_BELOW_PRODUCTS = {"f32": -90, "f64": NO_MIN_EXPONENT}  # only the ordinary route has them in f32
 
 
 def normal_power(exponent: Vector) -> Vector:
@@ -72,13 +73,16 @@ def flush(x: Vector, smallest: float) -> Vector:
     return where(abs(x) < smallest, x.like(0).with_sign_of(x), x)
 
 
-def binade(x: Vector, min_exponent: int) -> Vector:
-    """For an f64, 2**floor(log2|x|), but at least 2**min_exponent, and finite even for Inf and NaN."""
-    return minimum(maximum((x.bits & F64.exponent_mask).view("f64"), 2.0**min_exponent), 2.0 ** (F64.bias - 1))
+def binade(x: Vector, min_exponent: int | None = None) -> Vector:
+    """2**floor(log2|x|), but at least 2**min_exponent, and finite even for Inf and NaN."""
+    format = _FORMATS[x.kind]
+    least = _BELOW_PRODUCTS[x.kind] if min_exponent is None else min_exponent
+    return minimum(maximum((x.bits & format.exponent_mask).view(x.kind), 2.0**least), 2.0 ** (format.bias - 1))
 
 
 def reciprocal(power_of_two: Vector) -> Vector:
-    return ((2 * F64.bias << F64.point) - power_of_two.bits).view("f64")
+    format = _FORMATS[power_of_two.kind]
+    return ((2 * format.bias << format.point) - power_of_two.bits).view(power_of_two.kind)
 
 
 def to_precision(x: Vector, fraction_bits: int, rounding: Rounding, min_exponent: int = NO_MIN_EXPONENT) -> Vector:
@@ -94,12 +98,18 @@ def cut(x: Vector, fraction_bits: int, rounding: Literal["toward_zero", "down"])
     return (bits & ~dropped).view(x.kind)
 
 
-def to_nearest_even(x: Vector, fraction_bits: int) -> Vector:
-    """`to_precision` for an f32, by a mask. The caller deals with NaN."""
-    is_subnormal, dropped = abs(x) < 2.0**F32.min_exponent, F32.fraction_bits - fraction_bits
-    bits = where(is_subnormal, x * 2.0**F32.point, x).bits  # which moves the leading one to its usual place
-    rounded = ((bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) & -(1 << dropped)).view("f32")
-    return rounded * where(is_subnormal, x.like(2.0**-F32.point), 1)
+def to_nearest_even(x: Vector, format: Format) -> Vector:
+    """`to_precision` for an f32 that is on its way into this format, by a mask. The caller deals with NaN."""
+    dropped = F32.fraction_bits - format.fraction_bits
+
+    def masked(bits: Vector) -> Vector:
+        return ((bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) & -(1 << dropped)).view("f32")
+
+    if format.exponent_bits < F32.exponent_bits:  # then f32's subnormals end as zeros, however they are rounded here
+        return masked(x.bits)
+    is_subnormal = abs(x) < 2.0**F32.min_exponent
+    normal = where(is_subnormal, x * 2.0**F32.point, x)  # which moves the leading one to its usual place
+    return masked(normal.bits) * where(is_subnormal, x.like(2.0**-F32.point), 1)
 
 
 def odd_f32(count: Vector) -> Vector:

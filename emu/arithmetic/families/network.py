@@ -321,9 +321,9 @@ class _VectorNetwork:
             y = self.step.product(right.ks[0]) if self.fused and right.kind == "p" else self.evaluate(right).to("f64")
             total = self.add_in_f64(x.to("f64"), y)
         elif self.unit.short_first_level and left.kind == right.kind == "p":
-            a, b = self.factors(right.ks[0])
-            y = a.to("f64") * b.to("f64") if self.fused else self.evaluate(right).to("f64")
-            total = self.short_add(x.to("f64"), y)
+            (a, b), real = self.factors(right.ks[0]), self.step.real
+            y = a.to(real) * b.to(real) if self.fused else self.evaluate(right).to(real)
+            total = self.short_add(x.to(real), y)
         elif self.fused and right.kind == "p":
             total = fma(*self.factors(right.ks[0]), x)
         else:
@@ -372,7 +372,7 @@ class _VectorNetwork:
     def short_add(x: Vector, y: Vector) -> Vector:
         larger, smaller = where(abs(x) < abs(y), y, x), where(abs(x) < abs(y), x, y)
         # Rounding to odd on a grid is truncating on one twice as coarse, and taking the midpoint if that was inexact.
-        coarse = floats.binade(larger, floats.NO_MIN_EXPONENT) * where((x < 0) ^ (y < 0), x.like(2.0**-24), 2.0**-23)
+        coarse = floats.binade(larger) * where((x < 0) ^ (y < 0), x.like(2.0**-24), 2.0**-23)
         count = abs(smaller) * floats.reciprocal(coarse)
         cut = count.rounded("toward_zero")
         return (larger + (where(cut == count, cut, cut + 0.5) * coarse).with_sign_of(smaller)).to("f32")
@@ -390,7 +390,7 @@ class _VectorNetwork:
             return where(x.is_nan, self.unit.nan_bits, x.bits)
         rounded = x if self.unit.has_native_operations else x.to("f64")
         if self.unit.narrowing == "each_twice" and self.unit.has_native_operations:
-            rounded = floats.to_nearest_even(x, format.fraction_bits)
+            rounded = floats.to_nearest_even(x, format)
         elif self.unit.narrowing == "each_twice":
             rounded = floats.to_precision(rounded, format.fraction_bits, self.unit.rounding)
         return where(x.is_nan, self.unit.nan_bits, self.written(format, rounded))

@@ -18,7 +18,7 @@ from emu.arithmetic.reading import DEAD, Reading
 from emu.arithmetic.step import Step
 from emu.arithmetic.trace import Trace
 from emu.compiled.vector import Vector, maximum, where
-from emu.formats import E2M1, E4M3, E8M0, F32, Format
+from emu.formats import E2M1, E4M3, E8M0, F32, F64, Format
 
 EXPONENT_OFFSET = 230  # with sum_bits, what the adder adds to every exponent; a dead term has zero
 EXPONENT_MODULUS = 1024  # of the adder's 10-bit exponents
@@ -242,10 +242,9 @@ class WrappingSum(FloatFamily):
         return floats.total([a * b for a, b in map(step.factors, step.ks)]).to("f64")  # too small to overflow an f32
 
     def _vector_rounded(self, total: Vector, pushed: Vector, signs: Iterable[Vector]) -> Vector:
-        result = floats.to_precision(total, F32.fraction_bits, self.rounding, self.least_rounded)
-        if self.rounding == "nearest_even":
-            away = floats.to_precision(total, F32.fraction_bits, "nearest_away", self.least_rounded)
-            result = where(pushed, away, result)
+        # An f64's last bit, which is far below the sum's, breaks a tie and changes no other rounding to nearest.
+        nudged = where(pushed, total * (1 + 2.0**-F64.point), total) if self.rounding == "nearest_even" else total
+        result = floats.to_precision(nudged, F32.fraction_bits, self.rounding, self.least_rounded)
         result = where(abs(result) >= 2.0**COUNTS_AS_TINY, result * 0, result)
         if self.flush_result:
             result = floats.flush(result, 2.0**F32.min_exponent)
