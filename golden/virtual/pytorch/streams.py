@@ -56,7 +56,8 @@ class VirtualStream(torch.Stream):
 
 
 def _profile_the_processor(start: Callable[..., None], profile: Any, *args: Any, **kwargs: Any) -> None:
-    start(profile, *args, **kwargs | {"use_cpu": True, "use_cuda": False, "use_device": None})
+    kwargs.pop("use_cuda", None)
+    start(profile, *args, **kwargs | {"use_cpu": True, "use_device": None})
 
 
 def install(gpu: VirtualGPU, undo: ExitStack) -> None:
