@@ -103,6 +103,7 @@ def install(gpu: VirtualGPU, undo: ExitStack) -> None:
     patch(undo, torch.cuda.nvtx, **each_returning(0, "mark range_end range_pop range_push range_start"))
     # A program may ask for attention by a library that only a GPU has, so the plain way stays on.
     patch(undo, torch._C, _set_sdp_use_math=returning(None))
+    patch(undo, torch.backends.cudnn, is_acceptable=returning(False))  # or a CUDA build packs an RNN's weights for it
     patch(undo, torch.version, cuda=None if device.is_amd else CUDA_VERSION, hip=HIP_VERSION if device.is_amd else None)
     patch(
         undo,
