@@ -29,6 +29,7 @@ ON_THE_GPU = {
     "legacy type": lambda: torch.ones(4).type("torch.cuda.HalfTensor"),
     "like": lambda: torch.empty_like(torch.ones(4, device="cuda")),
     "like, moved": lambda: torch.ones_like(torch.ones(4), device="cuda"),
+    "recurrent": lambda: torch.nn.LSTM(4, 4).cuda()(torch.ones(3, 1, 4, device="cuda"))[0],
     "new": lambda: torch.ones(4, device="cuda").new_tensor([1]),
     "view": lambda: torch.ones(4, 4, device="cuda").T[1:].view(torch.int32),
     "operators": lambda: torch.cat([torch.ones(4, device="cuda").half() * 2] * 2).sort().indices,
