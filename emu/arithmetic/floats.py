@@ -11,7 +11,6 @@ from emu.formats import F32, F64, Format
 INF = float("inf")
 NO_MIN_EXPONENT = -900  # below every product, and yet far from where f64 underflows
 _FORMATS = {"f32": F32, "f64": F64}
-_BELOW_PRODUCTS = {"f32": -90, "f64": NO_MIN_EXPONENT}  # only the ordinary route has them in f32
 
 
 def normal_power(exponent: Vector) -> Vector:
@@ -46,15 +45,19 @@ def decode(format: Format, bits: Vector) -> Vector:
     return (value.bits | (bits & format.sign_bit) << (32 - format.bits)).view("f32")
 
 
+def _with_rounding_carry(bits: Vector, dropped: int) -> Vector:
+    """Cutting this many low bits off the result rounds to nearest even."""
+    just_below_half, is_odd = (1 << (dropped - 1)) - 1, (bits >> dropped) & 1
+    return bits + just_below_half + is_odd  # a tie carries only from an odd value
+
+
 def encode(format: Format, x: Vector) -> Vector:
     """Round to nearest even into an IEEE-like format, giving bits in i32. The caller deals with NaN."""
     if format == F32:
         return x.to("f32").bits
     wide = _FORMATS[x.kind]
     dropped = wide.fraction_bits - format.fraction_bits
-    code = abs(x).bits
-    just_below_half, is_odd = (1 << (dropped - 1)) - 1, (code >> dropped) & 1
-    code = (code + just_below_half + is_odd) >> dropped  # a tie carries only from an odd value
+    code = _with_rounding_carry(abs(x).bits, dropped) >> dropped
     if format.bias != wide.bias:
         # Adding this leaves the last bit of the sum worth one subnormal of the format.
         anchor = x.like(2.0 ** (format.min_exponent + dropped))
@@ -73,11 +76,10 @@ def flush(x: Vector, smallest: float) -> Vector:
     return where(abs(x) < smallest, x.like(0).with_sign_of(x), x)
 
 
-def binade(x: Vector, min_exponent: int | None = None) -> Vector:
+def binade(x: Vector, min_exponent: int) -> Vector:
     """2**floor(log2|x|), but at least 2**min_exponent, and finite even for Inf and NaN."""
     format = _FORMATS[x.kind]
-    least = _BELOW_PRODUCTS[x.kind] if min_exponent is None else min_exponent
-    return minimum(maximum((x.bits & format.exponent_mask).view(x.kind), 2.0**least), 2.0 ** (format.bias - 1))
+    return minimum(maximum((x.bits & format.exponent_mask).view(x.kind), 2.0**min_exponent), 2.0 ** (format.bias - 1))
 
 
 def reciprocal(power_of_two: Vector) -> Vector:
@@ -103,7 +105,7 @@ def to_nearest_even(x: Vector, format: Format) -> Vector:
     dropped = F32.fraction_bits - format.fraction_bits
 
     def masked(bits: Vector) -> Vector:
-        return ((bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) & -(1 << dropped)).view("f32")
+        return (_with_rounding_carry(bits, dropped) & -(1 << dropped)).view("f32")
 
     if format.exponent_bits < F32.exponent_bits:  # then f32's subnormals end as zeros, however they are rounded here
         return masked(x.bits)

@@ -102,8 +102,7 @@ def _reshaped(fitter: Fitter, unit: Family) -> Iterator[Family]:
     shapes = [cut | setting for cut in fitter.quick_changes(unit, "depth") for setting in settings]
     defaults = {each.name: each.default for each in fields(unit) if each.name in numbers}
     turned_off = {name: None for name in numbers if defaults[name] is None}
-    usual = {name: FIRST_GUESSES[name] if defaults[name] is MISSING else defaults[name] for name in numbers}
-    for widths in (turned_off, usual):
+    for widths in (turned_off, defaults | _first_guesses(type(unit))):
         starts = dict.fromkeys(filter(None, (with_changes(unit, widths | shape) for shape in shapes)))
         for start in sorted(starts, key=fitter.misses)[:SHAPES]:
             yield fitter.descend(start, [*numbers, "rounding"])
@@ -113,16 +112,20 @@ def _conventions(unit: Family) -> Changes:
     return {name: getattr(unit, name) for name in CONVENTIONS} if isinstance(unit, FloatFamily) else {}
 
 
+def _first_guesses(family: type[Family]) -> Changes:
+    required = {declared.name for declared in fields(family) if declared.default is MISSING}
+    return {name: value for name, value in FIRST_GUESSES.items() if name in required}
+
+
 def usual_starts(formats: dict[str, Any], depths: Iterable[int]) -> Iterator[Family]:
     """A unit of each family that takes these formats (a, b, accumulator and any scales), at each of these depths."""
     for family, depth in product(FAMILIES.values(), depths):
-        names = {declared.name: declared for declared in fields(family)}
-        if not formats.keys() <= names.keys():
+        names = {declared.name for declared in fields(family)}
+        if not formats.keys() <= names:
             continue
-        guesses = {x: value for x, value in FIRST_GUESSES.items() if x in names and names[x].default is MISSING}
         variants = [{"order": each} for each in orders.usual_orders(depth)] if "order" in names else [{}]
         for variant in variants:
-            parameters: dict[str, Any] = {**formats, "depth": depth, **guesses, **variant}
+            parameters: dict[str, Any] = {**formats, "depth": depth, **_first_guesses(family), **variant}
             try:
                 unit = family(**parameters)
             except Error:

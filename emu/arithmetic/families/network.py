@@ -31,6 +31,7 @@ from emu.compiled.vector import Vector, fma, where
 from emu.formats import BF16, E4M3, E5M2, E8M0, F16, F32, F64, TF32, Format
 
 NarrowingRule = Literal["last", "each", "each_twice"]
+BELOW_PRODUCTS = {"f32": -90, "f64": floats.NO_MIN_EXPONENT}  # exponents; only the ordinary route's products are f32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -372,7 +373,8 @@ class _VectorNetwork:
     def short_add(x: Vector, y: Vector) -> Vector:
         larger, smaller = where(abs(x) < abs(y), y, x), where(abs(x) < abs(y), x, y)
         # Rounding to odd on a grid is truncating on one twice as coarse, and taking the midpoint if that was inexact.
-        coarse = floats.binade(larger) * where((x < 0) ^ (y < 0), x.like(2.0**-24), 2.0**-23)
+        top = floats.binade(larger, BELOW_PRODUCTS[x.kind])
+        coarse = top * where((x < 0) ^ (y < 0), x.like(2.0**-24), 2.0**-23)
         count = abs(smaller) * floats.reciprocal(coarse)
         cut = count.rounded("toward_zero")
         return (larger + (where(cut == count, cut, cut + 0.5) * coarse).with_sign_of(smaller)).to("f32")
